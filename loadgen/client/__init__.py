@@ -1,0 +1,1 @@
+"""HTTP and server-sent events: a request in, a timed reply out."""

@@ -1,0 +1,1 @@
+"""The engines behind a frontend: finding them, and reading their metrics."""

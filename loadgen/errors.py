@@ -1,0 +1,13 @@
+"""The two failures that reach a user as one line instead of a traceback."""
+
+
+class InputError(ValueError):
+    """A file, flag or variable is wrong. The message names the place and the cause. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """The input was fine but the job could not go on. Exit status 1."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,1 @@
+"""Golden acceptance-length curves, pinning, and the rules for recipes."""

@@ -1,0 +1,184 @@
+"""The plain data that flows through loadgen: trace → turn → request → reply → record.
+
+Messages, turns and streams are named tuples because shards unpickle them on the timing loop.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+Ref = tuple[int, int]
+"""A turn within its trace: (index of the stream, index of the turn)."""
+Fetch = Callable[[str], Awaitable[tuple[int, bytes]]]
+"""GET a URL and give its status and body. Status 0 means no answer, and the body then says why."""
+
+ID_BYTES = 8
+SIMULATOR = "loadgen-sim"
+"""How the simulator signs its replies, so that its figures are labelled even behind a router."""
+
+
+class Message(NamedTuple):
+    """A role and its text: blocks, then filler; or literal text."""
+
+    role: str
+    blocks: bytes = b""  # block ids as native int64
+    filler: int = 0  # tokens
+    filler_id: int = 0
+    text: str = ""
+    text_tokens: int = 0
+
+    @property
+    def block_count(self) -> int:
+        return len(self.blocks) // ID_BYTES
+
+    def tokens(self, block_size: int) -> int:
+        return len(self.blocks) // ID_BYTES * block_size + self.filler + self.text_tokens
+
+
+class Turn(NamedTuple):
+    """One request of a stream. Its prompt is the first `keep` messages of the turn before, then `added`."""
+
+    at: tuple[int, ...]  # position in the file
+    t: float
+    delay_s: float | None  # think time after the previous turn
+    max_tokens: int
+    keep: int
+    added: tuple[Message, ...]
+    hit_blocks: int = 0  # leading blocks that an earlier request holds
+    total_blocks: int = 0
+    after: tuple[Ref, ...] = ()
+    kept_blocks: int = 0  # leading blocks shared with the previous turn of this stream
+    framed_blocks: int = 0  # leading blocks that an earlier request holds within the same messages
+    source: Ref | None = None  # the first request to hold all of those
+
+
+class Stream(NamedTuple):
+    id: str
+    turns: tuple[Turn, ...]
+    spawned_by: int | None = None  # a root turn
+    joins: int | None = None  # the root turn that waits for this stream
+    group_t: float = 0.0  # when its group of siblings started
+    offset_s: float = 0.0  # its first turn is due this long after the spawning turn has ended...
+    overlaps: bool = False  # ...or, if set, was sent
+
+    def prompts(self) -> Iterator[list[Message]]:
+        messages: list[Message] = []
+        for turn in self.turns:
+            messages = [*messages[: turn.keep], *turn.added]
+            yield messages
+
+
+@dataclass(frozen=True)
+class Trace:
+    id: str
+    block_size: int
+    streams: tuple[Stream, ...]  # the root first
+    shared_ids: bool = False  # block ids hold across the corpus, not only within this trace
+
+
+class Request(NamedTuple):
+    path: str
+    headers: bytes  # those of this request alone, each line ending in CRLF
+    parts: list[bytes]  # the body, joined only as it is written
+    size: int
+    keep_text: bool = False
+    drop_after: int | None = None  # hang up after this many token chunks
+
+
+class Failure(NamedTuple):
+    kind: str
+    message: str
+
+
+@dataclass(slots=True)
+class Reply:
+    """What is known of one exchange so far. Times are `time.monotonic_ns`."""
+
+    sent_ns: int | None = None
+    first_token_ns: int | None = None
+    last_token_ns: int | None = None
+    end_ns: int | None = None
+    connect_ns: int = 0  # a duration
+    resent: bool = False
+    status: int = 0
+    chunks: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    fingerprint: str | None = None
+    text: list[str] = field(default_factory=list)
+    error: Failure | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Record:
+    """One line of `requests.jsonl`. Times are monotonic, anchored to the epoch. An unknown is None."""
+
+    request_id: str
+    phase: str
+    shard: int | None = None
+    lane: int | None = None
+    generation: int = 0
+    session: str = ""
+    trace: str = ""
+    stream: str = ""
+    turn: int = 0
+    at: tuple[int, ...] = ()
+    due_ns: int
+    sent_ns: int
+    first_token_ns: int | None
+    last_token_ns: int | None
+    end_ns: int
+    connect_ns: int = 0
+    held_ns: int = 0  # spent waiting for a place under the cap on sessions in flight
+    resent: bool = False
+    chunks: int = 0
+    planned_input_tokens: int | None = None
+    planned_output_tokens: int | None = None
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    block_size: int = 0
+    hit_blocks: int = 0
+    total_blocks: int = 0
+    framed_blocks: int = 0
+    reusable_blocks: int = 0  # of the framed blocks, those that this run has really sent
+    error: dict[str, str] | None
+
+    @classmethod
+    def of(cls, reply: Reply, due_ns: int, now_ns: int, anchor_ns: int, **known: Any) -> "Record":
+        def anchored(stamp: int | None) -> int | None:
+            return None if stamp is None else stamp + anchor_ns
+
+        end_ns = now_ns if reply.end_ns is None else reply.end_ns
+        return cls(
+            due_ns=due_ns + anchor_ns,
+            sent_ns=(end_ns if reply.sent_ns is None else reply.sent_ns) + anchor_ns,
+            first_token_ns=anchored(reply.first_token_ns),
+            last_token_ns=anchored(reply.last_token_ns),
+            end_ns=end_ns + anchor_ns,
+            connect_ns=reply.connect_ns,
+            resent=reply.resent,
+            chunks=reply.chunks,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cached_tokens=reply.cached_tokens,
+            error=None if reply.error is None else reply.error._asdict(),
+            **known,
+        )
+
+
+class Series(NamedTuple):
+    """One line of a metrics page, without its value."""
+
+    name: str
+    labels: dict[str, str]
+    kind: str  # counter, gauge, histogram, summary or unknown
+
+
+def outcome(error_kind: str | None) -> str:
+    """Which count a request falls under. Only `failed` is held against the server's failure limit."""
+    if error_kind is None:
+        return "ok"
+    return {"overflow": "overflowed", "cancelled": "cancelled", "dropped": "dropped"}.get(error_kind, "failed")

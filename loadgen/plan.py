@@ -1,0 +1,191 @@
+"""Everything a run was asked to do: declared once, validated once, saved with the run.
+
+A field is at once a keyword of `loadgen.replay`, a flag of the commands, and a key in `run.json`.
+"""
+
+import os
+import re
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
+
+from loadgen import values as v
+from loadgen.errors import InputError
+from loadgen.model import Json
+
+MAX_LANES = 65_536
+MAX_TOKENS = 16_000_000
+SYSTEM_IDLE_CAP_S = 10.0
+AFFINITY_HEADERS = ("session", "smg", "dynamo")
+KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")
+_SECRET_NAME = re.compile(r"key|secret|password|auth|credential|token$", re.IGNORECASE)
+
+
+def _option(group: str, default: Any, read: v.Reader, value: str, text: str) -> Any:
+    about = {"group": group, "read": read, "value": value, "help": text}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=about)
+    return field(default=default, metadata=about)
+
+
+def _affinity(value: Any) -> tuple[str, ...]:
+    names = v.listed(v.choice("all", "none", *AFFINITY_HEADERS))(value)
+    return AFFINITY_HEADERS if "all" in names else tuple(name for name in names if name != "none")
+
+
+@dataclass(frozen=True)
+class Plan:
+    # fmt: off
+    url: str | None = _option("server", None, v.base_url, "URL",
+        "the OpenAI-compatible frontend (default: start the simulator)")
+    model: str | None = _option("server", None, v.text, "NAME", "the served model (default: ask the server)")
+    endpoint: str = _option("server", "chat", v.choice("chat", "completions"), "chat|completions",
+        "completions renders the chat template here and sends the text")
+    header: dict[str, str] = _option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
+    extra_body: Json = _option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
+    affinity: tuple[str, ...] = _option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
+        "the routing headers to send, of session, smg and dynamo (default: all)")
+    wait: float = _option("server", 7200.0, v.seconds, "TIME", "how long to wait for the server to be healthy")
+    request_timeout: float | None = _option("server", None, v.some_seconds, "TIME",
+        "fail a request that takes longer (default: only the end of the grace period cuts it)")
+    skip_preflight: bool = _option("server", False, v.switch, "", "send no trial requests before the run")
+
+    traces: str | None = _option("workload", None, v.text, "PATH",
+        "a file, folder, archive or hf:OWNER/NAME (default: the bundled synthetic sessions)")
+    max_context_length: int | None = _option("workload", None, v.whole(1), "TOKENS",
+        "drop the traces whose largest input plus output is over this")
+    max_traces: int | None = _option("workload", None, v.whole(1), "N", "use only the first N traces")
+    isl: int | None = _option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
+        "send prompts of this fixed length instead of traces")
+    osl: int = _option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl")
+    shared_prefix: int = _option("workload", 0, v.whole(0, MAX_TOKENS), "TOKENS",
+        "how much of --isl all requests share")
+    seed: int = _option("workload", 42, v.whole(0), "N", "decides the start instants, the arrivals and the text")
+
+    conc: int = _option("load", 32, v.whole(1, MAX_LANES), "N",
+        "lanes, each playing one session after another; with --rate, the cap on sessions in flight")
+    duration: float = _option("load", 3600.0, v.some_seconds, "TIME",
+        "how long to measure (default: 3600, or 30 without --url)")
+    grace: float = _option("load", 30.0, v.seconds, "TIME", "how long replies may still end after that")
+    requests: int | None = _option("load", None, v.whole(1), "N", "stop after N measured requests")
+    warmup: int = _option("load", 10, v.whole(0, 100_000), "TURNS",
+        "one-token turns that each lane plays first (default: 10, or 0 with --isl)")
+    warmup_timeout: float = _option("load", 1800.0, v.some_seconds, "TIME", "the longest wait for warm-up replies")
+    start: tuple[float, float] = _option("load", (0.25, 0.75), v.span, "LOW,HIGH",
+        "how far into its first trace a lane starts (default: 0.25,0.75)")
+    speedup: float = _option("load", 1.0, v.number(1e-3, 1e9), "X",
+        "divide recorded times and idle caps by this (default: 1, or 100 without --url)")
+    idle_cap: float = _option("load", 300.0, v.seconds, "TIME", "the longest that a session stays idle")
+    rate: float | None = _option("load", None, v.number(1e-6, 1e6), "PER_S",
+        "start sessions at this rate instead of on lanes; latency then counts from when a request was due")
+    arrival: str = _option("load", "poisson", v.choice("poisson", "even"), "poisson|even", "how --rate is spaced")
+    burst: int = _option("load", 1, v.whole(1, MAX_LANES), "N", "with --rate, start sessions N at a time")
+    cancel_rate: float = _option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies")
+    failure_limit: float = _option("load", 0.1, v.share, "SHARE", "stop when a larger share of requests fails")
+    procs: int | None = _option("load", None, v.whole(1, 256), "N",
+        "client processes (default: one for each 256 lanes, as the cores allow)")
+
+    tokenizer: str | None = _option("prompts", None, v.text, "NAME",
+        "a hub id, folder or file; or 'builtin', or 'server' to calibrate (default: the model's, else calibrate)")
+    apply_chat_template: bool = _option("prompts", False, v.switch, "", "count or render the model's chat template")
+    chat_template: str | None = _option("prompts", None, v.text, "FILE", "use this Jinja template instead")
+    chat_template_kwargs: Json = _option("prompts", {}, v.json_object, "JSON", "variables for the template")
+    thinking: str | None = _option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch")
+    corpus: str | None = _option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)")
+
+    metrics: tuple[str, ...] = _option("engines", (), v.listed(v.url), "URL,URL",
+        "the workers to scrape (default: ask the router, else the frontend itself)")
+    no_metrics: bool = _option("engines", False, v.switch, "", "scrape nothing")
+    require_metrics: bool = _option("engines", False, v.switch, "", "stop at preflight if a worker has no metrics")
+    scrape_interval: float = _option("engines", 1.0, v.some_seconds, "TIME", "the time between scrapes")
+    golden: str | None = _option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve")
+    k: int | None = _option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden")
+    recipe: str | None = _option("engines", None, v.text, "FILE[:VARIANT]", "take the curve and K from a recipe")
+    model_prefix: str | None = _option("engines", None, v.text, "NAME", "InferenceX's name for the recipe's model")
+    golden_dir: str | None = _option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's")
+    canary: bool = _option("engines", False, v.switch, "", "check under load that known answers stay right")
+
+    out: str | None = _option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)")
+    gpus: int | None = _option("results", None, v.whole(1), "N", "also give throughput per GPU")
+    slo: tuple[v.Objective, ...] = _option("results", (), v.objectives, "LIST",
+        "objectives such as 'ttft.p90<5s,itl.p90<25ms'; adds goodput and pass or fail")
+    until_ci: float | None = _option("results", None, v.share, "SHARE",
+        "end early once every P90 is known to within this, such as 5%")
+    prometheus_port: int | None = _option("results", None, v.whole(1, 65535), "PORT", "serve live client metrics")
+    prometheus_host: str = _option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port")
+    # fmt: on
+
+    def saved(self) -> Json:
+        """The plan as `run.json` holds it: no header value, and no body field that looks like a secret."""
+        data = asdict(replace(self, slo=()))
+        data["slo"] = [objective._asdict() for objective in self.slo]
+        data["header"] = dict.fromkeys(self.header, "[hidden]")
+        data["extra_body"] = _hide(self.extra_body)
+        return data
+
+    def request_headers(self) -> dict[str, str]:
+        """The headers of every request to a host that the user named."""
+        key = next((os.environ[name].strip() for name in KEY_VARIABLES if os.environ.get(name, "").strip()), None)
+        if key is None or any(name.lower() == "authorization" for name in self.header):
+            return dict(self.header)
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{' or '.join(KEY_VARIABLES)}: the key must be printable ASCII on one line")
+        return {"Authorization": f"Bearer {key}", **self.header}
+
+
+def _hide(body: Json) -> Json:
+    def shown(name: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _hide(value)
+        return "[hidden]" if isinstance(value, str) and _SECRET_NAME.search(name) else value
+
+    return {name: shown(name, value) for name, value in body.items()}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def read_option(name: str, reader: v.Reader, value: Any) -> Any:
+    try:
+        return reader(value)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def make_plan(**options: Any) -> Plan:
+    """Validate options given as text or as Python values. None means the default."""
+    readers = {option.name: option.metadata["read"] for option in fields(Plan)}
+    if unknown := sorted(options.keys() - readers.keys()):
+        raise InputError(f"unknown option {unknown[0]!r}")
+    given = {name: read_option(flag(name), readers[name], x) for name, x in options.items() if x is not None}
+    defaults: Json = {} if "url" in given else {"duration": 30.0, "speedup": 100.0}
+    if "isl" in given:
+        defaults["warmup"] = 0
+    plan = Plan(**defaults | given)
+    for name, needs in _NEEDS:
+        if name in given and not any(other in given for other in needs):
+            raise InputError(f"{flag(name)} needs {' or '.join(map(flag, needs))}")
+    for one, other in _EXCLUDES:
+        if given.get(one) and given.get(other):
+            raise InputError(f"{flag(one)} and {flag(other)} exclude each other")
+    if plan.isl is not None and plan.shared_prefix >= plan.isl:
+        raise InputError("--shared-prefix must be less than --isl")
+    if fixed := sorted(plan.extra_body.keys() & {"messages", "prompt", "stream"}):
+        raise InputError(f"--extra-body: {fixed[0]!r} is set by loadgen")
+    return replace(plan, apply_chat_template=True) if plan.chat_template or plan.endpoint == "completions" else plan
+
+
+_NEEDS = (
+    ("osl", ["isl"]),
+    ("shared_prefix", ["isl"]),
+    ("arrival", ["rate"]),
+    ("burst", ["rate"]),
+    ("k", ["golden"]),
+    ("recipe", ["model_prefix"]),
+)
+_EXCLUDES = (
+    ("isl", "traces"),
+    ("golden", "recipe"),
+    ("no_metrics", "metrics"),
+    ("no_metrics", "require_metrics"),
+)

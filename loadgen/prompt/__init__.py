@@ -1,0 +1,1 @@
+"""Turns in, request bodies out: tokenizers, text and chat templates."""

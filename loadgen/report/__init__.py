@@ -1,0 +1,1 @@
+"""Statistics, tables, HTML and exports. Every figure comes from a run folder."""

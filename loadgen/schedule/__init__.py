@@ -1,0 +1,1 @@
+"""When each turn is sent. No sockets and no event loop."""

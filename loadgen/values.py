@@ -1,0 +1,160 @@
+"""Readers for option values. Each takes text or a Python value, and raises ValueError with the cause."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import orjson
+
+from loadgen.model import Json
+
+Reader = Callable[[Any], Any]
+_TIME_UNITS = {"": 1.0, "s": 1.0, "ms": 1e-3, "m": 60.0, "min": 60.0, "h": 3600.0}
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_SLO = re.compile(r"(ttft|itl|e2el)\.(mean|p50|p75|p90|p95|p99)<=?(.+)")
+
+
+class Objective(NamedTuple):
+    metric: str
+    statistic: str
+    limit_s: float
+
+
+def number(low: float, high: float = 1e12) -> Callable[[Any], float]:
+    def read(value: Any) -> float:
+        try:
+            result = float(value)
+        except (TypeError, ValueError):
+            raise ValueError(f"{value!r} is not a number") from None
+        if not (math.isfinite(result) and low <= result <= high):
+            raise ValueError(f"{value} is not between {low:g} and {high:g}")
+        return result
+
+    return read
+
+
+def whole(low: int, high: int = 2**53) -> Callable[[Any], int]:
+    """A count; `16k` is 16,000 and `2m` two million."""
+
+    def read(value: Any) -> int:
+        found = re.fullmatch(r"(-?\d+)([km]?)", str(value).strip().lower())
+        if not found:
+            raise ValueError(f"{value!r} is not a whole number")
+        result = int(found[1]) * {"": 1, "k": 1000, "m": 1_000_000}[found[2]]
+        if not low <= result <= high:
+            raise ValueError(f"{value} is not between {low} and {high}")
+        return result
+
+    return read
+
+
+def seconds(value: Any) -> float:
+    found = re.fullmatch(r"([\d.]+(?:e-?\d+)?)\s*([a-z]*)", str(value).strip().lower())
+    if not found or found[2] not in _TIME_UNITS:
+        raise ValueError(f"{value!r} is not a time such as 30, 250ms, 15m or 1h")
+    return number(0, 1e9)(found[1]) * _TIME_UNITS[found[2]]
+
+
+def some_seconds(value: Any) -> float:
+    if not (result := seconds(value)):
+        raise ValueError("must be above 0")
+    return result
+
+
+def share(value: Any) -> float:
+    text = str(value).strip()
+    return number(0, 100)(text[:-1]) / 100 if text.endswith("%") else number(0, 1)(text)
+
+
+def choice(*names: str) -> Callable[[Any], str]:
+    def read(value: Any) -> str:
+        if (name := str(value).strip().lower()) not in names:
+            raise ValueError(f"{value!r} is not one of {', '.join(names)}")
+        return name
+
+    return read
+
+
+def listed(reader: Reader) -> Callable[[Any], tuple[Any, ...]]:
+    def read(value: Any) -> tuple[Any, ...]:
+        items = value if isinstance(value, list | tuple) else re.findall(r"[^,;\s]+", str(value))
+        if not items:
+            raise ValueError("the list is empty")
+        return tuple(map(reader, items))
+
+    return read
+
+
+def text(value: Any) -> str:
+    result = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if not result.strip():
+        raise ValueError("must not be empty")
+    return result
+
+
+def switch(value: Any) -> bool:
+    return choice("true", "1", "yes", "on", "false", "0", "no", "off")(value) in ("true", "1", "yes", "on")
+
+
+def thinking(value: Any) -> str:
+    return "on" if switch(str(value).lower().removeprefix("thinking_")) else "off"
+
+
+def span(value: Any) -> tuple[float, float]:
+    ends = listed(share)(value)
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise ValueError(f"{value!r} is not LOW,HIGH with 0 <= LOW <= HIGH <= 1")
+    return ends[0], ends[1]
+
+
+def json_object(value: Any) -> Json:
+    try:
+        result = orjson.loads(value if isinstance(value, str) else orjson.dumps(value))
+    except (orjson.JSONDecodeError, TypeError) as error:
+        raise ValueError(f"not valid JSON ({error})") from None
+    if not isinstance(result, dict):
+        raise ValueError("must be a JSON object")
+    return result
+
+
+def headers(value: Any) -> dict[str, str]:
+    """The messages never repeat the input: it may hold a key."""
+    lines = [f"{k}: {v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+    result = {}
+    for line in [lines] if isinstance(lines, str) else lines:
+        name, colon, content = (part.strip() for part in line.partition(":"))
+        if not colon or not _HEADER_NAME.fullmatch(name):
+            raise ValueError("must look like 'Name: value'")
+        if not (content.isascii() and content.isprintable()):
+            raise ValueError(f"the value of {name} must be printable ASCII on one line")
+        if name.lower() in ("content-length", "transfer-encoding", "x-request-id"):
+            raise ValueError(f"{name} is set by loadgen")
+        result[name] = content
+    return result
+
+
+def url(value: Any) -> str:
+    address = str(value).strip()
+    parts = urlsplit(address if "://" in address else f"http://{address}")
+    if "@" in parts.netloc or parts.query:
+        raise ValueError("must hold no password or query; put a key in OPENAI_API_KEY or --header")
+    clean = address.isascii() and address.isprintable() and " " not in address
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not clean:
+        raise ValueError(f"{value!r} is not an http or https URL")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+
+
+def base_url(value: Any) -> str:
+    return re.sub(r"/v1(/chat/completions|/completions)?$", "", url(value))
+
+
+def objectives(value: Any) -> tuple[Objective, ...]:
+    def read(item: Any) -> Objective:
+        if not (found := _SLO.fullmatch(str(item).lower())):
+            raise ValueError(f"{item!r} is not like ttft.p90<5s (ttft, itl or e2el; mean, p50, p75, p90, p95 or p99)")
+        return Objective(found[1], found[2], some_seconds(found[3]))
+
+    return listed(read)(value.replace(" ", "") if isinstance(value, str) else value)

@@ -1,0 +1,1 @@
+"""Trace formats in, streams of turns out."""

@@ -1,0 +1,26 @@
+"""How a trace will be played, as JSON."""
+
+from loadgen.model import Json, Stream, Trace
+
+
+def describe(trace: Trace) -> Json:
+    return {"trace": trace.id, "streams": [_stream(trace, stream) for stream in trace.streams]}
+
+
+def _stream(trace: Trace, stream: Stream) -> Json:
+    turns = [
+        {
+            "at": list(turn.at),
+            "t": round(turn.t * 1e3 / 1e3, 6),
+            "delay_s": None if turn.delay_s is None else round(turn.delay_s, 6),
+            "max_tokens": turn.max_tokens,
+            "messages": len(messages),
+            "tokens": sum(message.tokens(trace.block_size) for message in messages),
+            "last": [[message.role, message.tokens(trace.block_size)] for message in messages[-2:]],
+            "hit_blocks": turn.hit_blocks,
+            "total_blocks": turn.total_blocks,
+            "after": [list(trace.streams[index].turns[k].at) for index, k in turn.after],
+        }
+        for turn, messages in zip(stream.turns, stream.prompts(), strict=True)
+    ]
+    return {"id": stream.id, "spawned_by": stream.spawned_by, "joins": stream.joins, "turns": turns}

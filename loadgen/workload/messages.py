@@ -1,0 +1,79 @@
+"""Cutting a chain's blocks into system, user and assistant messages, turn by turn."""
+
+import zlib
+from typing import NamedTuple
+
+from loadgen.model import ID_BYTES, Message
+from loadgen.workload.calls import Call, shared_blocks
+
+
+class Change(NamedTuple):
+    """How one prompt follows from the last."""
+
+    keep: int
+    added: tuple[Message, ...]
+    kept_blocks: int
+    shared_ids: int  # can exceed kept_blocks: a prompt may list more ids than it has whole blocks
+
+
+def changes(chain: list[Call], block_size: int, system_tokens: int) -> list[Change]:
+    shared = [0, *(shared_blocks(chain[k - 1].ids, chain[k].ids) for k in range(1, len(chain)))]
+    covered = [min(len(call.ids), call.input_tokens // block_size) for call in chain]
+    filler = [call.input_tokens - blocks * block_size for call, blocks in zip(chain, covered, strict=True)]
+    caps = _assistant_caps(shared, covered, filler)
+    messages: list[Message] = []
+    result = []
+    for k, call in enumerate(chain):
+        keep, kept_blocks = _cut(messages, shared[k])
+        new = call.ids[shared[k] : covered[k]].tobytes()
+        count = len(new) // ID_BYTES
+        if k == 0:
+            role, lead = "system", min(-(-system_tokens // block_size), count)
+        else:
+            role, lead = "assistant", min(-(-chain[k - 1].output_tokens // block_size), count, caps.get(k, count))
+            if not any(message.role == "user" for message in messages):
+                lead = 0
+            elif lead and lead == count and not filler[k]:
+                lead -= 1
+        if lead:
+            messages.append(Message(role, new[: lead * ID_BYTES]))
+        if lead < count or filler[k] or (k == 0 and not messages):
+            messages.append(Message("user", new[lead * ID_BYTES :], filler[k], zlib.crc32(repr(call.at).encode())))
+        result.append(Change(keep, tuple(messages[keep:]), kept_blocks, shared[k]))
+    return result
+
+
+def _cut(messages: list[Message], blocks: int) -> tuple[int, int]:
+    """Shorten the prompt to so many blocks. Gives the messages left untouched, and the blocks left."""
+    if not blocks:
+        messages.clear()
+        return 0, 0
+    seen = 0
+    for index, message in enumerate(messages):
+        size = len(message.blocks) // ID_BYTES
+        if seen + size >= blocks:
+            del messages[index + 1 :]
+            if seen + size == blocks and not message.filler:
+                return index + 1, blocks
+            messages[index] = Message(message.role, message.blocks[: (blocks - seen) * ID_BYTES])
+            return index, blocks
+        seen += size
+    return len(messages), seen
+
+
+def _assistant_caps(shared: list[int], covered: list[int], filler: list[int]) -> dict[int, int]:
+    """The most assistant blocks a turn may have, so that a later turn that adds nothing ends on the user."""
+    caps: dict[int, int] = {}
+    layers: list[tuple[int, int]] = []  # (first block, the turn that added it), in prompt order
+    length = 0
+    for k in range(len(shared)):
+        kept = min(shared[k], length)
+        while layers and layers[-1][0] >= kept:
+            layers.pop()
+        if covered[k] > kept:
+            layers.append((kept, k))
+        elif not filler[k] and layers:
+            first, owner = layers[-1]
+            caps[owner] = min(caps.get(owner, kept), kept - 1 - first)
+        length = max(kept, covered[k])
+    return caps

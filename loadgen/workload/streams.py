@@ -1,0 +1,141 @@
+"""From recorded calls to a trace: its streams, who spawns and joins them, and what each turn waits for."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loadgen.model import Ref, Stream, Trace, Turn
+from loadgen.workload.calls import SLACK_S, Call, Ids, shared_blocks, split
+from loadgen.workload.messages import changes
+from loadgen.workload.reuse import SeenBlocks, SeenMessages
+
+
+class Subagent(NamedTuple):
+    position: int
+    name: str
+    t: float
+    end: float
+    system_tokens: int
+    calls: list[Call]
+
+
+@dataclass
+class _Draft:
+    id: str
+    calls: list[Call]
+    system_tokens: int
+    level: int = -1  # the subagent's position, or -1 at the top
+    rank: int = 0  # among the chains of a subagent
+    marker_t: float = 0.0
+    spawned_by: int | None = None
+    joins: int | None = None
+    after: dict[int, tuple[Ref, ...]] = field(default_factory=dict)
+
+    @property
+    def group(self) -> tuple[bool, int | None, int | None]:
+        return self.level < 0, self.spawned_by, self.joins
+
+
+def assemble(
+    name: str, block_size: int, system_tokens: int, calls: list[Call], subagents: list[Subagent], shared_ids: bool
+) -> Trace:
+    main, sides, lead = split(calls)
+    root = main if sides else calls  # with nothing to untangle, AgentX keeps the file's order
+    drafts = [_Draft(name, root, system_tokens)]
+    for agent in subagents:
+        spawned_by, joins = _anchors(root, agent.position, agent.end)
+        if spawned_by is None or not agent.calls:
+            continue
+        inner, inner_sides, inner_lead = split(agent.calls)
+        for rank, chain in enumerate([inner, *inner_sides]):
+            label = f"{name}::sa:{agent.name}" + (f":fa:{rank - 1:03d}" if rank else "")
+            system = _inherited(agent.system_tokens, block_size, inner_lead, chain) if rank else agent.system_tokens
+            drafts.append(_Draft(label, chain, system, agent.position, rank, agent.t, spawned_by, joins))
+    for number, chain in enumerate(sides):
+        spawned_by, joins = _anchors(root, chain[0].at[0], max(call.end for call in chain))
+        system = _inherited(system_tokens, block_size, lead, chain)
+        drafts.append(_Draft(f"{name}::fa:{number:03d}", chain, system, -1, 0, chain[0].t, spawned_by or 0, joins))
+    levels: dict[int, dict[int, _Draft]] = {}
+    group_t: dict[tuple[bool, int | None, int | None], float] = {}
+    for index, draft in enumerate(drafts):
+        levels.setdefault(draft.level, {})[index] = draft
+        group_t[draft.group] = min(group_t.get(draft.group, draft.marker_t), draft.marker_t)
+    for level in levels.values():
+        _find_waits(level)
+    pairs = zip(drafts, _turns(drafts, block_size), strict=True)
+    return Trace(name, block_size, tuple(_stream(d, turns, root, group_t[d.group]) for d, turns in pairs), shared_ids)
+
+
+def _anchors(root: list[Call], position: int, end: float) -> tuple[int | None, int | None]:
+    """The root turn that precedes a child in the file, and the first later one that starts after its end."""
+    spawned_by = max((k for k, call in enumerate(root) if call.at[0] < position), default=None)
+    later = [(call.at, k) for k, call in enumerate(root) if call.at[0] > position and call.t + SLACK_S >= end]
+    return spawned_by, min(later)[1] if later else None
+
+
+def _inherited(system_tokens: int, block_size: int, lead: Ids, chain: list[Call]) -> int:
+    return system_tokens if shared_blocks(lead, chain[0].ids) * block_size >= system_tokens else 0
+
+
+def _find_waits(level: dict[int, _Draft]) -> None:
+    """Each turn waits for the last turn of every other stream that had ended, unless another implies it."""
+    if len(level) < 2:
+        return
+    # Milliseconds, summed in this order, so that ties fall as they do in AgentX.
+    spans = sorted(
+        (call.t * 1e3 + max(call.api_time, 0.0) * 1e3, call.t * 1e3, index, k)
+        for index, draft in level.items()
+        for k, call in enumerate(draft.calls)
+    )
+    latest: dict[int, tuple[float, float, int, int]] = {}
+    ended = 0
+    for _, start, index, k in sorted(spans, key=lambda span: span[1]):
+        while ended < len(spans) and spans[ended][:2] < (start, start):
+            latest[spans[ended][2]] = spans[ended]
+            ended += 1
+        others = [span for span in latest.values() if span[2] != index]
+        newest = max((span[1] for span in others), default=0.0)
+        level[index].after[k] = tuple(span[2:] for span in others if span[:2] >= (newest, newest))
+
+
+def _turns(drafts: list[_Draft], block_size: int) -> list[list[Turn]]:
+    steps = [changes(draft.calls, block_size, draft.system_tokens) for draft in drafts]
+    order = sorted(
+        (call.t, call.at[0], draft.rank, k, index)
+        for index, draft in enumerate(drafts)
+        for k, call in enumerate(draft.calls)
+    )
+    blocks, messages = SeenBlocks(), SeenMessages()
+    hits: dict[Ref, int] = {}
+    turns: list[list[Turn]] = [[] for _ in drafts]
+    for *_, k, index in order:
+        known = steps[index][k].shared_ids if (index, k - 1) in hits else 0
+        hits[index, k] = blocks.add(drafts[index].calls[k].ids, known)
+    for *_, index in order:
+        draft, k = drafts[index], len(turns[index])  # in the stream's own order, whatever its times say
+        call, last, step = draft.calls[k], draft.calls[k - 1], steps[index][k]
+        framed, source = messages.add((index, k), step.keep, step.added)
+        turn = Turn(
+            at=call.at,
+            t=call.t,
+            delay_s=max(0.0, call.t * 1e3 - last.t * 1e3 - last.api_time * 1e3) / 1e3 if k else None,
+            max_tokens=max(1, call.output_tokens),
+            keep=step.keep,
+            added=step.added,
+            hit_blocks=hits[index, k],
+            total_blocks=len(call.ids),
+            after=draft.after.get(k, ()),
+            kept_blocks=step.kept_blocks,
+            framed_blocks=max(framed, step.kept_blocks),
+            source=source,
+        )
+        turns[index].append(turn)
+    return turns
+
+
+def _stream(draft: _Draft, turns: list[Turn], root: list[Call], group_t: float) -> Stream:
+    if draft.spawned_by is None:
+        return Stream(draft.id, tuple(turns))
+    parent = root[draft.spawned_by]
+    overlaps = group_t < parent.end
+    offset_s = max(0.0, turns[0].t - (parent.t if overlaps else group_t))
+    return Stream(draft.id, tuple(turns), draft.spawned_by, draft.joins, group_t, offset_s, overlaps)

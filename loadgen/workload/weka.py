@@ -1,0 +1,162 @@
+"""The WEKA trace format: checking one trace's JSON, and reading it into the model."""
+
+import json
+import math
+import re
+from array import array
+from typing import Any
+
+import numpy as np
+
+from loadgen.errors import InputError
+from loadgen.files import parse_json
+from loadgen.model import Json, Trace
+from loadgen.plan import MAX_TOKENS
+from loadgen.workload.calls import SLACK_S, Call, Ids
+from loadgen.workload.streams import Subagent, assemble
+
+MAX_REQUESTS = 200_000
+MAX_TIME_S = 1e10
+_LENGTH = re.compile(rb'"(in|out)"\s*:\s*(\d{1,12})\s*[,}]')
+
+
+def parse(data: bytes, path: str, line: int = 1) -> Any:
+    try:
+        return parse_json(data, path, line)
+    except InputError:
+        if b"NaN" in data or b"Infinity" in data:  # not JSON, but Python's own writer leaves them in api_time
+            try:
+                return json.loads(data)
+            except (ValueError, RecursionError):
+                pass
+        raise
+
+
+def peak_tokens(data: bytes) -> int | None:
+    """The largest input plus output, by a scan of the bytes; None if they are too odd to scan."""
+    found = _LENGTH.findall(data)
+    inputs, outputs = ([int(n) for key, n in found if key == wanted] for wanted in (b"in", b"out"))
+    if not inputs or len(inputs) != len(outputs):
+        return None
+    return max(n + max(1, out) for n, out in zip(inputs, outputs, strict=True))
+
+
+def read_trace(raw: Any, place: str) -> Trace:
+    top = fields_of(raw, place)
+    name = top.get("id")
+    if isinstance(name, bool) or not isinstance(name, str | int) or name == "":
+        raise InputError(f"{place}: not a WEKA trace: 'id' is missing")
+    scope = str(top.get("hash_id_scope") or "local").lower()
+    if scope not in ("local", "global"):
+        raise InputError(f"{place}: 'hash_id_scope' must be local or global")
+    calls, subagents = [], []
+    for position, item in enumerate(_requests(top, place)):
+        where = f"{place}: requests[{position}]"
+        entry = fields_of(item, where)
+        if _is_subagent(entry):
+            subagents.append(_subagent(entry, position, where))
+        else:
+            calls.append(_call(entry, (position,), where))
+    if not calls:
+        raise InputError(f"{place}: 'requests' holds no request outside a subagent")
+    block_size = count(top, "block_size", place, default=64, low=1)
+    return assemble(str(name), block_size, _system_tokens(top, place), calls, _named_apart(subagents), scope != "local")
+
+
+def fields_of(raw: Any, place: str) -> Json:
+    if not isinstance(raw, dict):
+        raise InputError(f"{place}: expected a JSON object, found {type(raw).__name__}")
+    return {key.strip().lower(): value for key, value in raw.items()}
+
+
+def count(entry: Json, key: str, place: str, default: int | None = None, low: int = 0) -> int:
+    value = amount(entry, key, place, default)
+    if value != int(value) or not low <= value <= MAX_TOKENS:
+        raise InputError(f"{place}: '{key}' must be a whole number from {low} to {MAX_TOKENS:,}, not {value:g}")
+    return int(value)
+
+
+def amount(entry: Json, key: str, place: str, default: float | None = None) -> float:
+    value = entry.get(key)
+    if value is None:
+        if default is None:
+            raise InputError(f"{place}: '{key}' is missing")
+        return default
+    try:
+        if not isinstance(value, bool) and math.isfinite(result := float(value)):
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{place}: '{key}' must be a number, not {value!r:.40}")
+
+
+def block_ids(entry: Json, place: str) -> Ids:
+    ids = entry.get("hash_ids")
+    if ids is None or isinstance(ids, list):
+        for code in "qQ":  # hashes may be unsigned
+            try:
+                return np.frombuffer(array(code, ids or ()), np.int64)
+            except (OverflowError, TypeError):
+                continue
+    raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")
+
+
+def _requests(entry: Json, place: str) -> list[Any]:
+    requests = entry.get("requests")
+    if not isinstance(requests, list):
+        raise InputError(f"{place}: 'requests' must be a list")
+    if len(requests) > MAX_REQUESTS:
+        raise InputError(f"{place}: over the limit of {MAX_REQUESTS:,} requests in a trace")
+    return requests
+
+
+def _is_subagent(entry: Json) -> bool:
+    return str(entry.get("type")).strip().lower() == "subagent"
+
+
+def _system_tokens(entry: Json, place: str) -> int:
+    return count(entry, "tool_tokens", place, default=0) + count(entry, "system_tokens", place, default=0)
+
+
+def _time(entry: Json, place: str) -> float:
+    if abs(t := amount(entry, "t", place)) > MAX_TIME_S:
+        raise InputError(f"{place}: 't' must be in seconds, and {t:g} is too large")
+    return t
+
+
+def _duration(entry: Json, key: str, place: str) -> float:
+    value = entry.get(key)
+    if isinstance(value, float) and not math.isfinite(value):
+        return 0.0
+    return max(-MAX_TIME_S, min(MAX_TIME_S, amount(entry, key, place, 0.0)))
+
+
+def _call(entry: Json, at: tuple[int, ...], place: str) -> Call:
+    if str(entry.get("type", "n")).strip().lower() not in ("n", "s"):
+        cause = "subagents nest only one level deep" if _is_subagent(entry) else "'type' must be n, s or subagent"
+        raise InputError(f"{place}: {cause}")
+    t, api_time = _time(entry, place), _duration(entry, "api_time", place)
+    lengths = count(entry, "in", place), count(entry, "out", place)
+    return Call(at, t, api_time, str(entry.get("model")), *lengths, block_ids(entry, place))
+
+
+def _subagent(entry: Json, position: int, place: str) -> Subagent:
+    t = _time(entry, place)
+    calls = []
+    for index, item in enumerate(_requests(entry, place)):
+        where = f"{place}.requests[{index}]"
+        call = _call(fields_of(item, where), (position, index), where)
+        if call.t + SLACK_S < t:  # older captures count from the marker
+            call.t += t
+        calls.append(call)
+    if entry.get("duration_ms") is None:
+        end = max((call.end for call in calls), default=t)
+    else:
+        end = t + max(0.0, _duration(entry, "duration_ms", place) / 1000)
+    return Subagent(position, str(entry.get("agent_id", position)), t, end, _system_tokens(entry, place), calls)
+
+
+def _named_apart(subagents: list[Subagent]) -> list[Subagent]:
+    """Records tell streams apart by name, so a repeated agent id gets its position added."""
+    first = {agent.name: agent.position for agent in reversed(subagents)}
+    return [a if first[a.name] == a.position else a._replace(name=f"{a.name}@{a.position}") for a in subagents]

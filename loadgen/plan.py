@@ -20,7 +20,8 @@ KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")
 _SECRET_NAME = re.compile(r"key|secret|password|auth|credential|token$", re.IGNORECASE)
 
 
-def _option(group: str, default: Any, read: v.Reader, value: str, text: str) -> Any:
+def option(group: str, default: Any, read: v.Reader, value: str, text: str) -> Any:
+    """A dataclass field that is also a flag. An empty `value` makes it a switch."""
     about = {"group": group, "read": read, "value": value, "help": text}
     if isinstance(default, dict):
         return field(default_factory=dict, metadata=about)
@@ -35,83 +36,86 @@ def _affinity(value: Any) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class Plan:
     # fmt: off
-    url: str | None = _option("server", None, v.base_url, "URL",
+    url: str | None = option("server", None, v.base_url, "URL",
         "the OpenAI-compatible frontend (default: start the simulator)")
-    model: str | None = _option("server", None, v.text, "NAME", "the served model (default: ask the server)")
-    endpoint: str = _option("server", "chat", v.choice("chat", "completions"), "chat|completions",
+    model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)")
+    endpoint: str = option("server", "chat", v.choice("chat", "completions"), "chat|completions",
         "completions renders the chat template here and sends the text")
-    header: dict[str, str] = _option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
-    extra_body: Json = _option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
-    affinity: tuple[str, ...] = _option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
+    header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
+    extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
+    affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
         "the routing headers to send, of session, smg and dynamo (default: all)")
-    wait: float = _option("server", 7200.0, v.seconds, "TIME", "how long to wait for the server to be healthy")
-    request_timeout: float | None = _option("server", None, v.some_seconds, "TIME",
+    wait: float = option("server", 7200.0, v.seconds, "TIME", "how long to wait for the server to be healthy")
+    request_timeout: float | None = option("server", None, v.some_seconds, "TIME",
         "fail a request that takes longer (default: only the end of the grace period cuts it)")
-    skip_preflight: bool = _option("server", False, v.switch, "", "send no trial requests before the run")
+    skip_preflight: bool = option("server", False, v.switch, "", "send no trial requests before the run")
 
-    traces: str | None = _option("workload", None, v.text, "PATH",
+    traces: str | None = option("workload", None, v.text, "PATH",
         "a file, folder, archive or hf:OWNER/NAME (default: the bundled synthetic sessions)")
-    max_context_length: int | None = _option("workload", None, v.whole(1), "TOKENS",
+    max_context_length: int | None = option("workload", None, v.whole(1), "TOKENS",
         "drop the traces whose largest input plus output is over this")
-    max_traces: int | None = _option("workload", None, v.whole(1), "N", "use only the first N traces")
-    isl: int | None = _option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
+    max_traces: int | None = option("workload", None, v.whole(1), "N", "use only the first N traces")
+    isl: int | None = option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
         "send prompts of this fixed length instead of traces")
-    osl: int = _option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl")
-    shared_prefix: int = _option("workload", 0, v.whole(0, MAX_TOKENS), "TOKENS",
+    osl: int = option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl")
+    shared_prefix: int = option("workload", 0, v.whole(0, MAX_TOKENS), "TOKENS",
         "how much of --isl all requests share")
-    seed: int = _option("workload", 42, v.whole(0), "N", "decides the start instants, the arrivals and the text")
+    seed: int = option("workload", 42, v.whole(0), "N", "decides the start instants, the arrivals and the text")
 
-    conc: int = _option("load", 32, v.whole(1, MAX_LANES), "N",
-        "lanes, each playing one session after another; with --rate, the cap on sessions in flight")
-    duration: float = _option("load", 3600.0, v.some_seconds, "TIME",
+    conc: int = option("load", 32, v.whole(1, MAX_LANES), "N",
+        "lanes, each playing one session after another; with --rate or an arrival log, the cap on sessions "
+        "in flight (default: 32 lanes, or a cap of 1024)")
+    duration: float = option("load", 3600.0, v.some_seconds, "TIME",
         "how long to measure (default: 3600, or 30 without --url)")
-    grace: float = _option("load", 30.0, v.seconds, "TIME", "how long replies may still end after that")
-    requests: int | None = _option("load", None, v.whole(1), "N", "stop after N measured requests")
-    warmup: int = _option("load", 10, v.whole(0, 100_000), "TURNS",
+    grace: float = option("load", 30.0, v.seconds, "TIME", "how long replies may still end after that")
+    requests: int | None = option("load", None, v.whole(1), "N", "stop after N measured requests")
+    warmup: int = option("load", 10, v.whole(0, 100_000), "TURNS",
         "one-token turns that each lane plays first (default: 10, or 0 with --isl)")
-    warmup_timeout: float = _option("load", 1800.0, v.some_seconds, "TIME", "the longest wait for warm-up replies")
-    start: tuple[float, float] = _option("load", (0.25, 0.75), v.span, "LOW,HIGH",
+    warmup_timeout: float = option("load", 1800.0, v.some_seconds, "TIME", "the longest wait for warm-up replies")
+    start: tuple[float, float] = option("load", (0.25, 0.75), v.span, "LOW,HIGH",
         "how far into its first trace a lane starts (default: 0.25,0.75)")
-    speedup: float = _option("load", 1.0, v.number(1e-3, 1e9), "X",
+    speedup: float = option("load", 1.0, v.number(1e-3, 1e9), "X",
         "divide recorded times and idle caps by this (default: 1, or 100 without --url)")
-    idle_cap: float = _option("load", 300.0, v.seconds, "TIME", "the longest that a session stays idle")
-    rate: float | None = _option("load", None, v.number(1e-6, 1e6), "PER_S",
+    idle_cap: float = option("load", 300.0, v.seconds, "TIME", "the longest that a session stays idle")
+    rate: float | None = option("load", None, v.number(1e-6, 1e6), "PER_S",
         "start sessions at this rate instead of on lanes; latency then counts from when a request was due")
-    arrival: str = _option("load", "poisson", v.choice("poisson", "even"), "poisson|even", "how --rate is spaced")
-    burst: int = _option("load", 1, v.whole(1, MAX_LANES), "N", "with --rate, start sessions N at a time")
-    cancel_rate: float = _option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies")
-    failure_limit: float = _option("load", 0.1, v.share, "SHARE", "stop when a larger share of requests fails")
-    procs: int | None = _option("load", None, v.whole(1, 256), "N",
+    arrival: str = option("load", "poisson", v.choice("poisson", "even"), "poisson|even", "how --rate is spaced")
+    burst: int = option("load", 1, v.whole(1, MAX_LANES), "N", "with --rate, start sessions N at a time")
+    cancel_rate: float = option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies")
+    failure_limit: float = option("load", 0.1, v.share, "SHARE", "stop when a larger share of requests fails")
+    procs: int | None = option("load", None, v.whole(1, 256), "N",
         "client processes (default: one for each 256 lanes, as the cores allow)")
+    join_timeout: float = option("load", 90.0, v.some_seconds, "TIME",
+        "under srun, how long to wait for the other tasks")
 
-    tokenizer: str | None = _option("prompts", None, v.text, "NAME",
+    tokenizer: str | None = option("prompts", None, v.text, "NAME",
         "a hub id, folder or file; or 'builtin', or 'server' to calibrate (default: the model's, else calibrate)")
-    apply_chat_template: bool = _option("prompts", False, v.switch, "", "count or render the model's chat template")
-    chat_template: str | None = _option("prompts", None, v.text, "FILE", "use this Jinja template instead")
-    chat_template_kwargs: Json = _option("prompts", {}, v.json_object, "JSON", "variables for the template")
-    thinking: str | None = _option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch")
-    corpus: str | None = _option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)")
+    apply_chat_template: bool = option("prompts", False, v.switch, "", "count or render the model's chat template")
+    chat_template: str | None = option("prompts", None, v.text, "FILE", "use this Jinja template instead")
+    chat_template_kwargs: Json = option("prompts", {}, v.json_object, "JSON", "variables for the template")
+    thinking: str | None = option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch")
+    corpus: str | None = option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)")
 
-    metrics: tuple[str, ...] = _option("engines", (), v.listed(v.url), "URL,URL",
+    metrics: tuple[str, ...] = option("engines", (), v.listed(v.url), "URL,URL",
         "the workers to scrape (default: ask the router, else the frontend itself)")
-    no_metrics: bool = _option("engines", False, v.switch, "", "scrape nothing")
-    require_metrics: bool = _option("engines", False, v.switch, "", "stop at preflight if a worker has no metrics")
-    scrape_interval: float = _option("engines", 1.0, v.some_seconds, "TIME", "the time between scrapes")
-    golden: str | None = _option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve")
-    k: int | None = _option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden")
-    recipe: str | None = _option("engines", None, v.text, "FILE[:VARIANT]", "take the curve and K from a recipe")
-    model_prefix: str | None = _option("engines", None, v.text, "NAME", "InferenceX's name for the recipe's model")
-    golden_dir: str | None = _option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's")
-    canary: bool = _option("engines", False, v.switch, "", "check under load that known answers stay right")
+    no_metrics: bool = option("engines", False, v.switch, "", "scrape nothing")
+    require_metrics: bool = option("engines", False, v.switch, "", "stop at preflight if a worker has no metrics")
+    scrape_interval: float = option("engines", 1.0, v.some_seconds, "TIME", "the time between scrapes")
+    golden: str | None = option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve")
+    k: int | None = option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden")
+    recipe: str | None = option("engines", None, v.text, "FILE[:VARIANT]", "take the curve and K from a recipe")
+    model_prefix: str | None = option("engines", None, v.text, "NAME", "InferenceX's name for the recipe's model")
+    golden_dir: str | None = option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's")
+    canary: bool = option("engines", False, v.switch, "", "check under load that known answers stay right")
 
-    out: str | None = _option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)")
-    gpus: int | None = _option("results", None, v.whole(1), "N", "also give throughput per GPU")
-    slo: tuple[v.Objective, ...] = _option("results", (), v.objectives, "LIST",
+    out: str | None = option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)")
+    gpus: int | None = option("results", None, v.whole(1), "N", "also give throughput per GPU")
+    slo: tuple[v.Objective, ...] = option("results", (), v.objectives, "LIST",
         "objectives such as 'ttft.p90<5s,itl.p90<25ms'; adds goodput and pass or fail")
-    until_ci: float | None = _option("results", None, v.share, "SHARE",
+    until_ci: float | None = option("results", None, v.share, "SHARE",
         "end early once every P90 is known to within this, such as 5%")
-    prometheus_port: int | None = _option("results", None, v.whole(1, 65535), "PORT", "serve live client metrics")
-    prometheus_host: str = _option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port")
+    prometheus_port: int | None = option("results", None, v.whole(1, 65535), "PORT", "serve live client metrics")
+    prometheus_host: str = option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port")
     # fmt: on
 
     def saved(self) -> Json:
@@ -154,7 +158,7 @@ def read_option(name: str, reader: v.Reader, value: Any) -> Any:
 
 def make_plan(**options: Any) -> Plan:
     """Validate options given as text or as Python values. None means the default."""
-    readers = {option.name: option.metadata["read"] for option in fields(Plan)}
+    readers = {each.name: each.metadata["read"] for each in fields(Plan)}
     if unknown := sorted(options.keys() - readers.keys()):
         raise InputError(f"unknown option {unknown[0]!r}")
     given = {name: read_option(flag(name), readers[name], x) for name, x in options.items() if x is not None}

@@ -1,6 +1,6 @@
 """Cutting a chain's blocks into system, user and assistant messages, turn by turn."""
 
-import zlib
+import hashlib
 from typing import NamedTuple
 
 from loadgen.model import ID_BYTES, Message
@@ -16,7 +16,11 @@ class Change(NamedTuple):
     shared_ids: int  # can exceed kept_blocks: a prompt may list more ids than it has whole blocks
 
 
-def changes(chain: list[Call], block_size: int, system_tokens: int) -> list[Change]:
+def filler_id(*owner: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(owner).encode(), digest_size=6).digest(), "big")
+
+
+def changes(name: str, chain: list[Call], block_size: int, system_tokens: int) -> list[Change]:
     shared = [0, *(shared_blocks(chain[k - 1].ids, chain[k].ids) for k in range(1, len(chain)))]
     covered = [min(len(call.ids), call.input_tokens // block_size) for call in chain]
     filler = [call.input_tokens - blocks * block_size for call, blocks in zip(chain, covered, strict=True)]
@@ -38,7 +42,7 @@ def changes(chain: list[Call], block_size: int, system_tokens: int) -> list[Chan
         if lead:
             messages.append(Message(role, new[: lead * ID_BYTES]))
         if lead < count or filler[k] or (k == 0 and not messages):
-            messages.append(Message("user", new[lead * ID_BYTES :], filler[k], zlib.crc32(repr(call.at).encode())))
+            messages.append(Message("user", new[lead * ID_BYTES :], filler[k], filler_id(name, call.at)))
         result.append(Change(keep, tuple(messages[keep:]), kept_blocks, shared[k]))
     return result
 

@@ -98,7 +98,7 @@ def _find_waits(level: dict[int, _Draft]) -> None:
 
 
 def _turns(drafts: list[_Draft], block_size: int) -> list[list[Turn]]:
-    steps = [changes(draft.calls, block_size, draft.system_tokens) for draft in drafts]
+    steps = [changes(draft.id, draft.calls, block_size, draft.system_tokens) for draft in drafts]
     order = sorted(
         (call.t, call.at[0], draft.rank, k, index)
         for index, draft in enumerate(drafts)

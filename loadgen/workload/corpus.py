@@ -1,0 +1,145 @@
+"""A corpus: traces of any format, indexed at once and parsed one by one."""
+
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+
+from loadgen.errors import InputError
+from loadgen.files import bundled
+from loadgen.model import Trace
+from loadgen.workload import conversations, logs, sources, weka
+from loadgen.workload.sources import Span
+
+BUNDLED = "synthetic.jsonl.xz"
+HEAD_BYTES = 16 * 1024
+Count = Callable[[str], int]
+_KEY = re.compile(rb'"(requests|block_size|hash_id_scope|input_length|conversations|messages)"\s*:', re.IGNORECASE)
+_FORMAT_OF_KEY = {b"input_length": "log", b"conversations": "conversations", b"messages": "conversations"}
+KNOWN = "WEKA, Mooncake, Bailian, Azure, BurstGPT, ShareGPT or OpenAI conversations"
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str
+    format: str  # weka, log, conversations or fixed
+    positions: Sequence[int]
+    read: Callable[[int, Count], Trace]
+    peak: Callable[[int], int]  # the largest input plus output
+    spans: Sequence[Span] = ()
+    times: Sequence[float] | None = None  # arrival logs only, in seconds
+    raw: Callable[[int], Any] | None = None  # WEKA only: a trace's JSON
+    notes: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def load(self, index: int, count: Count = conversations.rough_count) -> Trace:
+        return self.read(self.positions[index], count)
+
+    def peaks(self) -> list[int]:
+        return [self.peak(position) for position in self.positions]
+
+    def arrivals(self) -> list[float] | None:
+        if (times := self.times) is None:
+            return None
+        return [times[position] - times[self.positions[0]] for position in self.positions]
+
+    def digest(self) -> str:
+        digest = hashlib.sha256(b"" if self.spans else self.name.encode())
+        for span in self.spans:
+            for chunk in span.chunks():
+                digest.update(chunk)
+        return digest.hexdigest()
+
+    def narrowed(self, max_context: int | None, max_traces: int | None) -> "Corpus":
+        positions, notes = self.positions, list(self.notes)
+        if max_context is not None:
+            peaks = self.peaks()
+            positions = [p for p, peak in zip(positions, peaks, strict=True) if peak <= max_context]
+            if not positions:
+                raise InputError(f"{self.name}: no trace fits {max_context:,} tokens; the smallest has {min(peaks):,}")
+            if dropped := len(peaks) - len(positions):
+                notes.append(f"dropped {dropped} of {len(peaks)} traces that pass {max_context:,} tokens")
+        return replace(self, positions=positions[:max_traces], notes=notes)
+
+
+def open_corpus(source: str | None) -> Corpus:
+    """A file, folder, archive or `hf:OWNER/NAME`, recognised by content. None is the bundled sessions."""
+    name = source or "bundled synthetic sessions"
+    path = bundled("traces") / BUNDLED if source is None else sources.resolve(source)
+    files = [(span, _format(span.read(0, HEAD_BYTES))) for span in sources.find(path)]
+    kind = next((k for k in ("weka", "log", "table", "conversations") if any(k == f for _, f in files)), None)
+    if kind is None:
+        raise InputError(_unrecognised(name, [span for span, _ in files]))
+    spans = [span for span, found in files if found == kind]
+    strays = [span.name for span, found in files if found != kind]
+    notes = [f"skipped {len(strays)} file(s) that are not {kind} traces, such as {strays[0]}"] if strays else []
+    if kind in ("log", "table"):
+        log = logs.read_tables(spans) if kind == "table" else logs.read_rows(_all_documents(spans))
+        return Corpus(name, "log", range(len(log.rows)), log.trace, log.peak, spans, log.times(), notes=notes)
+    documents = _all_documents(spans)
+    if kind == "conversations":
+        talks = conversations.read_all([(_parse(span), span.place) for span in documents], notes)
+        return Corpus(name, kind, range(len(talks.talks)), talks.trace, talks.peak, spans, notes=notes)
+
+    def read(position: int, _: Count) -> Trace:
+        return weka.read_trace(_parse(documents[position]), documents[position].place)
+
+    def peak(position: int) -> int:
+        return weka.peak_tokens(documents[position].read()) or conversations.peak_of(read(position, len))
+
+    return Corpus(name, kind, range(len(documents)), read, peak, documents, None, lambda p: _parse(documents[p]), notes)
+
+
+def _format(head: bytes) -> str | None:
+    if head.lstrip()[:1] not in (b"{", b"["):
+        return "table" if logs.is_table(head) else None
+    key = _KEY.search(head)
+    return None if key is None else _FORMAT_OF_KEY.get(key[1].lower(), "weka")
+
+
+def _unrecognised(name: str, spans: list[Span]) -> str:
+    if len(spans) != 1:
+        return f"{name}: holds no trace file ({KNOWN})"
+    head = spans[0].read(0, HEAD_BYTES).strip()
+    if head[:1] in (b"{", b"[") and spans[0].size <= HEAD_BYTES:
+        _parse(next(spans[0].lines()) if head.partition(b"\n")[0].rstrip().endswith(b"}") else spans[0])
+    return f"{spans[0].name}: line 1: not a known trace format ({KNOWN})" if head else f"{spans[0].name}: is empty"
+
+
+def _parse(span: Span) -> Any:
+    return weka.parse(span.read(), span.name, span.line or 1)
+
+
+def _last_byte(span: Span) -> bytes:
+    return span.read(max(0, span.size - 4096)).rstrip()[-1:]
+
+
+def _all_documents(spans: list[Span]) -> list[Span]:
+    documents = [document for span in spans for document in _documents(span, alone=len(spans) == 1)]
+    for document in documents:
+        if _last_byte(document) != b"}":  # cut short: say so now, not an hour into the run
+            _parse(document)
+    return documents
+
+
+def _documents(span: Span, alone: bool) -> list[Span]:
+    """One span for each JSON object: the file, its lines, or the items of its list."""
+    if span.read(0, HEAD_BYTES).lstrip().startswith(b"["):
+        spool, items = sources.Spool(), []
+        for index, item in enumerate(_parse(span)):
+            data = orjson.dumps(item)
+            items.append(Span(f"{span.name}[{index}]", spool, spool.file.tell(), len(data)))
+            spool.file.write(data)
+        spool.file.flush()
+        return items
+    if not alone and span.name.lower().endswith(".json"):
+        return [span]
+    lines = span.lines()
+    first = next(lines)
+    rest = list(lines) if _last_byte(first) == b"}" else []
+    return [first, *rest] if rest and rest[0].read(0, 4096).lstrip().startswith(b"{") else [span]

@@ -1,0 +1,78 @@
+"""Writing WEKA traces: a folder of files, or one file of lines. Nothing is overwritten."""
+
+import gzip
+import lzma
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from loadgen.errors import InputError
+from loadgen.model import Json, Trace
+from loadgen.workload.corpus import Corpus
+
+MODEL = "unknown"
+_OPENERS: dict[str, Callable[..., Any]] = {".jsonl": open, ".jsonl.gz": gzip.open, ".jsonl.xz": lzma.open}
+
+
+def weka_trace(name: str, block_size: int, requests: list[Json], system_tokens: int = 0) -> Json:
+    return {
+        "id": name,
+        "models": list(dict.fromkeys(request["model"] for request in requests if "model" in request)),
+        "block_size": block_size,
+        "hash_id_scope": "local",
+        "tool_tokens": 0,
+        "system_tokens": system_tokens,
+        "requests": requests,
+    }
+
+
+def weka_request(t: float, model: str, input_tokens: int, output_tokens: int, ids: list[int]) -> Json:
+    return {"t": round(t, 6), "type": "n", "model": model, "in": input_tokens, "out": output_tokens, "hash_ids": ids}
+
+
+def as_weka(corpus: Corpus) -> Iterator[Json]:
+    """A log becomes one trace, since WEKA's ids hold only within one. Text becomes ids."""
+    if corpus.raw is not None:
+        for index, position in enumerate(corpus.positions):
+            corpus.load(index)
+            yield corpus.raw(position)
+    elif corpus.format == "log":
+        rows = [request for index in range(len(corpus)) for request in _requests(corpus.load(index))]
+        yield weka_trace(Path(corpus.name).name.partition(".")[0], corpus.load(0).block_size, rows)
+    else:
+        for trace in map(corpus.load, range(len(corpus))):
+            yield weka_trace(trace.id, trace.block_size, list(_requests(trace)))
+
+
+def _requests(trace: Trace) -> Iterator[Json]:
+    stream = trace.streams[0]
+    for turn, messages in zip(stream.turns, stream.prompts(), strict=True):
+        ids = list(memoryview(b"".join(message.blocks for message in messages)).cast("q"))
+        if len(ids) < turn.total_blocks:  # text has no ids, and a log's last block is partial
+            ids = [*ids, messages[-1].filler_id] if trace.shared_ids else list(range(turn.total_blocks))
+        tokens = sum(message.tokens(trace.block_size) for message in messages)
+        yield weka_request(turn.t, MODEL, tokens, turn.max_tokens, ids)
+
+
+def write_traces(traces: Iterable[Json], out: Path) -> int:
+    """Gives their number. On a failure, what was written is removed."""
+    opener = next((how for suffix, how in _OPENERS.items() if out.name.lower().endswith(suffix)), None)
+    if out.exists() and (opener or not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: exists already, and is never overwritten")
+    count, lines = 0, (orjson.dumps(trace, option=orjson.OPT_APPEND_NEWLINE) for trace in traces)
+    try:
+        (out.parent if opener else out).mkdir(parents=True, exist_ok=True)
+        if opener is not None:
+            with opener(out, "xb") as file:
+                return sum(bool(file.write(line)) for line in lines)
+        for count, trace in enumerate(traces, 1):
+            name = re.sub(r"[^\w-]", "_", str(trace.get("id", "")))[:100]
+            (out / f"{count:06d}_{name}.json").write_bytes(orjson.dumps(trace))  # lanes take files in name order
+    except BaseException:
+        out.unlink(missing_ok=True) if opener else shutil.rmtree(out, ignore_errors=True)
+        raise
+    return count

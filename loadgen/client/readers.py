@@ -1,0 +1,131 @@
+"""Readers of one whole response, with no I/O: a timed completion stream, or a plain page."""
+
+import re
+
+from loadgen.client.events import EventReader, failure
+from loadgen.client.http import ProtocolError, ResponseParser, State
+from loadgen.files import MB
+from loadgen.model import Failure, Reply
+
+MAX_ERROR_BYTES = 64 * 1024
+MAX_PAGE_BYTES = 64 * MB
+_TOKEN_TEXT = re.compile(rb'"(?:content|reasoning_content|reasoning|text)": ?"((?:[^"\\]|\\.)+)"')
+_QUOTE = ord('"')
+
+
+class Reader:
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+        self.http = ResponseParser()
+        self.body = bytearray()
+        self.began = False
+
+    def feed(self, data: bytes, now_ns: int) -> bool:
+        """True once the exchange is over, for good or ill."""
+        self.began = True
+        try:
+            body = self.http.feed(data)
+            self.reply.status = self.http.status
+            self._take(body, now_ns)
+        except ProtocolError as error:
+            return self.fail(Failure(error.kind, str(error)), now_ns)
+        return self.http.state is State.DONE and self._finish(now_ns)
+
+    def closed(self, error: Exception | None, now_ns: int) -> None:
+        """The server closed the connection."""
+        if error is None and self.http.state is State.UNTIL_CLOSE:
+            self._finish(now_ns)
+        elif error is None and self.began:
+            self.fail(Failure("cut_off", "the connection closed in the middle of the reply"), now_ns)
+        else:
+            self.fail(Failure("reset", f"the connection was lost ({error or 'closed with no reply'})"), now_ns)
+
+    def fail(self, cause: Failure, now_ns: int) -> bool:
+        self.http.keep_alive = False
+        self.reply.error = self.reply.error or self._refusal() or cause
+        self.reply.end_ns = now_ns
+        return True
+
+    def _take(self, body: bytes, now_ns: int) -> None:
+        self.body += body
+        if len(self.body) > MAX_PAGE_BYTES:
+            raise ProtocolError("oversize", f"the reply is over the limit of {MAX_PAGE_BYTES // MB} MB")
+
+    def _finish(self, now_ns: int) -> bool:
+        self.reply.error = self.reply.error or self._refusal()
+        self.reply.end_ns = now_ns
+        return True
+
+    def _refusal(self) -> Failure | None:
+        """A reply is judged by its status before its content type, which routers get wrong."""
+        if (status := self.http.status) in (0, 200):
+            return None
+        kind = "rate_limited" if status == 429 else "server_error" if status >= 500 else "http_error"
+        return failure(kind, bytes(self.body[:MAX_ERROR_BYTES]), f"HTTP {status}: ")
+
+
+class StreamReader(Reader):
+    """Nearly every read is one token in the same wrapping as the last, so those are recognised, not parsed."""
+
+    def __init__(self, reply: Reply, keep_text: bool = False, drop_after: int | None = None) -> None:
+        super().__init__(reply)
+        self._events = EventReader(reply, keep_text)
+        self._drop_after = drop_after
+        self._may_learn = not keep_text and drop_after is None
+        self._head = self._tail = b""
+        self._head_at = self._text_at = self._shortest = self._longest = 0
+
+    def feed(self, data: bytes, now_ns: int) -> bool:
+        if (
+            self._shortest < len(data) < self._longest
+            and data.endswith(self._tail)
+            and data.startswith(self._head, self._head_at)
+            and data[self._text_at] != _QUOTE
+        ):
+            reply = self.reply
+            reply.last_token_ns = now_ns
+            reply.chunks += 1
+            return False
+        self._longest = 0
+        aligned, events = self._aligned(), self._events.events
+        if super().feed(data, now_ns):
+            return True
+        if self._drop_after is not None and self.reply.chunks >= self._drop_after:
+            return self.fail(Failure("dropped", "hung up on purpose (--cancel-rate)"), now_ns)
+        whole_event = aligned and self._aligned() and self._events.events == events + 1
+        if self._may_learn and whole_event and self._events.plain_token:
+            self._learn(data)
+        return False
+
+    def _aligned(self) -> bool:
+        return self.http.between_chunks and self._events.between_events
+
+    def _learn(self, data: bytes) -> None:
+        text = _TOKEN_TEXT.search(data)
+        if text is None or _TOKEN_TEXT.search(data, text.end()):
+            return
+        self._head_at = data.index(b"\n") + 1 if self.http.chunked else 0
+        self._text_at = text.start(1)
+        self._head, self._tail = data[self._head_at : self._text_at], data[text.end(1) :]
+        self._shortest = self._text_at + len(self._tail)
+        self._longest = self._shortest + len(self._tail) + len(b"data:[DONE]")  # too short to hide a second event
+
+    def _take(self, body: bytes, now_ns: int) -> None:
+        if self.http.status == 200:
+            self._events.feed(body, now_ns)
+        else:
+            self.body += body
+            if len(self.body) > MAX_ERROR_BYTES:
+                raise ProtocolError("oversize", "the error reply is too long")
+
+    def _finish(self, now_ns: int) -> bool:
+        if self.http.status == 200:
+            self._events.close(now_ns)
+        return super()._finish(now_ns)
+
+    def closed(self, error: Exception | None, now_ns: int) -> None:
+        if self._events.finished and self.reply.output_tokens is not None:
+            self.http.keep_alive = False  # all that matters has come; only the last chunk marker is missing
+            self._finish(now_ns)
+        else:
+            super().closed(error, now_ns)

@@ -1,0 +1,156 @@
+"""The decisions that span shards: the warm-up barrier, idle skips, the failure limit, and when to stop.
+
+Statuses come up and orders go down, all in relative times, so no two hosts' clocks meet.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from loadgen.clock import Timeline, Timer, to_ns
+from loadgen.plan import SYSTEM_IDLE_CAP_S, Plan
+from loadgen.schedule.admission import Player
+
+LEAST_FOR_LIMIT = 10
+
+
+@dataclass
+class Status:
+    orders_seen: int = 0
+    in_flight: int = 0
+    warmed: bool = False
+    offset_ns: int | None = None  # once warmed: how soon its first stream would resume
+    idle_for_ns: int | None = None
+    finished: bool = False
+    warmup_ended: int = 0
+    outcomes: Counter[str] = field(default_factory=Counter)  # of the measured phase
+    fatal: str | None = None  # a root turn failed in warm-up
+
+
+class Order(NamedTuple):
+    verb: str  # measure, skip or stop
+    ns: int  # the shift, or the grace period
+
+
+class Follower:
+    """A shard's side: obeys orders, keeps the duration and the grace period, and states how things stand."""
+
+    def __init__(self, player: Player, cancel_all: Callable[[], None]) -> None:
+        self.player = player
+        self._cancel_all = cancel_all
+        self._status = Status()
+
+    def obey(self, order: Order) -> None:
+        player, timeline = self.player, self.player.timeline
+        self._status.orders_seen += 1
+        if order.verb == "measure":
+            player.measure(order.ns)
+            ends_ns = timeline.now_ns() + to_ns(player.plan.duration)
+            timeline.at(ends_ns, lambda _: self._stop(to_ns(player.plan.grace)), movable=False)
+        elif order.verb == "stop":
+            self._stop(order.ns)
+        elif not player.in_flight:
+            timeline.bring_forward(timeline.movable(), order.ns)
+
+    def count(self, warmup: bool, root: bool, outcome: str, message: str) -> None:
+        if not warmup:
+            self._status.outcomes[outcome] += 1
+            return
+        self._status.warmup_ended += 1
+        if root and outcome == "failed":
+            self._status.fatal = self._status.fatal or message
+
+    def status(self) -> Status:
+        status, player = self._status, self.player
+        idle = not player.in_flight
+        status.in_flight = player.in_flight
+        status.finished = idle and player.spent()
+        if not status.warmed and player.warmed():
+            status.warmed, status.offset_ns = True, player.earliest_offset_ns()
+        status.idle_for_ns = player.idle_for_ns() if idle and player.measuring else None
+        return status
+
+    def _stop(self, grace_ns: int) -> None:
+        self.player.stop()
+        timeline = self.player.timeline
+        timeline.at(timeline.now_ns() + grace_ns, lambda _: self._cancel_all(), movable=False)
+
+
+class Conductor:
+    def __init__(self, plan: Plan, shards: int, timeline: Timeline, order: Callable[[Order], None]) -> None:
+        self.statuses = [Status() for _ in range(shards)]
+        self.began_ns: int | None = None
+        self.stopped: tuple[str, str] | None = None  # a code, and the reason in words
+        self._plan, self._timeline, self._order = plan, timeline, order
+        self._heard_ns = [0] * shards
+        self._orders = 0
+        self._idle_since_ns: int | None = None
+        late = f"warm-up replies were still out after {plan.warmup_timeout:g} s (--warmup-timeout)"
+        self._warmup_timer: Timer = timeline.at(
+            timeline.now_ns() + to_ns(plan.warmup_timeout), lambda _: self.stop("warmup_timeout", late)
+        )
+
+    @property
+    def in_flight(self) -> int:
+        return sum(status.in_flight for status in self.statuses)
+
+    @property
+    def outcomes(self) -> Counter[str]:
+        return sum((status.outcomes for status in self.statuses), Counter())
+
+    @property
+    def finished(self) -> bool:
+        return all(status.finished for status in self.statuses)
+
+    def hear(self, shard: int, status: Status) -> None:
+        self.statuses[shard], self._heard_ns[shard] = status, self._timeline.now_ns()
+        if self.stopped:
+            return
+        if status.fatal:
+            self.stop("warmup_failed", f"a root turn failed in warm-up: {status.fatal}")
+        elif self.began_ns is not None:
+            self._check_failures()
+            self._skip_idle_time()
+        elif all(each.warmed for each in self.statuses):
+            self._warmup_timer.cancel()
+            self.began_ns = self._timeline.now_ns()
+            self._give("measure", min((s.offset_ns for s in self.statuses if s.offset_ns is not None), default=0))
+
+    def lose(self, shard: int, name: str) -> None:
+        self.statuses[shard].finished, self.statuses[shard].in_flight = True, 0
+        self.stop("shard_died", f"{name} died", self._plan.grace if self.began_ns is not None else 0)
+
+    def stop(self, code: str, reason: str, grace_s: float = 0) -> None:
+        self.stopped = self.stopped or (code, reason)
+        self._warmup_timer.cancel()
+        self._give("stop", to_ns(grace_s))
+
+    def _give(self, verb: str, ns: int) -> None:
+        self._orders += 1
+        self._order(Order(verb, ns))
+
+    def _check_failures(self) -> None:
+        counts = self.outcomes
+        ended = counts["ok"] + counts["failed"] + counts["dropped"]
+        least = max(self._plan.conc, LEAST_FOR_LIMIT)
+        if ended >= least and counts["failed"] > self._plan.failure_limit * ended:
+            limit = f"over the limit of {self._plan.failure_limit:.0%}"
+            self.stop("failure_limit", f"{counts['failed']} of {ended} measured requests failed, {limit}")
+        elif not counts["ok"] and counts["overflowed"] >= 3 * least:
+            self.stop("context_overflow", "every request so far has overflowed the context window")
+
+    def _skip_idle_time(self) -> None:
+        if self.in_flight:
+            self._idle_since_ns = None
+            return
+        now = self._timeline.now_ns()
+        if self._idle_since_ns is None:
+            self._idle_since_ns = now
+        if any(status.orders_seen < self._orders for status in self.statuses):
+            return  # those times predate the last skip
+        pairs = zip(self.statuses, self._heard_ns, strict=True)
+        due_ns = min((heard + s.idle_for_ns for s, heard in pairs if s.idle_for_ns is not None), default=now)
+        latest_ns = max(now, self._idle_since_ns + to_ns(SYSTEM_IDLE_CAP_S / self._plan.speedup))
+        if due_ns - latest_ns > to_ns(0.001):
+            self._give("skip", due_ns - latest_ns)

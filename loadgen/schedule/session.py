@@ -1,0 +1,254 @@
+"""Playing one session. The one rule: a turn goes out when its time has come and all it waits for has ended."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from loadgen.clock import NS_PER_MS, Timeline, Timer, to_ns
+from loadgen.model import Message, Ref, Trace, Turn
+
+FAILURE_PAUSE_NS = 100 * NS_PER_MS
+"""The least wait after a failed turn, so that a server that refuses at once does not spin a lane."""
+
+
+class Seat(NamedTuple):
+    """Where a session stands in the run."""
+
+    number: int  # unique within the run, and the same however the run is sharded
+    lane: int | None
+    generation: int
+
+
+class Dispatch(NamedTuple):
+    session: "Session"
+    stream: int
+    position: int  # of the turn in its stream
+    messages: list[Message]
+    due_ns: int
+    warmup: bool
+    reusable_blocks: int
+
+    @property
+    def turn(self) -> Turn:
+        return self.session.trace.streams[self.stream].turns[self.position]
+
+
+class Stage(Protocol):
+    """What a session is given."""
+
+    timeline: Timeline
+    speedup: float
+    idle_cap_ns: int
+
+    def may_send(self) -> bool: ...
+    def send(self, dispatch: Dispatch) -> None: ...
+
+
+@dataclass(slots=True)
+class _Cursor:
+    next: int = 0  # the next turn to send
+    ended: int = 0  # all turns below this have ended, or are history
+    first_sent: int | None = None
+    spawned: bool = False
+    timer: Timer | None = None
+    due_ns: int | None = None  # set once its time has come
+    messages: list[Message] = field(default_factory=list)
+    built: int = 0  # turns applied to `messages`
+
+
+def first_unsent(trace: Trace, start_ms: float) -> list[int]:
+    """For each stream, its first turn at or after the start instant."""
+    return [next((k for k, t in enumerate(s.turns) if t.t * 1e3 >= start_ms), len(s.turns)) for s in trace.streams]
+
+
+class Session:
+    def __init__(
+        self, trace: Trace, seat: Seat, stage: Stage, on_end: Callable[[], None], start_ms: float | None = None
+    ) -> None:
+        self.trace, self.seat = trace, seat
+        self.in_flight = 0
+        self.held_ns = 0
+        self.warm_turn: Callable[[], bool] | None = None
+        """While set, there are no waits, and each turn goes out only if this grants it."""
+        self._stage, self._on_end, self._start_ms = stage, on_end, start_ms
+        self._priming = 0
+        self._halted = self._over = self._idle_too_long = False
+        self._watchdog: Timer | None = None
+        self._ripe: dict[int, None] = {}  # streams whose time has come, in order
+        self._children: dict[int, list[int]] = {}
+        self._joins: dict[int, list[Ref]] = {}
+        for index, stream in enumerate(trace.streams):
+            if stream.spawned_by is not None:
+                self._children.setdefault(stream.spawned_by, []).append(index)
+            if stream.joins is not None:
+                self._joins.setdefault(stream.joins, []).append((index, len(stream.turns) - 1))
+        firsts = [0] * len(trace.streams) if start_ms is None else first_unsent(trace, start_ms)
+        self._cursors = [_Cursor(first, first) for first in firsts]
+        for stream, cursor in zip(trace.streams, self._cursors, strict=True):
+            begun = start_ms is not None and stream.group_t * 1e3 <= start_ms
+            cursor.spawned = stream.spawned_by is None or stream.spawned_by < firsts[0] or begun or cursor.next > 0
+        self.unsent = sum(len(s.turns) - first for s, first in zip(trace.streams, firsts, strict=True))
+
+    def play(self, due_ns: int) -> None:
+        """Start from turn 0, for measurement."""
+        self._arm(0, due_ns)
+        self._advance()
+
+    def warm_up(self, grant: Callable[[], bool], due_ns: int) -> None:
+        """Send the last turn of each live stream's history, then whatever `grant` allows."""
+        self.warm_turn = grant
+        live = self._live()
+        for index in live:
+            self._arm(index, due_ns)
+        primed = [index for index in live if self._cursors[index].next]
+        self._priming = len(primed)
+        for index in primed:
+            self._dispatch(index, self._cursors[index].next - 1, due_ns)
+        self._advance()
+
+    def earliest_offset_ns(self) -> int | None:
+        """At the hand-over: how soon the first stream that waits for nothing would resume."""
+        return min((self._offset_ns(index) for index in self._live() if self._ready(index)), default=None)
+
+    def resume(self, origin_ns: int) -> None:
+        """End the warm-up: each stream resumes at its recorded offset from `origin_ns`."""
+        self.warm_turn = None
+        self._ripe.clear()
+        for index in self._live():
+            self._arm(index, max(self._stage.timeline.now_ns(), origin_ns + self._offset_ns(index)))
+        self._advance()
+
+    def ended(self, dispatch: Dispatch, failed: bool, overflowed: bool) -> None:
+        """A failed turn releases what waits for it as any other does. An overflow ends the session."""
+        now = self._stage.timeline.now_ns()
+        index, cursor = dispatch.stream, self._cursors[dispatch.stream]
+        self.in_flight -= 1
+        self._halted |= overflowed
+        if dispatch.position < cursor.ended:
+            self._priming -= 1
+        else:
+            cursor.ended = dispatch.position + 1
+            turns = self.trace.streams[index].turns
+            if cursor.next < len(turns):
+                wait_ns = self._scaled(turns[cursor.next].delay_s or 0.0)
+                self._arm(index, now + max(wait_ns, FAILURE_PAUSE_NS if failed else 0), pause=failed)
+            else:
+                cursor.messages = []
+            if index == 0:
+                self._spawn(dispatch.position, now, overlapping=False)
+        self._advance()
+
+    def _live(self) -> list[int]:
+        streams = self.trace.streams
+        return [i for i, cursor in enumerate(self._cursors) if cursor.spawned and cursor.next < len(streams[i].turns)]
+
+    def _scaled(self, seconds: float) -> int:
+        return to_ns(seconds / self._stage.speedup)
+
+    def _offset_ns(self, index: int) -> int:
+        turn = self.trace.streams[index].turns[self._cursors[index].next]
+        # From the start instant even after warm-up turns, as AgentX does. A session begun in warm-up has none.
+        return self._scaled(turn.delay_s or 0.0 if self._start_ms is None else max(0.0, turn.t - self._start_ms / 1e3))
+
+    def _spawn(self, root_turn: int, now: int, overlapping: bool) -> None:
+        for index in self._children.get(root_turn, ()):
+            stream = self.trace.streams[index]
+            if stream.overlaps == overlapping and not self._cursors[index].spawned:
+                self._arm(index, now + self._scaled(stream.offset_s))
+
+    def _arm(self, index: int, due_ns: int, pause: bool = False) -> None:
+        cursor, now = self._cursors[index], self._stage.timeline.now_ns()
+        cursor.spawned, cursor.due_ns = True, None
+        if cursor.timer is not None:
+            cursor.timer.cancel()
+        if self.warm_turn is not None:
+            due_ns = now + FAILURE_PAUSE_NS if pause else now
+        if due_ns <= now:
+            cursor.timer, cursor.due_ns, self._ripe[index] = None, due_ns, None
+        else:
+            fixed = pause and due_ns <= now + FAILURE_PAUSE_NS
+            cursor.timer = self._stage.timeline.at(due_ns, partial(self._ripen, index), movable=not fixed)
+
+    def _ripen(self, index: int, due_ns: int) -> None:
+        cursor = self._cursors[index]
+        cursor.timer, cursor.due_ns, self._ripe[index] = None, due_ns, None
+        self._advance()
+
+    def _ready(self, index: int) -> bool:
+        k = self._cursors[index].next
+        waits = (*self.trace.streams[index].turns[k].after, *(self._joins.get(k, ()) if index == 0 else ()))
+        return all(self._cursors[stream].ended > turn for stream, turn in waits)
+
+    def _advance(self) -> None:
+        if self._over:
+            return
+        refused = False
+        if not (self._halted or self._priming):
+            while not refused and (index := next(filter(self._ready, self._ripe), None)) is not None:
+                refused = not self._send(index)
+            for index in self._ripe:  # a turn that is held back is due only once it is released
+                self._cursors[index].due_ns = None
+        if self.in_flight:
+            return
+        timers = [cursor.timer for cursor in self._cursors if cursor.timer is not None]
+        if self._halted or not self.unsent:
+            self._over = True
+            for timer in [*timers, *filter(None, [self._watchdog])]:
+                timer.cancel()
+            self._on_end()
+        elif timers:
+            self._watch(timers)
+        elif self._ripe and not refused:
+            # Waits can form a ring where a file's order and its times disagree. The oldest turn goes first.
+            self._send(min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t))
+
+    def _send(self, index: int) -> bool:
+        if not (self._stage.may_send() if self.warm_turn is None else self.warm_turn()):
+            return False
+        cursor, now = self._cursors[index], self._stage.timeline.now_ns()
+        del self._ripe[index]
+        cursor.next += 1
+        self.unsent -= 1
+        self._dispatch(index, cursor.next - 1, now if cursor.due_ns is None else cursor.due_ns)
+        if index == 0:
+            self._spawn(cursor.next - 1, now, overlapping=True)
+        return True
+
+    def _dispatch(self, index: int, k: int, due_ns: int) -> None:
+        cursor, turns = self._cursors[index], self.trace.streams[index].turns
+        for turn in turns[cursor.built : k + 1]:
+            cursor.messages[turn.keep :] = turn.added
+        cursor.built = k + 1
+        reusable = self._reusable_blocks(turns[k], cursor)
+        if cursor.first_sent is None:
+            cursor.first_sent = k
+        self.in_flight += 1
+        self._idle_too_long = False
+        if self._watchdog is not None:
+            self._watchdog.cancel()
+            self._watchdog = None
+        self._stage.send(Dispatch(self, index, k, cursor.messages, due_ns, self.warm_turn is not None, reusable))
+
+    def _reusable_blocks(self, turn: Turn, cursor: _Cursor) -> int:
+        """The blocks that a cache can hold because this session has sent them, not merely its history."""
+        if turn.source is None:
+            return turn.framed_blocks
+        source = self._cursors[turn.source[0]]
+        if source.first_sent is not None and source.first_sent <= turn.source[1] < source.ended:
+            return turn.framed_blocks
+        return 0 if cursor.first_sent is None else turn.kept_blocks
+
+    def _watch(self, timers: list[Timer]) -> None:
+        """With nothing in flight for the idle cap, the session's timers come forward together."""
+        timeline = self._stage.timeline
+        if self._idle_too_long:
+            movable = [timer for timer in timers if timer.movable]
+            soonest = min(timer.due_ns for timer in timers)
+            timeline.bring_forward(movable, soonest - timeline.now_ns())
+        elif self._watchdog is None:
+            self._watchdog = timeline.at(timeline.now_ns() + self._stage.idle_cap_ns, self._expire, movable=False)
+
+    def _expire(self, _: int) -> None:
+        self._idle_too_long = True
+        self._advance()

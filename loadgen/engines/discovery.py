@@ -1,0 +1,124 @@
+"""Finding the workers behind a frontend, and their metrics pages."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from loadgen import values
+from loadgen.engines.page import PageReader, is_prometheus
+from loadgen.engines.vocabulary import is_known, map_series
+from loadgen.model import Fetch
+from loadgen.plan import read_option
+
+MAX_WORKERS = 1024
+PAGES = ("/metrics", "/prometheus/metrics")
+
+
+class Worker(NamedTuple):
+    url: str  # of its metrics page
+    role: str | None = None  # prefill, decode or frontend
+
+    @property
+    def pages(self) -> list[str]:
+        """Where to look: TensorRT-LLM keeps its Prometheus page elsewhere."""
+        other = self.url.removesuffix(PAGES[0]) + PAGES[1]
+        return [self.url, other] if self.url.endswith(PAGES[0]) and not self.url.endswith(PAGES[1]) else [self.url]
+
+
+class Page(NamedTuple):
+    body: bytes | None
+    cause: str = ""
+    wrong_kind: bool = False  # it answered, but not with metrics
+
+
+def worker_at(address: str, role: str | None = None) -> Worker:
+    url = values.url(re.sub(r"@\d+$", "", address))  # routers list each data-parallel rank
+    return Worker(url if url.endswith("metrics") else url.removesuffix("/v1") + PAGES[0], role)
+
+
+def unique(workers: Iterable[Worker]) -> list[Worker]:
+    found: dict[str, Worker] = {}
+    for worker in workers:
+        if worker.url not in found or found[worker.url].role is None:
+            found[worker.url] = worker
+    return list(found.values())[:MAX_WORKERS]
+
+
+def from_environment(env: Mapping[str, str]) -> list[Worker]:
+    """srt-slurm's variables. Its endpoints are worker leaders, so they give each metrics URL its role."""
+
+    def listed(name: str, role: str | None) -> list[Worker]:
+        items = re.findall(r"[^,\s]+", env.get(name, ""))
+        return [read_option(name, lambda item: worker_at(item, role), item) for item in items]
+
+    leaders = listed("SRT_AGG_ENDPOINTS", None) or [
+        *listed("SRT_PREFILL_ENDPOINTS", "prefill"),
+        *listed("SRT_DECODE_ENDPOINTS", "decode"),
+    ]
+    roles = {worker.url: worker.role for worker in leaders}
+    named = [Worker(worker.url, roles.get(worker.url)) for worker in listed("AIPERF_SERVER_METRICS_URLS", None)]
+    return unique(named or ([] if env.get("SRTCTL_FRONTEND_TYPE") == "dynamo" else leaders))
+
+
+def named_workers(urls: Iterable[str], env: Mapping[str, str]) -> list[Worker]:
+    """Those of `--metrics`, else those of the job's environment."""
+    from_job = from_environment(env)
+    roles = {worker.url: worker.role for worker in from_job}
+    return unique(Worker(w.url, roles.get(w.url)) for w in map(worker_at, urls)) or from_job
+
+
+async def find_workers(fetch: Fetch, frontend: str, named: list[Worker]) -> tuple[list[Worker], bool]:
+    """What to scrape, and whether it is a router's list, which may grow."""
+    own = worker_at(frontend)
+    if not named:
+        listed = await from_router(fetch, frontend)
+        return ([own], False) if listed is None else (listed, True)
+    # Only Dynamo's frontend is worth adding: the vLLM router answers with the page of one of its workers.
+    if all(worker.url != own.url for worker in named) and b"dynamo_frontend_" in (await fetch(own.url))[1]:
+        return [*named, Worker(own.url, "frontend")], False
+    return named, False
+
+
+async def from_router(fetch: Fetch, frontend: str) -> list[Worker] | None:
+    """The workers that the SGLang gateway or the vLLM router lists; None if this is no such router."""
+    status, body = await fetch(f"{frontend}/workers")
+    try:
+        entries: Any = orjson.loads(body)["workers"] if status == 200 else None
+        roles = ("prefill", "decode")
+        return unique(
+            worker_at(e["url"], next((r for r in roles if r in str(e.get("worker_type")).lower()), None))
+            for e in entries
+            if str(e["url"]).startswith("http")
+        )
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
+
+
+async def fetch_page(fetch: Fetch, pages: list[str]) -> Page:
+    """Tries each page in turn, and moves the one that works to the front."""
+    causes = []
+    for url in list(pages):
+        status, body = await fetch(url)
+        if status == 200 and is_prometheus(body):
+            pages[:] = [url]
+            return Page(body)
+        if status == 0 or status >= 500:
+            return Page(None, body.decode(errors="replace"))
+        causes.append("not a Prometheus page" if status == 200 else f"HTTP {status}")
+    return Page(None, causes[0], wrong_kind=True)
+
+
+async def read_now(fetch: Fetch, workers: list[Worker]) -> dict[str, dict[str, float] | None]:
+    """Each worker's quantities as they stand; None for one that gives no page."""
+
+    async def read(worker: Worker) -> dict[str, float] | None:
+        if (body := (await fetch_page(fetch, worker.pages)).body) is None:
+            return None
+        series, changed = PageReader(is_known).read(body)
+        return map_series(series).totals(np.array([changed[index] for index in range(len(series))]))
+
+    return dict(zip((worker.url for worker in workers), await asyncio.gather(*map(read, workers)), strict=True))

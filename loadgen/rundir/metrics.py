@@ -1,0 +1,90 @@
+"""Engine samples, stored as what changed since the last scrape. docs/formats.md describes the lines."""
+
+import gzip
+import itertools
+import math
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from loadgen.model import Json, Series
+from loadgen.rundir.folder import line
+from loadgen.rundir.read import Floats
+
+EXACT = 2.0**53
+
+
+class MetricsWriter:
+    def __init__(self) -> None:
+        self._lines: list[bytes] = []
+        self._values: dict[str, tuple[int, list[float]]] = {}
+
+    def announce(self, url: str, role: str | None) -> None:
+        self._values[url] = len(self._values), []
+        self._lines.append(line({"worker": self._values[url][0], "url": url, "role": role}))
+
+    def gap(self, url: str, ns: int, cause: str) -> None:
+        self._lines.append(line({"worker": self._values[url][0], "ms": ns // 10**6, "gap": cause}))
+
+    def sample(self, url: str, ns: int, new: list[Series], changed: dict[int, float]) -> None:
+        """`changed` is by series number; NaN marks a series that has left the page."""
+        number, values = self._values[url]
+        values += [math.nan] * len(new)
+        steps: dict[int, float] = {}
+        sets: dict[int, float] = {}
+        for index, value in sorted(changed.items()):
+            last, values[index] = values[index], value
+            if value.is_integer() and last.is_integer() and abs(value) + abs(last) < EXACT:
+                steps[index] = int(value - last)
+            else:
+                sets[index] = value
+        entry: Json = {"worker": number, "ms": ns // 10**6}
+        if new:
+            entry["new"] = [list(series) for series in new]
+        for name, group in ("add", steps), ("set", sets):
+            if group:
+                entry[name] = [[b - a for a, b in itertools.pairwise([0, *group])], list(group.values())]
+        self._lines.append(line(entry))
+
+    def take(self) -> bytes:
+        """A whole gzip member, so that the file can be cut after any of them."""
+        data, self._lines = b"".join(self._lines), []
+        return gzip.compress(data, 6) if data else b""
+
+
+@dataclass
+class Endpoint:
+    url: str
+    role: str | None
+    series: list[Series] = field(default_factory=list)
+    values: Floats = field(default_factory=lambda: np.empty(0))
+
+
+def replay_metrics(path: Path) -> Iterator[tuple[Endpoint, int, str | None]]:
+    """Each scrape in order: its endpoint with the values as they then stood, its time, and the cause of a gap."""
+    endpoints: dict[int, Endpoint] = {}
+    for entry in _entries(path):
+        if "url" in entry:
+            endpoints[entry["worker"]] = Endpoint(entry["url"], entry["role"])
+            continue
+        endpoint = endpoints[entry["worker"]]
+        new = entry.get("new", [])
+        endpoint.series += (Series(*item) for item in new)
+        endpoint.values = np.concatenate([endpoint.values, np.full(len(new), np.nan)])
+        if "add" in entry:
+            endpoint.values[np.cumsum(entry["add"][0])] += entry["add"][1]
+        if "set" in entry:
+            endpoint.values[np.cumsum(entry["set"][0])] = np.array(entry["set"][1], float)
+        yield endpoint, entry["ms"] * 10**6, entry.get("gap")
+
+
+def _entries(path: Path) -> Iterator[Json]:
+    try:
+        with gzip.open(path) as file:
+            yield from map(orjson.loads, file)
+    except (OSError, EOFError, zlib.error, orjson.JSONDecodeError):
+        return  # none was written, or the last member was cut short

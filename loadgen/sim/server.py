@@ -1,0 +1,117 @@
+"""Serving the simulator: one worker, or a router before several."""
+
+import asyncio
+import hashlib
+import itertools
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from loadgen.errors import InputError
+from loadgen.files import MB
+from loadgen.model import SIMULATOR, Json
+from loadgen.prompt import tokenizer
+from loadgen.sim.dialects import metrics_path
+from loadgen.sim.settings import Settings
+from loadgen.sim.tokens import PromptReader
+from loadgen.sim.worker import Worker
+
+MAX_BODY_BYTES = 256 * MB
+RESTART_DOWN_S = 1.0
+PIN_HEADERS = ("X-Session-ID", "X-SMG-Routing-Key", "X-Dynamo-Session-ID")
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class Listener:
+    """One port, which can be taken down and brought back."""
+
+    def __init__(self, settings: Settings, port: int, complete: Handler, pages: dict[str, Handler]) -> None:
+        self._settings, self._port, self._complete, self._pages = settings, port, complete, pages
+
+    @property
+    def url(self) -> str:
+        host = self._settings.host
+        return f"http://{f'[{host}]' if ':' in host else host}:{self._port}"
+
+    async def up(self) -> None:
+        settings = self._settings
+        model = {"id": settings.model, "object": "model", "owned_by": SIMULATOR, "max_model_len": settings.max_context}
+        app = web.Application(client_max_size=MAX_BODY_BYTES)
+        pages = {"/health": _fixed({"status": "ok"}), "/v1/models": _fixed({"object": "list", "data": [model]})}
+        app.add_routes([web.get(path, handler) for path, handler in (pages | self._pages).items()])
+        app.add_routes([web.post(path, self._complete) for path in ("/v1/chat/completions", "/v1/completions")])
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
+        await self._runner.setup()
+        try:
+            await web.TCPSite(self._runner, settings.host, self._port, backlog=8192).start()
+        except OSError as error:
+            raise InputError(f"cannot listen on {settings.host}:{self._port} ({error.strerror})") from None
+        self._port = self._runner.addresses[0][1]
+
+    async def down(self) -> None:
+        await self._runner.cleanup()
+
+
+def _fixed(body: Json | list[Json]) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        return web.json_response(body)
+
+    return handle
+
+
+def _router(workers: list[Worker], policy: str) -> Handler:
+    turns = itertools.cycle(workers)
+
+    async def route(request: web.Request) -> web.StreamResponse:
+        key = next((request.headers[name] for name in PIN_HEADERS if name in request.headers), None)
+        if policy == "round_robin" or key is None:
+            return await next(turns).complete(request)
+        best = max(range(len(workers)), key=lambda number: hashlib.blake2b(f"{number}:{key}".encode()).digest())
+        return await workers[best].complete(request)
+
+    return route
+
+
+def _check(settings: Settings) -> None:
+    if bool(settings.k) != bool(settings.acceptance):
+        raise InputError("--k and --acceptance go together")
+    if settings.k and max(settings.acceptance) > settings.k + 1:
+        raise InputError(f"--acceptance cannot pass K + 1, which is {settings.k + 1}")
+    if len(settings.acceptance) not in (0, 1, settings.workers):
+        raise InputError("--acceptance needs one value, or one for each worker")
+
+
+async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
+    """Until cancelled."""
+    _check(settings)
+    named = settings.tokenizer not in (None, "builtin")
+    reader = PromptReader(tokenizer.load(tokenizer.locate(str(settings.tokenizer))).count if named else None)
+    workers = [Worker(settings, number, reader) for number in range(settings.workers)]
+    routed = settings.workers > 1 or settings.router is not None
+    listeners = []
+    for worker in workers:
+        pages = {"/metrics": _fixed([]), metrics_path(settings.dialect): worker.metrics}
+        listeners.append(Listener(settings, 0 if routed else settings.port, worker.complete, pages))
+        await listeners[-1].up()
+    if routed:
+        listing = _fixed({"workers": [{"url": each.url, "worker_type": "regular"} for each in listeners]})
+        route = _router(workers, settings.router or "consistent_hash")
+        listeners.append(Listener(settings, settings.port, route, {"/workers": listing}))
+        await listeners[-1].up()
+    on_ready(listeners[-1].url)
+    try:
+        await asyncio.gather(*(worker.run() for worker in workers), _restarts(workers, listeners))
+    finally:
+        for listener in listeners:
+            await listener.down()
+
+
+async def _restarts(workers: list[Worker], listeners: list[Listener]) -> None:
+    while (every_s := workers[0].faults.restart_every_s) is not None:
+        await asyncio.sleep(every_s)
+        await asyncio.gather(*(listener.down() for listener in listeners))
+        await asyncio.sleep(RESTART_DOWN_S)
+        for worker in workers:
+            worker.reset()
+        for listener in listeners:
+            await listener.up()

@@ -1,0 +1,43 @@
+"""What a simulator is asked to be."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from loadgen import values as v
+from loadgen.plan import option
+from loadgen.sim.faults import Fault, read_fault
+
+DIALECTS = ("vllm", "sglang", "trtllm", "atom", "dynamo", "llamacpp")
+_option = partial(option, "simulator")
+
+
+def _policy(value: Any) -> str:
+    return v.choice("round_robin", "consistent_hash")(str(value).replace("-", "_"))
+
+
+@dataclass(frozen=True)
+class Settings:
+    # fmt: off
+    host: str = _option("127.0.0.1", v.text, "HOST", "the address to listen on")
+    port: int = _option(8000, v.whole(0, 65535), "N", "0 takes any free port")
+    model: str = _option("simulated", v.text, "NAME", "the name it serves")
+    tokenizer: str | None = _option(None, v.text, "NAME", "count with this tokenizer (default: the built-in word rule)")
+    max_context: int | None = _option(None, v.whole(1), "TOKENS", "refuse longer requests (default: no limit)")
+    cache_tokens: int = _option(8_000_000, v.whole(1), "TOKENS", "KV capacity of a worker")
+    max_batch: int = _option(256, v.whole(1), "N", "requests that a worker runs at once; the rest queue")
+    prefill_rate: float = _option(1e6, v.number(1), "PER_S", "uncached prompt tokens a second")
+    step_time: float = _option(0.004, v.seconds, "TIME", "a decode step with an empty batch")
+    sequence_time: float = _option(0.00005, v.seconds, "TIME", "what each running request adds to a step")
+    slowdown: float = _option(1.0, v.number(0.001), "X", "multiply every simulated time")
+    k: int | None = _option(None, v.whole(1, 64), "K", "speculate with this many draft tokens")
+    acceptance: tuple[float, ...] = _option((), v.listed(v.number(1, 65)), "AL[,AL]",
+        "the mean tokens a step, for all workers or for each")
+    workers: int = _option(1, v.whole(1, 256), "N", "simulated workers; more than one get a router")
+    router: str | None = _option(None, _policy, "POLICY", "round_robin or consistent_hash (the default)")
+    dialect: str = _option("vllm", v.choice(*DIALECTS), "ENGINE", f"whose metric names to use: {', '.join(DIALECTS)}")
+    fault: tuple[Fault, ...] = _option((), v.listed(read_fault), "KIND[:VALUE]",
+        "429, 500, reset, stall, cut-off, garbage, endless-line or slow-read, each with a share of requests "
+        "(default 0.05); restart:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. May be repeated")
+    seed: int = _option(0, v.whole(0), "N", "for faults and acceptance")
+    # fmt: on

@@ -1,0 +1,75 @@
+"""How the simulator reads a prompt: its tokens, cut into cache blocks. It trusts nothing but the text."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+BLOCK_TOKENS = 64
+MESSAGE_TOKENS = 4  # its own chat template: so many around each message...
+REPLY_TOKENS = 3  # ...and so many to open the reply
+REMEMBERED_BLOCKS = 1_000_000
+_SPACE, _LETTER, _SINGLE, _SIGN = range(4)
+_CLASSES = bytes(
+    _LETTER if bytes([b]).isalpha() else _SINGLE if b in b"0123456789\n" else _SPACE if b == 32 else _SIGN
+    for b in range(256)
+)
+
+
+class Prompt(NamedTuple):
+    keys: list[int]  # each covers the whole prefix up to the end of its block
+    sizes: list[int]
+    tokens: int
+
+
+def token_starts(data: bytes) -> NDArray[np.intp]:
+    """The built-in word rule, on arrays."""
+    kind = np.frombuffer(b"\0" + data.translate(_CLASSES), np.uint8)
+    this = kind[1:]
+    return np.flatnonzero((this != _SPACE) & ((this != kind[:-1]) | (this == _SINGLE)))
+
+
+class PromptReader:
+    def __init__(self, count: Callable[[str], int] | None) -> None:
+        self._count = count
+        self._known: OrderedDict[int, tuple[list[int], list[int]]] = OrderedDict()
+        self._held = 0
+
+    def chat(self, messages: list[tuple[str, str]]) -> Prompt:
+        hashes: list[int] = []
+        sizes: list[int] = []
+        for role, text in messages:
+            more_hashes, more_sizes = self._remembered(text)
+            hashes += [hash(role), *more_hashes]
+            sizes += [MESSAGE_TOKENS, *more_sizes]
+        return _chained(hashes, sizes, REPLY_TOKENS)
+
+    def text(self, prompt: str) -> Prompt:
+        return _chained(*self._blocks(prompt), 0)
+
+    def _remembered(self, text: str) -> tuple[list[int], list[int]]:
+        if (blocks := self._known.get(key := hash(text))) is None:
+            blocks = self._known[key] = self._blocks(text)
+            self._held += len(blocks[0]) + 4
+            while self._held > REMEMBERED_BLOCKS:
+                self._held -= len(self._known.popitem(last=False)[1][0]) + 4
+        else:
+            self._known.move_to_end(key)
+        return blocks
+
+    def _blocks(self, text: str) -> tuple[list[int], list[int]]:
+        data = text.encode(errors="replace")
+        starts = token_starts(data)
+        cuts = [0, *starts[BLOCK_TOKENS::BLOCK_TOKENS].tolist(), len(data)]
+        ends = [*range(0, max(1, len(starts)), BLOCK_TOKENS), len(starts)]
+        if self._count is not None:  # the tokenizer's total, spread over the same blocks
+            total = self._count(text)
+            ends = [end * total // max(1, len(starts)) for end in ends[:-1]] + [total]
+        return [hash(data[a:b].rstrip(b" ")) for a, b in pairwise(cuts)], [b - a for a, b in pairwise(ends)]
+
+
+def _chained(hashes: list[int], sizes: list[int], extra: int) -> Prompt:
+    return Prompt(list(accumulate(hashes, lambda prefix, block: hash((prefix, block)))), sizes, sum(sizes) + extra)

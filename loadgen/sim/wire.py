@@ -1,0 +1,107 @@
+"""The simulator's side of the OpenAI API: reading a request, and wording a reply."""
+
+import itertools
+import random
+import re
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import orjson
+
+from loadgen.model import SIMULATOR, Json
+from loadgen.prompt.codetext import NOUNS
+from loadgen.sim.engine import Job
+from loadgen.sim.tokens import Prompt, PromptReader
+
+DEFAULT_MAX_TOKENS = 16
+_FACT = re.compile(r"The pass ?key is (\w+)")
+
+
+class Ask(NamedTuple):
+    model: Any
+    prompt: Prompt
+    max_tokens: int
+    stream: bool
+    wants_usage: bool
+    answer: str | None  # the one kind of question that the simulator understands
+
+
+def read_request(body: bytes, chat: bool, reader: PromptReader) -> Ask:
+    """Raises ValueError with words for the client."""
+    try:
+        request = orjson.loads(body)
+        if chat:
+            messages = [(str(message["role"]), _text(message.get("content"))) for message in request["messages"]]
+            prompt, last = reader.chat(messages), messages[-1][1]
+        else:
+            prompt, last = reader.text(request["prompt"]), request["prompt"]
+        max_tokens = int(request.get("max_completion_tokens") or request.get("max_tokens") or DEFAULT_MAX_TOKENS)
+        usage = bool((request.get("stream_options") or {}).get("include_usage"))
+    except (KeyError, IndexError, TypeError, AttributeError) as error:
+        raise ValueError(f"malformed request ({error!r})") from None
+    if max_tokens < 1:
+        raise ValueError("max_tokens must be at least 1")
+    fact = _FACT.search(last) if "pass key?" in last[-2000:] else None
+    return Ask(request.get("model"), prompt, max_tokens, bool(request.get("stream")), usage, fact[1] if fact else None)
+
+
+def _text(content: Any) -> str:
+    return "".join(part.get("text", "") for part in content) if isinstance(content, list) else str(content or "")
+
+
+def words(ask: Ask, corrupt: bool) -> Iterator[str]:
+    if corrupt:
+        return (f" {random.choice('!#%&?@') * 3}" for _ in itertools.count())
+    start = ask.prompt.tokens % len(NOUNS)
+    return (f" {w}" for w in itertools.chain(filter(None, [ask.answer]), NOUNS[start:], itertools.cycle(NOUNS)))
+
+
+def error(message: str, status: int) -> Json:
+    return {"error": {"message": message, "type": "simulated_error", "code": status}}
+
+
+class Replier:
+    def __init__(self, model: str, chat: bool) -> None:
+        self._chat = chat
+        self._about = {
+            "id": f"cmpl-{uuid.uuid4().hex}",
+            "object": "chat.completion.chunk" if chat else "text_completion",
+            "created": int(time.time()),
+            "model": model,
+            "system_fingerprint": SIMULATOR,
+        }
+        self._before, self._after = self._event([self._choice("\0", None)]).split(b"\\u0000")
+
+    def opening(self) -> bytes:
+        delta = {"role": "assistant", "content": ""}
+        return self._event([{"index": 0, "delta": delta, "finish_reason": None}]) if self._chat else b": ready\n\n"
+
+    def tokens(self, text: str) -> bytes:
+        """`text` needs no escaping."""
+        return self._before + text.encode() + self._after
+
+    def closing(self, job: Job, wants_usage: bool) -> bytes:
+        usage = self._event([], usage=_usage(job)) if wants_usage else b""
+        return self._event([self._choice("", "length")]) + usage + b"data: [DONE]\n\n"
+
+    def whole(self, job: Job, text: str) -> Json:
+        content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
+        about = self._about | {"object": "chat.completion"} if self._chat else self._about
+        return about | {"choices": [{"index": 0, **content, "finish_reason": "length"}], "usage": _usage(job)}
+
+    def _choice(self, text: str, finish: str | None) -> Json:
+        return {"index": 0, **({"delta": {"content": text}} if self._chat else {"text": text}), "finish_reason": finish}
+
+    def _event(self, choices: list[Json], **more: Json) -> bytes:
+        return b"data: " + orjson.dumps(self._about | {"choices": choices, **more}) + b"\n\n"
+
+
+def _usage(job: Job) -> Json:
+    return {
+        "prompt_tokens": job.prompt.tokens,
+        "completion_tokens": job.generated,
+        "total_tokens": job.prompt.tokens + job.generated,
+        "prompt_tokens_details": {"cached_tokens": job.cached},
+    }

@@ -1,0 +1,146 @@
+"""One simulated worker: an engine stepping in real time, behind HTTP handlers."""
+
+import asyncio
+import contextlib
+import itertools
+import socket
+import struct
+import time
+
+from aiohttp import web
+
+from loadgen.files import MB
+from loadgen.sim import wire
+from loadgen.sim.dialects import metrics_page
+from loadgen.sim.engine import Engine, Job
+from loadgen.sim.faults import Faults
+from loadgen.sim.settings import Settings
+from loadgen.sim.tokens import PromptReader
+
+MAX_CATCH_UP_S = 0.02
+ENDLESS_LINE_BYTES = 64 * MB  # past any reader's limit
+HANG_S = 3600
+
+
+class Worker:
+    def __init__(self, settings: Settings, number: int, reader: PromptReader) -> None:
+        self.settings, self._number, self._reader = settings, number, reader
+        self.faults = Faults(settings.fault, settings.seed * 1000 + number)
+        self._work = asyncio.Event()
+        self.reset()
+
+    def reset(self) -> None:
+        """As after a restart: an empty cache, and counters at zero."""
+        lengths = self.settings.acceptance
+        acceptance = lengths[self._number % len(lengths)] if lengths else None
+        self.engine = Engine(self.settings, acceptance, self.settings.seed * 1000 + self._number)
+
+    async def run(self) -> None:
+        due = 0.0
+        while True:
+            engine = self.engine
+            if not (engine.running or engine.waiting):
+                self._work.clear()
+                await self._work.wait()
+                due = time.monotonic()
+                continue
+            due = max(due, time.monotonic() - MAX_CATCH_UP_S) + engine.begin_step()
+            await asyncio.sleep(max(0.0, due - time.monotonic()))
+            engine.end_step()
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        return web.Response(text=metrics_page(self.engine))
+
+    async def complete(self, request: web.Request) -> web.StreamResponse:
+        fault = self.faults.draw()
+        if fault == "slow-read":
+            assert request.transport is not None
+            request.transport.pause_reading()
+            await _hang(request)
+        chat = request.path.endswith("chat/completions")
+        try:
+            ask = wire.read_request(await request.read(), chat, self._reader)
+        except ValueError as error:
+            return _refuse(400, str(error))
+        limit = self.settings.max_context
+        if fault in ("429", "500"):
+            return _refuse(int(fault), "simulated fault")
+        if ask.model not in (self.settings.model, None, "unknown"):
+            return _refuse(404, f"The model `{ask.model}` does not exist.")
+        if limit is not None and (needed := ask.prompt.tokens + ask.max_tokens) > limit:
+            return _refuse(400, f"This model's maximum context length is {limit} tokens, but {needed} were requested.")
+        steps: asyncio.Queue[int] = asyncio.Queue()
+        job, engine = Job(ask.prompt, ask.max_tokens, steps.put_nowait), self.engine
+        engine.waiting.append(job)
+        self._work.set()
+        try:
+            return await self._answer(request, ask, job, steps, fault, wire.Replier(self.settings.model, chat))
+        finally:
+            engine.remove(job)
+
+    async def _answer(
+        self,
+        request: web.Request,
+        ask: wire.Ask,
+        job: Job,
+        steps: asyncio.Queue[int],
+        fault: str | None,
+        replier: wire.Replier,
+    ) -> web.StreamResponse:
+        words = wire.words(ask, self.faults.corrupts(ask.prompt.tokens, len(self.engine.running)))
+        if not ask.stream:
+            while job.generated < job.max_tokens:
+                await steps.get()
+            return web.json_response(replier.whole(job, "".join(itertools.islice(words, job.generated))))
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        with contextlib.suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(replier.opening())
+            sent = 0
+            while sent < job.max_tokens:
+                tokens = await steps.get()
+                sent += tokens
+                await response.write(replier.tokens("".join(itertools.islice(words, tokens))))
+                if fault is not None:
+                    self.engine.remove(job)
+                    await _break(fault, request, response)
+                    return response
+            await response.write_eof(replier.closing(job, ask.wants_usage))
+        return response
+
+
+def _refuse(status: int, message: str) -> web.Response:
+    return web.json_response(wire.error(message, status), status=status)
+
+
+async def _hang(request: web.Request) -> None:
+    """Until the client has gone. A paused transport does not notice that, so look at the socket."""
+    for _ in range(HANG_S):
+        if request.transport is None:
+            break
+        connection = request.transport.get_extra_info("socket")
+        if hasattr(socket, "TCP_INFO") and connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != b"\x01":
+            break
+        await asyncio.sleep(1)
+    if request.transport is not None:
+        request.transport.abort()
+    raise asyncio.CancelledError
+
+
+async def _break(fault: str, request: web.Request, response: web.StreamResponse) -> None:
+    transport = request.transport
+    assert transport is not None
+    if fault == "stall":
+        await _hang(request)
+    elif fault == "garbage":
+        await response.write(b"data: \xff\xfe{{ not json\n\n")
+    elif fault == "endless-line":
+        for _ in range(ENDLESS_LINE_BYTES // 65536):
+            await response.write(b"x" * 65536)
+            await asyncio.sleep(0)
+    elif fault == "reset":
+        await asyncio.sleep(0.01)  # so that the first token is not lost with the socket
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        transport.abort()
+    else:
+        transport.close()

@@ -1,0 +1,76 @@
+"""A run folder opened for reporting, and the files that a report adds to it."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from loadgen.clock import NS_PER_S, epoch_ns
+from loadgen.errors import InputError
+from loadgen.model import Json
+from loadgen.report.engines import WorkerView
+from loadgen.report.samples import read_windows
+from loadgen.report.summary import summarize
+from loadgen.rundir import folder as names
+from loadgen.rundir.read import RunFolder
+
+
+class Run:
+    """Public: `path`, `plan`, `summary`, `valid` and `records()`. Every figure is computed from the folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = RunFolder(path)
+        self.plan = self.folder.plan
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def summary(self) -> Json:
+        try:
+            return summarize(self.folder, self.workers)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.path}: a file in it lacks a field or has a wrong one ({error})") from None
+
+    @property
+    def valid(self) -> bool:
+        return bool(self.summary["valid"])
+
+    def records(self) -> Iterator[Json]:
+        """Every request, as `requests.jsonl` has it."""
+        return self.folder.records()
+
+    @property
+    def measured(self) -> bool:
+        return self.folder.event("measure") is not None
+
+    @cached_property
+    def workers(self) -> list[WorkerView]:
+        origin_ns = self.folder.table.origin_ns if self.measured else epoch_ns()
+        return [WorkerView(window) for window in read_windows(self.path / names.METRICS, origin_ns)]
+
+    def seconds_since_measuring(self) -> float:
+        return (epoch_ns() - self.folder.table.origin_ns) / NS_PER_S
+
+    def text(self) -> str:
+        from loadgen.report.terminal import render
+
+        return render(self.summary, self.path)
+
+
+def write_reports(path: Path, say: Callable[[str], None]) -> Run:
+    """The smallest file first, so that a nearly full disk still gets the verdict."""
+    from loadgen.report.page import run_page
+
+    run = Run(path)
+    writers: dict[str, Callable[[], None]] = {
+        names.SUMMARY: lambda: names.write_json(path / names.SUMMARY, run.summary),
+        names.REQUESTS: run.folder.merge,
+        names.HTML: lambda: names.write_whole(path / names.HTML, run_page(run)),
+    }
+    for name, write in writers.items():
+        try:
+            write()
+        except OSError as error:
+            say(f"cannot write {path / name} ({error.strerror}); `loadgen report` will rebuild it from the folder")
+    return run

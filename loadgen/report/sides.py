@@ -1,0 +1,83 @@
+"""One side of a comparison: runs of ours or of the AgentX harness, reduced to what both have."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from loadgen.errors import InputError
+from loadgen.files import MB, parse_json, read_text
+from loadgen.model import Json
+from loadgen.report.aiperf import AGGREGATE, RECORDS
+from loadgen.report.latency import METRICS, latencies
+from loadgen.report.run import Run
+from loadgen.rundir.read import Floats, find_runs
+
+WORKLOAD = ("seed", "isl", "osl", "shared_prefix", "speedup", "start", "warmup", "duration", "requests", "idle_cap")
+PEER_METRICS = {"ttft": "time_to_first_token", "itl": "inter_token_latency", "e2el": "request_latency"}
+
+
+@dataclass
+class Sample:
+    """A run's successful measured requests."""
+
+    path: Path
+    load: float | None
+    workload: Json
+    flaws: list[str]
+    simulated: bool
+    turns: list[tuple[str, int]]
+    columns: dict[str, Floats]  # the latencies, and session, sent, end, input_tokens, output_tokens
+
+
+def read_side(path: Path) -> list[Sample]:
+    if ours := find_runs(path):
+        return [_ours(Run(folder)) for folder in ours]
+    patterns = ("*/" * depth + RECORDS for depth in range(4))
+    if not (theirs := [file for pattern in patterns for file in sorted(path.glob(pattern))]):
+        raise InputError(f"{path}: holds no run of loadgen or of the AgentX harness")
+    return list(map(_theirs, theirs))
+
+
+def _ours(run: Run) -> Sample:
+    table, summary = run.folder.table, run.summary
+    ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
+    values = latencies(ok, summary["latency_from"] == "due")
+    columns = {name: values[name] for name in METRICS}
+    columns |= {name: ok[name] for name in ("session", "sent", "end", "input_tokens", "output_tokens")}
+    traces = run.folder.setup.get("traces", {})
+    workload = {name: run.plan[name] for name in WORKLOAD} | {"model": summary["model"]}
+    workload |= {"traces": (traces.get("digest") or "")[:12] or traces.get("name"), "trace count": traces.get("count")}
+    turns = list(zip(ok.texts("stream"), ok["turn"].astype(int).tolist(), strict=True))
+    load = run.plan["rate"] or run.plan["conc"]
+    return Sample(run.path, load, workload, summary["invalid_reasons"], summary["simulated"], turns, columns)
+
+
+def _theirs(path: Path) -> Sample:
+    rows, turns, sessions = [], [], dict[str, int]()
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not (line := line.removeprefix(b"\xef\xbb\xbf").strip()):
+                continue
+            record = parse_json(line, str(path), number)
+            try:
+                about, metrics = record["metadata"], {name: m["value"] for name, m in record["metrics"].items()}
+                if record.get("error") or about.get("benchmark_phase", "profiling") != "profiling":
+                    continue
+                session = about.get("root_correlation_id") or about.get("x_correlation_id")
+                times = [about[f"request_{end}_ns"] / 1e9 for end in ("start", "end")]
+                tokens = [metrics.get(f"{kind}_sequence_length") for kind in ("input", "output")]
+                values = [metrics[name] / 1e3 if metrics.get(name) else None for name in PEER_METRICS.values()]
+                rows.append([*values, sessions.setdefault(session, len(sessions)), *times, *tokens])
+                turns.append((about["conversation_id"], about["turn_index"]))
+            except (KeyError, TypeError, AttributeError) as error:
+                raise InputError(f"{path}: line {number}: not a record of the harness ({error!r})") from None
+    names = (*PEER_METRICS, "session", "sent", "end", "input_tokens", "output_tokens")
+    columns = dict(zip(names, np.array(rows, float).reshape(-1, len(names)).T, strict=True))
+    aggregate = path.with_name(AGGREGATE)
+    top = parse_json(read_text(aggregate, 256 * MB), str(aggregate)) if aggregate.is_file() else {}
+    phase: Json = (top.get("input_config", {}).get("phases") or [{}])[-1]
+    workload = {"seed": top.get("run_info", {}).get("random_seed"), "duration": phase.get("duration")}
+    workload = {name: value for name, value in workload.items() if value is not None}
+    flaws = ["cancelled"] if top.get("was_cancelled") else []
+    return Sample(path.parent, phase.get("concurrency"), workload, flaws, False, turns, columns)

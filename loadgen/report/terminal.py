@@ -1,0 +1,53 @@
+"""Summaries and tables as terminal text. No cell is read as markup or reaches the terminal as a control code."""
+
+import io
+import shutil
+import sys
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from loadgen.files import plain
+from loadgen.model import Json
+from loadgen.report import tables
+from loadgen.report.tables import Grid
+
+LOG_WIDTH = 200
+
+
+def grid_text(grid: Grid, left: tuple[int, ...] = (0,), bold: int | None = None) -> str:
+    """`left` and `bold` are column numbers."""
+    if not grid.rows:
+        return ""
+    columns = [
+        Column(
+            Text(plain(name)),
+            justify="left" if i in left else "right",
+            style="bold" if i == bold else "",
+            overflow="fold",
+        )
+        for i, name in enumerate(grid.head)
+    ]
+    table = Table(*columns, box=None, pad_edge=False, show_header=any(grid.head), header_style="dim")
+    for row in grid.rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    live, text = sys.stdout.isatty(), io.StringIO()
+    Console(file=text, force_terminal=live, width=shutil.get_terminal_size().columns if live else LOG_WIDTH).print(
+        table
+    )
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def render(summary: Json, path: Path) -> str:
+    parts = [
+        plain(tables.headline(summary)),
+        grid_text(tables.latency_grid(summary), bold=1),
+        grid_text(Grid(["", ""], [list(fact) for fact in tables.facts(summary)]), left=(0, 1)),
+        grid_text(tables.worker_grid(summary)),
+        grid_text(tables.error_grid(summary), left=(0, 2)),
+        "\n".join(map(plain, tables.verdict_lines(summary))),
+        plain(f"{'Simulated results' if summary['simulated'] else 'Results'} are in {path}"),
+    ]
+    return "\n" + "\n\n".join(filter(None, parts))

@@ -1,0 +1,33 @@
+"""A load generator for LLM inference servers. The names here are the whole public API; see docs/usage.md."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from loadgen.errors import InputError, RunError
+from loadgen.version import __version__
+
+if TYPE_CHECKING:
+    from loadgen.report.run import Run
+
+__all__ = ["InputError", "RunError", "__version__", "load_run", "replay"]
+
+
+def replay(*, quiet: bool = True, **options: Any) -> "Run":
+    """One run of `loadgen replay`, whose flags are the keywords. A run that fails is returned, marked invalid."""
+    from loadgen.plan import make_plan
+    from loadgen.run.console import Console
+    from loadgen.run.sweep import Sweep
+
+    plan = make_plan(**options)
+    runs = Sweep((plan.conc,) if options.get("conc") else ()).run(plan, Console(quiet))
+    if runs is None:
+        raise SystemExit(0)  # a Slurm task other than the first has done its part
+    return runs[0]
+
+
+def load_run(path: str | os.PathLike[str]) -> "Run":
+    """Open a run folder, finished or not. Nothing is written."""
+    from loadgen.report.run import Run
+
+    return Run(Path(path))

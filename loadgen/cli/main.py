@@ -1,0 +1,76 @@
+"""The `loadgen` command. Only the chosen command's module is imported, so that each starts quickly."""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from loadgen.errors import InputError, RunError
+from loadgen.version import __version__
+
+COMMANDS = {
+    "replay": "replay agent sessions at fixed concurrency, or a sweep of them",
+    "stress": "raise the load until the server gives way",
+    "search": "find the highest concurrency that holds an SLO",
+    "report": "rebuild a run's report, or draw the frontier of sweeps",
+    "compare": "say whether B beat A by more than noise",
+    "sidecar": "run inside an srt-slurm or InferenceX job, from its environment",
+    "profile": "take the place of `aiperf profile`",
+    "prefetch": "fill the caches for compute nodes that are offline",
+    "golden": "list, pin and measure golden acceptance lengths",
+    "check": "check recipes and launchers against InferenceX's checklist",
+    "traces": "inspect, convert and generate traces",
+    "record": "record an agent's traffic as traces, through a proxy",
+    "sim": "serve the simulator",
+}
+USAGE = "\n".join(
+    [
+        "usage: loadgen COMMAND [options]\n\nA load generator for LLM inference servers that serve coding agents.\n",
+        *(f"  {name:<10}{text}" for name, text in COMMANDS.items()),
+        "\n`loadgen COMMAND --help` lists a command's options.\n\nexample:\n  loadgen replay --conc 32",
+    ]
+)
+
+
+def run(argv: Sequence[str]) -> int:
+    """The exit status: 0 for a valid result, 1 for an invalid or failed one, 2 for bad input."""
+    if not argv or argv[0] in ("-h", "--help", "--version"):
+        print(f"loadgen {__version__}" if "--version" in argv else USAGE)
+        return 0 if argv else 2
+    try:
+        if argv[0] not in COMMANDS:
+            raise InputError(f"{argv[0]!r} is not a command; the choices are: {', '.join(COMMANDS)}")
+        status: int = importlib.import_module(f"loadgen.cli.{argv[0]}").main(list(argv[1:]))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as in `loadgen … | head`
+        return 1
+    except (InputError, RunError, OSError) as error:
+        from loadgen.files import plain
+
+        named = isinstance(error, OSError) and error.filename
+        print("loadgen:", plain(f"{error.filename}: {error.strerror}" if named else error), file=sys.stderr)  # type: ignore[union-attr]
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("loadgen: interrupted; `loadgen report` reads whatever a run had written", file=sys.stderr)
+        return 130
+
+
+def main() -> NoReturn:
+    if "OPENBLAS_NUM_THREADS" not in os.environ and {"replay", "stress", "search", "sidecar", "profile"} & {
+        *sys.argv[1:2]
+    }:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads would spin beside the timing loop
+        importlib.import_module("numpy")
+        del os.environ["OPENBLAS_NUM_THREADS"]  # a --between command may start an engine
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    status = run(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(status)  # without waiting for a download or a parse that a signal has made pointless

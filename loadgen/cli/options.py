@@ -1,0 +1,91 @@
+"""Flags from dataclass fields, and errors in one line."""
+
+import argparse
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import Field, fields
+from typing import Any, NoReturn, TypeVar
+
+import orjson
+
+from loadgen.errors import InputError
+from loadgen.model import Json
+from loadgen.plan import flag, read_option
+
+T = TypeVar("T")
+REPEATED = ("header", "fault")
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, about: str, *examples: str, operands: str = "") -> None:
+        super().__init__(
+            prog=f"loadgen {command}",
+            usage=f"%(prog)s {operands}".rstrip() + " [options]",
+            description=about,
+            epilog="example:\n" + "\n".join(f"  {example}" for example in examples),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # an abbreviation would break when a flag is added
+        )
+        self._groups: dict[str, Any] = {}
+
+    def error(self, message: str) -> NoReturn:
+        if message.startswith("unrecognized arguments"):  # the values may hold a key
+            message = f"unknown argument {message.split()[2].partition('=')[0]}"
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+    def add_fields(self, source: type, only: Collection[str] | None = None, **helps: str | None) -> None:
+        """A keyword rewords a flag's help; None leaves the flag out."""
+        for each in fields(source):
+            if (only is not None and each.name not in only) or helps.get(each.name, "") is None:
+                continue
+            about = each.metadata
+            if about["group"] not in self._groups:
+                self._groups[about["group"]] = self.add_argument_group(about["group"])
+            how = {"action": "append" if each.name in REPEATED else "store", "metavar": about["value"]}
+            text = (helps.get(each.name) or _help(each)).replace("%", "%%")
+            switch = {"action": "store_const", "const": True}
+            self._groups[about["group"]].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))
+
+
+def _help(each: Field[Any]) -> str:
+    text: str = each.metadata["help"]
+    if "default" in text or type(each.default) not in (int, float, str) or not each.default:
+        return text
+    return (
+        f"{text} (default: {each.default:g})"
+        if isinstance(each.default, float)
+        else f"{text} (default: {each.default})"
+    )
+
+
+def given(arguments: argparse.Namespace, source: type) -> Json:
+    """The flags of these fields that were used, as text."""
+    found = {each.name: getattr(arguments, each.name, None) for each in fields(source)}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def build(arguments: argparse.Namespace, source: Callable[..., T]) -> T:
+    assert isinstance(source, type)
+    readers = {each.name: each.metadata["read"] for each in fields(source)}
+    texts = {name: ",".join(x) if isinstance(x, list) else x for name, x in given(arguments, source).items()}
+    result: T = source(**{name: read_option(flag(name), readers[name], text) for name, text in texts.items()})
+    return result
+
+
+def dispatch(
+    command: str, about: str, actions: Mapping[str, Callable[[list[str]], int]], argv: list[str], example: str
+) -> int:
+    """Each action's docstring is its line in the help."""
+    if argv and argv[0] in actions:
+        return actions[argv[0]](argv[1:])
+    if argv[:1] not in (["-h"], ["--help"]):
+        raise InputError(f"`loadgen {command}` needs one of: {', '.join(actions)}")
+    lines = "\n".join(f"  {name:<9}{action.__doc__}" for name, action in actions.items())
+    print(f"usage: loadgen {command} ACTION [options]\n\n{about}\n\n{lines}\n\nexample:\n  {example}")
+    return 0
+
+
+def print_json(data: object, indent: bool = True) -> None:
+    sys.stdout.write(
+        orjson.dumps(data, option=orjson.OPT_NON_STR_KEYS | (orjson.OPT_INDENT_2 if indent else 0)).decode() + "\n"
+    )

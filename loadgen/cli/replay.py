@@ -1,0 +1,35 @@
+"""loadgen replay"""
+
+from loadgen.cli.options import Parser, given
+from loadgen.plan import Plan, make_plan
+from loadgen.run.console import Console
+from loadgen.run.sweep import Sweep, read_points
+
+CONC_HELP = (
+    "lanes, each playing one session after another, or a list such as 8,16,32 for a sweep; with --rate or an "
+    "arrival log, the cap on sessions in flight (default: 32 lanes, or a cap of 1024)"
+)
+
+
+def add_sweep_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("sweeps")
+    group.add_argument("--between", metavar="COMMAND", help="run this between points, instead of waiting for a drain")
+    group.add_argument("--resume", action="store_true", help="skip the points that --out has finished already")
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "replay",
+        "Replay agent sessions against a server and report P90 latencies. Without --url, against the simulator.",
+        "loadgen replay --conc 32",
+        "loadgen replay --url http://localhost:8000 --traces hf:semianalysisai/cc-traces-weka-062126 --conc 8,16,32",
+    )
+    parser.add_fields(Plan, conc=CONC_HELP)
+    add_sweep_flags(parser)
+    arguments = parser.parse_args(argv)
+    points = read_points(arguments.conc)
+    plan = make_plan(**given(arguments, Plan) | {"conc": max(points, default=None)})
+    if arguments.resume and plan.out is None:
+        parser.error("--resume needs --out")
+    runs = Sweep(points, arguments.between, arguments.resume).run(plan, Console(), fork=True)
+    return int(runs is not None and not (len(runs) >= len(points) and all(run.valid for run in runs)))

@@ -1,0 +1,55 @@
+"""loadgen sidecar"""
+
+import os
+from pathlib import Path
+
+from loadgen.cli.options import Parser, given
+from loadgen.cli.replay import CONC_HELP, add_sweep_flags
+from loadgen.files import plain
+from loadgen.plan import Plan, make_plan
+from loadgen.run import slurm
+from loadgen.run.console import Console
+from loadgen.run.jobenv import JobEnvironment
+from loadgen.run.sidecar import ARTIFACTS, Sidecar
+from loadgen.run.sweep import read_points
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "sidecar",
+        "Run the points of an srt-slurm or InferenceX job, as its environment describes them.\n"
+        "A flag overrides the environment. It never falls back to the simulator.",
+        "PORT=8000 MODEL=zai-org/GLM-5.2 CONC_LIST='8 16 32' RESULT_DIR=results loadgen sidecar --dry-run",
+    )
+    parser.add_argument("--dry-run", action="store_true", help="print what was resolved, and stop")
+    parser.add_fields(
+        Plan,
+        url="the frontend",
+        conc=CONC_HELP.partition(";")[0],
+        traces="a file, folder, archive or hf:OWNER/NAME (default: the published corpus for MODEL_PREFIX)",
+        out="the result folder (default: RESULT_DIR, else /logs/agentic)",
+    )
+    add_sweep_flags(parser)
+    arguments, console = parser.parse_args(argv), Console()
+    job = JobEnvironment(os.environ, given(arguments, Plan))
+    points = read_points(job.options["conc"])
+    plan = make_plan(**job.options | {"conc": max(points)})
+    saved = plan.saved() | {"conc": points}
+    rows = [(name, saved[name], source) for name, source in job.sources.items()]
+    rows += [] if plan.metrics else [("workers", *job.workers())]
+    for point in points:
+        rows.append(("results", job.result_folder(Path(job.options["out"]), point) / ARTIFACTS, job.sources["out"]))
+        rows += [("aggregate", path, "RESULT_FILENAME")] if (path := job.aggregate_path(point)) else []
+    resolved = "\n".join(
+        plain(f"{name.replace('_', '-'):<20} {_shown(value)}  (from {source})") for name, value, source in rows
+    )
+    sidecar = Sidecar(job, plan, console, resolved)
+    if (step := slurm.current_step(os.environ)) is None or step.rank == 0:
+        console.result(resolved)
+    return int(not (arguments.dry_run or sidecar.run(points, arguments.between, arguments.resume)))
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value)) or "none"
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,32 @@
+"""loadgen sim"""
+
+import asyncio
+import contextlib
+import signal
+
+import uvloop
+
+from loadgen.cli.options import Parser, build
+from loadgen.run.limits import raise_file_limit
+from loadgen.sim.server import serve
+from loadgen.sim.settings import Settings
+
+
+def main(argv: list[str]) -> int:
+    parser = Parser(
+        "sim",
+        "Serve a simulated OpenAI-compatible engine, or a router before several, until interrupted.",
+        "loadgen sim --port 8000 --workers 2 --router round_robin --dialect sglang --k 3 --acceptance 2.78",
+    )
+    parser.add_fields(Settings)
+    raise_file_limit()
+    uvloop.run(_serve(build(parser.parse_args(argv), Settings)))
+    return 0
+
+
+async def _serve(settings: Settings) -> None:
+    serving = asyncio.create_task(serve(settings, lambda url: print(f"simulated server at {url}", flush=True)))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    with contextlib.suppress(asyncio.CancelledError):
+        await serving

@@ -1,0 +1,152 @@
+"""loadgen traces"""
+
+import sys
+from pathlib import Path
+
+from loadgen import values as v
+from loadgen.cli.options import Parser, build, dispatch, given, print_json
+from loadgen.errors import InputError
+from loadgen.files import plain
+from loadgen.model import Json
+from loadgen.plan import Plan, make_plan, read_option
+from loadgen.workload.corpus import Corpus, open_corpus
+from loadgen.workload.describe import describe
+from loadgen.workload.synth import Knobs, generate
+from loadgen.workload.writing import as_weka, write_traces
+
+SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
+OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
+NARROWING = ("max_context_length", "max_traces")
+BODY_OPTIONS = ("model", "endpoint", "extra_body", "seed", "tokenizer", "corpus", "thinking")
+TEMPLATE_OPTIONS = ("apply_chat_template", "chat_template", "chat_template_kwargs")
+CACHE_SIZES = tuple(125_000 << step for step in range(10))
+
+
+def main(argv: list[str]) -> int:
+    actions = {"plan": _plan, "stats": _stats, "convert": _convert, "synth": _synth}
+    return dispatch("traces", "Inspect, convert and generate traces.", actions, argv, "loadgen traces stats my-traces")
+
+
+def _say(text: str) -> None:
+    print(plain(text), file=sys.stderr)
+
+
+def _open(source: str | None, plan: Plan) -> Corpus:
+    corpus = open_corpus(source).narrowed(plan.max_context_length, plan.max_traces)
+    for note in corpus.notes:
+        _say(f"warning: {note}")
+    return corpus
+
+
+def _plan(argv: list[str]) -> int:
+    """print how each trace will be played, as a line of JSON"""
+    about = "Print how each trace will be played: its streams and turns, as a line of JSON."
+    parser = Parser("traces plan", about, "loadgen traces plan trace.json --body 3", operands="PATH...")
+    parser.add_argument("sources", nargs="+", metavar="PATH", help=SOURCE_HELP)
+    parser.add_argument("--body", metavar="N", help="print the body of request N instead, counting from 0 as listed")
+    parser.add_fields(Plan, only=(*NARROWING, *BODY_OPTIONS, *TEMPLATE_OPTIONS), model="the model's name in the body")
+    arguments = parser.parse_args(argv)
+    plan = make_plan(**given(arguments, Plan))
+    corpora = (_open(source, plan) for source in arguments.sources)
+    if arguments.body is None:
+        for trace in (corpus.load(index) for corpus in corpora for index in range(len(corpus))):
+            print_json(describe(trace), indent=False)
+        return 0
+    from loadgen.run.setup import offline_bodies
+
+    wanted = left = read_option("--body", v.whole(0), arguments.body)
+    bodies, count, mark = offline_bodies(plan, lambda text: _say(f"warning: {text}"))
+    for trace in (corpus.load(index, count) for corpus in corpora for index in range(len(corpus))):
+        for stream in trace.streams:
+            if left < len(stream.turns):
+                messages = list(stream.prompts())[left]
+                print(b"".join(bodies.build(trace, messages, mark, stream.turns[left].max_tokens).parts).decode())
+                return 0
+            left -= len(stream.turns)
+    raise InputError(f"--body: there are only {wanted - left} requests, numbered from 0")
+
+
+def _stats(argv: list[str]) -> int:
+    """show lengths, waits, fan-out, and the hit rate at each cache size"""
+    from loadgen.report import sizing
+
+    parser = Parser(
+        "traces stats",
+        "Show lengths, waits, fan-out, and the hit rate that one LRU prefix cache of each size would give.\n"
+        "How sessions interleave decides that rate, so give the --conc that you plan to run.",
+        "loadgen traces stats my-traces --conc 64 --cache-tokens 2m,4m,8m",
+        operands="[PATH]",
+    )
+    parser.add_argument("source", nargs="?", metavar="PATH", help=f"{SOURCE_HELP} (default: the bundled sessions)")
+    parser.add_argument("--cache-tokens", metavar="LIST", help="the cache sizes (default: 125k to 64m, doubling)")
+    parser.add_argument("--itl", default="20ms", metavar="TIME", help="the server's time a token (default: 20ms)")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    schedule = ("conc", "duration", "requests", "warmup", "start", "speedup", "seed")
+    helps = {"conc": "lanes (default: 32)", "duration": "(default: 3600)", "speedup": "divide recorded times by this"}
+    parser.add_fields(Plan, only=(*NARROWING, *schedule), **helps)
+    arguments = parser.parse_args(argv)
+    plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": sizing.MAX_REQUESTS} | given(arguments, Plan))
+    sizes = sorted(read_option("--cache-tokens", v.listed(v.whole(1)), arguments.cache_tokens or CACHE_SIZES))
+    token_s, corpus = read_option("--itl", v.some_seconds, arguments.itl), _open(arguments.source, plan)
+    figures = sizing.describe_corpus(corpus)
+    rates = sizing.hit_rates(sizing.prompts_of(corpus, plan, token_s), sizes)
+    figures["conc"] = None if corpus.format == "log" else plan.conc
+    figures["cache"] = [{"tokens": size, "hit": rate} for size, rate in zip(sizes, rates, strict=True)]
+    print_json(figures) if arguments.json else print(_stats_text(figures))
+    return 0
+
+
+def _stats_text(figures: Json) -> str:
+    from loadgen.report.tables import Grid
+    from loadgen.report.terminal import grid_text
+    from loadgen.report.words import number, percent
+
+    columns = ("p50", "p90", "p99", "mean")
+    names = ("input_tokens", "output_tokens", "wait_s", "turns_per_session", "streams_per_session")
+    rows = [
+        [
+            name.replace("wait_s", "wait (s)").replace("_", " "),
+            *(number(figures[name][c]) for c in columns),
+        ]
+        for name in names
+    ]
+    load = f"at concurrency {figures['conc']}" if figures["conc"] else "in recorded order"
+    cache = Grid(
+        ["KV cache, tokens", f"predicted hit {load}"],
+        [[number(c["tokens"]), percent(c["hit"])] for c in figures["cache"]],
+    )
+    size = f"{figures['traces']:,} traces, {figures['requests']:,} requests"
+    head = f"{figures['name']}: {size}, ideal cache hit {percent(figures['ideal_hit'])}"
+    return "\n\n".join(
+        [plain(head), grid_text(Grid(["", "P50", "P90", "P99", "mean"], rows)), grid_text(cache, left=())]
+    )
+
+
+def _convert(argv: list[str]) -> int:
+    """write traces of any known format as WEKA files"""
+    about = "Write traces of any known format as WEKA files. Text is left behind."
+    parser = Parser(
+        "traces convert", about, "loadgen traces convert sharegpt.json --out weka", operands="PATH --out PATH"
+    )
+    parser.add_argument("source", metavar="PATH", help=SOURCE_HELP)
+    parser.add_argument("--out", required=True, type=Path, metavar="PATH", help=OUT_HELP)
+    parser.add_fields(Plan, only=NARROWING)
+    arguments = parser.parse_args(argv)
+    corpus = _open(arguments.source, make_plan(**given(arguments, Plan) | {"out": None}))
+    _say(f"wrote {write_traces(as_weka(corpus), arguments.out)} trace(s) to {arguments.out}")
+    return 0
+
+
+def _synth(argv: list[str]) -> int:
+    """generate synthetic agent sessions"""
+    about = "Generate synthetic agent sessions as WEKA files. The defaults give the bundled ones."
+    parser = Parser(
+        "traces synth", about, "loadgen traces synth --out small --count 8 --max-context 8000", operands="--out PATH"
+    )
+    parser.add_argument("--out", required=True, type=Path, metavar="PATH", help=OUT_HELP)
+    parser.add_fields(Knobs)
+    arguments = parser.parse_args(argv)
+    _say(
+        f"wrote {write_traces(generate(build(arguments, Knobs)), arguments.out)} synthetic trace(s) to {arguments.out}"
+    )
+    return 0

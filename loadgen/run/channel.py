@@ -1,0 +1,59 @@
+"""The control channel between loadgen's own processes: pickled messages over a socket that both ends trust."""
+
+import asyncio
+import pickle
+import socket
+import struct
+from collections.abc import Callable
+from typing import Any, cast
+
+_LENGTH = struct.Struct("!Q")
+KEEPALIVE_S = 3
+CLOSED = "closed"
+"""The last message that a listener hears."""
+Listener = Callable[..., None]
+"""Called with a message's verb and then its arguments."""
+
+
+class Channel(asyncio.Protocol):
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+        self.open = False
+        self._buffer = bytearray()
+
+    @classmethod
+    async def over(cls, connection: socket.socket, listener: Listener) -> "Channel":
+        channel = cls(listener)
+        await channel.connect(connection)
+        return channel
+
+    async def connect(self, connection: socket.socket) -> None:
+        if connection.family != socket.AF_UNIX:  # so that a node that loses power is noticed
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option in filter(None, (getattr(socket, name, None) for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"))):
+                connection.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE_S)
+        await asyncio.get_running_loop().create_connection(lambda: self, sock=connection)
+
+    def send(self, verb: str, *arguments: Any) -> None:
+        if self.open and not self._transport.is_closing():
+            data = pickle.dumps((verb, *arguments), pickle.HIGHEST_PROTOCOL)
+            self._transport.write(_LENGTH.pack(len(data)) + data)
+
+    def close(self) -> None:
+        if self.open:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport, self.open = cast(asyncio.Transport, transport), True
+
+    def data_received(self, data: bytes) -> None:
+        buffer = self._buffer
+        buffer += data
+        while len(buffer) >= _LENGTH.size and len(buffer) >= (end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]):
+            message = pickle.loads(buffer[_LENGTH.size : end])
+            del buffer[:end]
+            self.listener(*message)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.open = False
+        self.listener(CLOSED)

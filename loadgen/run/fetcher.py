@@ -1,0 +1,29 @@
+"""GET from the frontend and its workers. The key goes only to the hosts that the user named."""
+
+from urllib.parse import urlsplit
+
+from loadgen.client.pool import PAGE_TIMEOUT_S, Client
+from loadgen.plan import Plan
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+class Fetcher:
+    def __init__(self, plan: Plan, timeout_s: float = PAGE_TIMEOUT_S) -> None:
+        self._named = {_origin(url) for url in (plan.url, *plan.metrics) if url}
+        self._headers = plan.request_headers()
+        self._timeout_s = timeout_s
+        self._clients: dict[str, Client] = {}
+
+    async def __call__(self, url: str) -> tuple[int, bytes]:
+        origin = _origin(url)
+        if origin not in self._clients:
+            self._clients[origin] = Client(origin, self._headers if origin in self._named else {})
+        return await self._clients[origin].page(url.removeprefix(origin), timeout_s=self._timeout_s)
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()

@@ -1,0 +1,54 @@
+"""What happens in a run, said on the console and kept in the run folder. A failed write never raises."""
+
+from loadgen.model import Record
+from loadgen.run.console import Console
+from loadgen.rundir import folder as names
+from loadgen.rundir.folder import Folder
+
+
+class Journal:
+    def __init__(self, folder: Folder, console: Console) -> None:
+        self.folder = folder
+        self.error: OSError | None = None
+        self._console = console
+        self._said: set[object] = set()
+
+    @property
+    def simulated(self) -> bool:
+        return bool(self.folder.about.get("setup", {}).get("simulated"))
+
+    def event(self, kind: str, **about: object) -> None:
+        try:
+            self.folder.event(kind, **about)
+        except OSError as error:
+            self._failed(error, names.EVENTS)
+
+    def describe(self, **more: object) -> None:
+        try:
+            self.folder.describe(**more)
+        except OSError as error:
+            self._failed(error, names.RUN)
+
+    def probe(self, record: Record) -> None:
+        try:
+            self.folder.append(names.PROBES, record)
+        except OSError as error:
+            self._failed(error, names.PROBES)
+
+    def warn(self, text: str, once: object = None) -> None:
+        if self._first(once or text):
+            self._console.say(f"warning: {text}")
+            self.event("warning", text=text)
+
+    def stop(self, code: str, reason: str) -> None:
+        if self._first((code, reason) if code == "shard_died" else code):
+            self._console.say(f"stopping: {reason}")
+            self.event("stop", code=code, reason=reason)
+
+    def _first(self, key: object) -> bool:
+        new = key not in self._said
+        self._said.add(key)
+        return new
+
+    def _failed(self, error: OSError, name: str) -> None:
+        self.error = OSError(error.errno, error.strerror, str(self.folder.path / name))

@@ -1,0 +1,92 @@
+"""Traces on demand. The coordinator parses them, so that a shard's timing loop only unpickles."""
+
+import asyncio
+import contextlib
+import pickle
+import queue
+import threading
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Callable
+
+from loadgen.errors import InputError
+from loadgen.files import MB
+from loadgen.model import Trace
+from loadgen.run.threads import yield_cpu
+from loadgen.workload.corpus import Corpus, Count
+
+KEPT_BYTES = 64 * MB
+KEPT_TRACES = 64
+
+
+class Shelf:
+    """The coordinator's side."""
+
+    def __init__(self, corpus: Corpus, count: Count, warn: Callable[[str], None]) -> None:
+        self.corpus, self.warn = corpus, warn
+        self._count = count
+        self._loop = asyncio.get_running_loop()
+        self._kept: OrderedDict[int, bytes] = OrderedDict()
+        self._size = 0
+        self._wanted: queue.SimpleQueue[tuple[int, Callable[[bytes], None]] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def load(self, position: int) -> Trace:
+        trace: Trace = pickle.loads(self._packed(position))
+        return trace
+
+    def fetch(self, position: int, then: Callable[[bytes], None]) -> None:
+        self._wanted.put((position, then))
+
+    def close(self) -> None:
+        self._wanted.put(None)
+
+    def _packed(self, position: int) -> bytes:
+        with self._lock:
+            if position not in self._kept:
+                self._kept[position] = pickle.dumps(self.corpus.load(position, self._count), pickle.HIGHEST_PROTOCOL)
+                self._size += len(self._kept[position])
+            self._kept.move_to_end(position)
+            while self._size > KEPT_BYTES and len(self._kept) > 1:
+                self._size -= len(self._kept.popitem(last=False)[1])
+            return self._kept[position]
+
+    def _serve(self) -> None:
+        yield_cpu()
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while item := self._wanted.get():
+                position, then = item
+                for step in range(len(self.corpus)):  # a broken trace must not cost the hour already measured
+                    try:
+                        self._loop.call_soon_threadsafe(then, self._packed((position + step) % len(self.corpus)))
+                        break
+                    except InputError as error:
+                        self._loop.call_soon_threadsafe(self.warn, f"played the next trace instead of {error}")
+
+
+class Borrower:
+    """A shard's side. Lanes that play one trace share it."""
+
+    def __init__(self, size: int, ask: Callable[[int], None]) -> None:
+        self.size = size
+        self._ask = ask
+        self._held: weakref.WeakValueDictionary[int, Trace] = weakref.WeakValueDictionary()
+        self._recent: deque[Trace] = deque(maxlen=KEPT_TRACES)
+        self._waiting: dict[int, list[Callable[[Trace], None]]] = {}
+
+    def get(self, position: int, then: Callable[[Trace], None]) -> None:
+        if (trace := self._held.get(position)) is not None:
+            then(trace)
+        elif position in self._waiting:
+            self._waiting[position].append(then)
+        else:
+            self._waiting[position] = [then]
+            self._ask(position)
+
+    def receive(self, position: int, packed: bytes) -> None:
+        if waiting := self._waiting.pop(position, None):
+            trace = self._held[position] = pickle.loads(packed)
+            self._recent.append(trace)
+            for then in waiting:
+                then(trace)

@@ -1,0 +1,144 @@
+"""The load of one run, from warm-up to the last reply: the conductor wired to shards, scraper and console."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from time import monotonic, monotonic_ns
+from typing import TYPE_CHECKING, Any
+
+from loadgen.clock import Timeline
+from loadgen.run.assignment import Assignment
+from loadgen.run.channel import CLOSED
+from loadgen.run.console import Console
+from loadgen.run.crew import Member, ScraperLink
+from loadgen.run.journal import Journal
+from loadgen.run.library import Shelf
+from loadgen.run.live import Live
+from loadgen.schedule.conductor import Conductor, Order
+
+if TYPE_CHECKING:
+    from loadgen.run.prometheus import Exporter
+
+TICK_S = 0.25
+SILENCE_S = 30.0
+"""A shard reports four times a second. One that is silent this long is taken for dead."""
+LEAST_SHARE_OF_DURATION, LEAST_S = 0.1, 60.0  # before --until-ci may end a run: whichever is shorter
+
+
+class Measurement:
+    def __init__(
+        self,
+        job: Assignment,
+        members: list[Member],
+        shelf: Shelf,
+        scraper: ScraperLink,
+        journal: Journal,
+        console: Console,
+        beside: Callable[["Measurement"], Coroutine[Any, Any, None]] | None = None,
+    ) -> None:
+        """`beside` runs during the measured phase."""
+        self._job, self._members, self._shelf = job, members, shelf
+        self._scraper, self._journal, self._console, self._beside = scraper, journal, console, beside
+        self._plan = job.plan
+        self._timeline = Timeline(monotonic_ns)
+        self._orders: asyncio.Queue[Order] = asyncio.Queue()
+        self.conductor = Conductor(job.plan, len(members), self._timeline, self._orders.put_nowait)
+        self.live = Live(from_due=job.starts is None, keep_all=job.plan.until_ci is not None)
+        self._began = self._next_ci_check = monotonic()
+        self._measuring = False
+        self._heard = [monotonic()] * len(members)
+        self._over = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def run(self, exporter: "Exporter | None") -> None:
+        self._journal.event("warmup", shards=[member.name(k) for k, member in enumerate(self._members)])
+        for shard, member in enumerate(self._members):
+            job = replace(self._job, shards=len(self._members), shard=shard, anchor_ns=member.anchor_ns)
+            member.channel.send("begin", job)
+        self._tasks.append(asyncio.create_task(self._relay_orders()))
+        over = asyncio.create_task(self._over.wait())
+        try:
+            while not (await asyncio.wait([over], timeout=TICK_S))[0]:
+                self._tick()
+                if exporter is not None:
+                    exporter.show(self.live, self.conductor.in_flight, self._plan.conc)
+        finally:
+            for task in [over, *self._tasks]:
+                task.cancel()
+        await asyncio.wait(self._tasks)
+
+    def stop(self, code: str, reason: str, grace_s: float = 0) -> None:
+        self._journal.stop(code, reason)
+        self.conductor.stop(code, reason, grace_s)
+
+    def hear(self, member: Member, verb: str, *arguments: Any) -> None:
+        if member not in self._members:
+            return
+        shard = self._members.index(member)
+        self._heard[shard] = monotonic()
+        if verb == "status":
+            self.conductor.hear(shard, arguments[0])
+        elif verb == "records":
+            self.live.add(arguments[0])
+        elif verb == "want":
+            self._shelf.fetch(arguments[0], lambda packed: member.channel.send("trace", arguments[0], packed))
+        elif verb == "unwritable":
+            self.unwritable(arguments[0])
+        elif verb == "refuse":
+            self._journal.stop("shard_died", f"{member.name(shard)}: {arguments[0]}")
+            member.channel.close()
+        elif verb == CLOSED and not self.conductor.statuses[shard].finished:
+            self._journal.stop("shard_died", f"{member.name(shard)} died")
+            self.conductor.lose(shard, member.name(shard))
+        if self.conductor.stopped:
+            self._journal.stop(*self.conductor.stopped)
+        if self.conductor.finished:
+            self._over.set()
+
+    def unwritable(self, error: OSError) -> None:
+        self._journal.folder.release_reserve()
+        self.stop("disk_full", f"cannot write {error.filename} ({error.strerror})")
+
+    async def _relay_orders(self) -> None:
+        while True:
+            order = await self._orders.get()
+            if order.verb == "measure":
+                await self._scraper.ask("sweep")
+                self._check_tokens()
+                self._journal.event("measure")
+                self._console.say(f"measuring for up to {self._plan.duration:g} s")
+                self._began, self._measuring = monotonic(), True
+                self._next_ci_check = self._began + min(LEAST_S, LEAST_SHARE_OF_DURATION * self._plan.duration)
+                if self._beside is not None:
+                    self._tasks.append(asyncio.create_task(self._beside(self)))
+            for member in self._members:
+                member.channel.send("order", order)
+
+    def _tick(self) -> None:
+        self._timeline.fire()
+        self._check_tokens()
+        now, plan, conductor = monotonic(), self._plan, self.conductor
+        for member, status, heard in zip(self._members, conductor.statuses, self._heard, strict=True):
+            if not status.finished and max(self._heard) - heard > SILENCE_S:
+                member.channel.close()
+        if self._journal.error is not None and not conductor.stopped:
+            self.unwritable(self._journal.error)
+        elapsed_s, flying = now - self._began, f"{conductor.in_flight} in flight"
+        label = "[simulated] " if self._journal.simulated else ""
+        if not self._measuring:
+            ended = sum(status.warmup_ended for status in conductor.statuses)
+            self._console.progress(f"{label}warm-up {elapsed_s:.0f} s: {ended} ended, waiting for {flying}")
+            return
+        ending = elapsed_s > plan.duration or conductor.stopped
+        clock = f"{elapsed_s:.0f}/{plan.duration:.0f} s" + (", waiting for the last replies" if ending else "")
+        self._console.progress(f"{label}{clock} | {flying} | {self.live.line(elapsed_s)}")
+        if plan.until_ci is not None and now >= self._next_ci_check and not ending:
+            self._next_ci_check = now + max(1.0, elapsed_s / 20)
+            if self.live.known_within(plan.until_ci):
+                self.stop("until_ci", f"every P90 is known to within {plan.until_ci:.1%}", plan.grace)
+
+    def _check_tokens(self) -> None:
+        if (ratio := self.live.token_ratio()) is not None:
+            name = self._journal.folder.about["setup"]["tokenizer"]["name"]
+            text = f"the server counts {ratio:.2f} times the planned prompt tokens; is {name} its tokenizer?"
+            self._journal.warn(text, once="token gap")

@@ -1,0 +1,54 @@
+"""Single requests outside the workload, for the preflight and the canary. They are recorded, but never measured."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic, monotonic_ns
+
+import orjson
+
+from loadgen.client.pool import Client
+from loadgen.clock import ANCHOR_NS
+from loadgen.model import Failure, Json, Record, Reply, Request
+from loadgen.plan import Plan
+
+ATTEMPTS = 6
+FIRST_TIMEOUT_S, TOTAL_TIMEOUT_S = 10.0, 150.0
+RETRY_PAUSE_S = 0.1
+FINAL = ("http_error", "overflow")
+
+
+class Prober:
+    def __init__(self, plan: Plan, url: str, nonce: int, keep: Callable[[Record], None]) -> None:
+        self.client = Client(url, plan.request_headers(), plan.request_timeout)
+        self.nonce = nonce
+        self._keep = keep
+        self._patience_s = min(plan.warmup_timeout, TOTAL_TIMEOUT_S)
+        self._sent = 0
+
+    async def send(self, purpose: str, path: str, body: Json, timeout_s: float | None = None) -> Reply:
+        self._sent += 1
+        request_id, data, reply = f"{self.nonce:x}-probe-{self._sent}", orjson.dumps(body), Reply()
+        headers = f"X-Request-ID: {request_id}\r\nX-Correlation-ID: {request_id}\r\n".encode()
+        due_ns = monotonic_ns()
+        try:
+            async with asyncio.timeout(timeout_s):
+                await self.client.send(Request(path, headers, [data], len(data), keep_text=True), reply)
+        except TimeoutError:
+            reply.error = Failure("stall" if reply.chunks else "timeout", f"no whole reply within {timeout_s:.0f} s")
+        finally:
+            if reply.end_ns is None and reply.error is None:
+                reply.error = Failure("cancelled", "still in flight when the run ended")
+            known = {"request_id": request_id, "phase": "probe", "stream": purpose}
+            self._keep(Record.of(reply, due_ns, monotonic_ns(), ANCHOR_NS, **known))
+        return reply
+
+    async def insist(self, purpose: str, path: str, body: Json, attempts: int = ATTEMPTS) -> Reply:
+        """Tries again after a failure that may pass, with twice the patience each time."""
+        deadline = monotonic() + self._patience_s
+        for attempt in range(attempts):
+            timeout_s = max(0.1, min(FIRST_TIMEOUT_S * 2**attempt, deadline - monotonic()))
+            reply = await self.send(purpose, path, body, timeout_s)
+            if reply.error is None or reply.error.kind in FINAL or monotonic() >= deadline:
+                break
+            await asyncio.sleep(RETRY_PAUSE_S)
+        return reply

@@ -84,6 +84,7 @@ class Request(NamedTuple):
     size: int
     keep_text: bool = False
     drop_after: int | None = None  # hang up after this many token chunks
+    max_tokens: int = 0  # as the body asks, if the server is to obey it exactly
 
 
 class Failure(NamedTuple):
@@ -109,6 +110,12 @@ class Reply:
     fingerprint: str | None = None
     text: list[str] = field(default_factory=list)
     error: Failure | None = None
+    batched_ns: int | None = None  # the last read that had waited for a batch
+
+    @property
+    def coarse(self) -> bool:
+        """It ended sooner than forecast, so its last token has the kernel's coarser stamp."""
+        return self.batched_ns is not None and self.batched_ns == self.last_token_ns
 
 
 @dataclass(slots=True, kw_only=True)
@@ -133,6 +140,7 @@ class Record:
     connect_ns: int = 0
     held_ns: int = 0  # spent waiting for a place under the cap on sessions in flight
     resent: bool = False
+    coarse: bool = False
     chunks: int = 0
     planned_input_tokens: int | None = None
     planned_output_tokens: int | None = None
@@ -160,6 +168,7 @@ class Record:
             end_ns=end_ns + anchor_ns,
             connect_ns=reply.connect_ns,
             resent=reply.resent,
+            coarse=reply.coarse,
             chunks=reply.chunks,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,

@@ -6,6 +6,7 @@ import termios
 from time import monotonic_ns
 from typing import cast
 
+from loadgen.client.batching import Watermark
 from loadgen.client.readers import Reader
 from loadgen.model import Reply
 
@@ -26,6 +27,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         # With no high-water mark uvloop writes at once, not at the end of its iteration, after our stamp.
         self._transport.set_write_buffer_limits(high=0)
+        self._watermark = Watermark(transport.get_extra_info("socket"))
         self.open = True
 
     def data_received(self, data: bytes) -> None:
@@ -33,8 +35,12 @@ class Connection(asyncio.Protocol):
         reader = self._reader
         if reader is None:
             self.close()  # such as a 408 on an idle connection
+        elif self._watermark.awaited_bytes:
+            self._take_batch(reader, data, now_ns)
         elif reader.feed(data, now_ns):
             self._end()
+        elif reader.batch_bytes:
+            self._watermark.expect(reader.batch_bytes)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.open = False
@@ -67,7 +73,15 @@ class Connection(asyncio.Protocol):
 
     def close(self) -> None:
         self.open, self._reader, self._parts = False, None, []
+        self._watermark.expect(0)
         self._transport.abort()
+
+    def _take_batch(self, reader: Reader, data: bytes, now_ns: int) -> None:
+        if len(data) < self._watermark.awaited_bytes:  # it never filled, so this has lain unread
+            now_ns = max(now_ns - self._watermark.waited_ns(), reader.reply.last_token_ns or 0)
+        over = reader.feed(data, now_ns)
+        reader.reply.batched_ns = now_ns
+        self._end() if over else self._watermark.expect(reader.batch_bytes)
 
     def _write(self, data: bytes) -> None:
         self.uploaded = self._offset >= len(self._parts)
@@ -83,5 +97,6 @@ class Connection(asyncio.Protocol):
 
     def _end(self) -> None:
         self._reader, self._parts = None, []
+        self._watermark.expect(0)
         if self._done is not None and not self._done.done():
             self._done.set_result(None)

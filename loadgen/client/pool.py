@@ -5,9 +5,11 @@ import errno
 import socket
 import ssl
 from collections.abc import Callable
+from functools import partial
 from time import monotonic_ns
 from urllib.parse import urlsplit
 
+from loadgen.client import batching
 from loadgen.client.connection import Connection
 from loadgen.client.readers import Reader, StreamReader
 from loadgen.files import plain
@@ -28,6 +30,7 @@ class Client:
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._timeout_s = timeout_s
         self._addresses: list[str] = []
+        self._forecast = batching.Forecast()
         self._idle: list[Connection] = []
         usual = {"Host": parts.netloc, "User-Agent": f"loadgen/{__version__}", "Content-Type": "application/json"}
         named = {name.lower(): f"{name}: {value}\r\n" for name, value in (usual | headers).items()}
@@ -37,9 +40,10 @@ class Client:
     async def send(self, request: Request, reply: Reply) -> None:
         """Fill in `reply`. It holds what had come so far even if this is cancelled."""
         head = self._head("POST", request.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size))
-        await self._exchange(
-            head, request.parts, lambda: StreamReader(reply, request.keep_text, request.drop_after), self._timeout_s
-        )
+        chunks = self._forecast.chunks(request.max_tokens) if batching.SUPPORTED and not self._tls else 0
+        reader = partial(StreamReader, reply, request.keep_text, request.drop_after, chunks)
+        await self._exchange(head, request.parts, reader, self._timeout_s)
+        self._forecast.learn(request.max_tokens, reply)
 
     async def page(self, path: str, body: bytes | None = None, timeout_s: float = PAGE_TIMEOUT_S) -> tuple[int, bytes]:
         """GET, or POST if there is a body. Status 0 means no whole answer, and the body then says why."""

@@ -2,6 +2,7 @@
 
 import re
 
+from loadgen.client.batching import batch_chunks
 from loadgen.client.events import EventReader, failure
 from loadgen.client.http import ProtocolError, ResponseParser, State
 from loadgen.files import MB
@@ -10,7 +11,8 @@ from loadgen.model import Failure, Reply
 MAX_ERROR_BYTES = 64 * 1024
 MAX_PAGE_BYTES = 64 * MB
 _TOKEN_TEXT = re.compile(rb'"(?:content|reasoning_content|reasoning|text)": ?"((?:[^"\\]|\\.)+)"')
-_QUOTE = ord('"')
+_EVENT = b"data:"
+_WHOLE_EVENT = re.compile(rb"data: ?\{[^\r\n]+\r?\n\r?\n(\r\n)?")
 
 
 class Reader:
@@ -19,6 +21,7 @@ class Reader:
         self.http = ResponseParser()
         self.body = bytearray()
         self.began = False
+        self.batch_bytes = 0  # how much may pile up before it needs the next read
 
     def feed(self, data: bytes, now_ns: int) -> bool:
         """True once the exchange is over, for good or ill."""
@@ -65,50 +68,49 @@ class Reader:
 
 
 class StreamReader(Reader):
-    """Nearly every read is one token in the same wrapping as the last, so those are recognised, not parsed."""
+    """Nearly every read holds only tokens in the same wrapping as the last, so those are recognised, not parsed."""
 
-    def __init__(self, reply: Reply, keep_text: bool = False, drop_after: int | None = None) -> None:
+    def __init__(
+        self, reply: Reply, keep_text: bool = False, drop_after: int | None = None, expected_chunks: int = 0
+    ) -> None:
         super().__init__(reply)
         self._events = EventReader(reply, keep_text)
-        self._drop_after = drop_after
+        self._drop_after, self._expected_chunks = drop_after, expected_chunks
         self._may_learn = not keep_text and drop_after is None
-        self._head = self._tail = b""
-        self._head_at = self._text_at = self._shortest = self._longest = 0
+        self._head = self._tail = self._no_text = b""
 
     def feed(self, data: bytes, now_ns: int) -> bool:
-        if (
-            self._shortest < len(data) < self._longest
-            and data.endswith(self._tail)
-            and data.startswith(self._head, self._head_at)
-            and data[self._text_at] != _QUOTE
+        head, tail, reply = self._head, self._tail, self.reply
+        if not (
+            head
+            and data.endswith(tail)
+            and (tokens := data.count(head)) == data.count(_EVENT) == data.count(tail)
+            and self._no_text not in data
         ):
-            reply = self.reply
-            reply.last_token_ns = now_ns
-            reply.chunks += 1
-            return False
-        self._longest = 0
-        aligned, events = self._aligned(), self._events.events
+            return self._parse(data, now_ns)
+        reply.last_token_ns = now_ns
+        reply.chunks += tokens
+        if self._expected_chunks:
+            batch = batch_chunks(reply, self._expected_chunks, now_ns)
+            self.batch_bytes = batch * (len(head) + len(tail)) if batch > 1 else 0
+        return False
+
+    def _parse(self, data: bytes, now_ns: int) -> bool:
+        self._head, self.batch_bytes = b"", 0
         if super().feed(data, now_ns):
             return True
         if self._drop_after is not None and self.reply.chunks >= self._drop_after:
             return self.fail(Failure("dropped", "hung up on purpose (--cancel-rate)"), now_ns)
-        whole_event = aligned and self._aligned() and self._events.events == events + 1
-        if self._may_learn and whole_event and self._events.plain_token:
-            self._learn(data)
+        if self._may_learn and self._events.plain_token and self.http.between_chunks and self._events.between_events:
+            self._learn(data[data.rfind(_EVENT) :])
         return False
 
-    def _aligned(self) -> bool:
-        return self.http.between_chunks and self._events.between_events
-
-    def _learn(self, data: bytes) -> None:
-        text = _TOKEN_TEXT.search(data)
-        if text is None or _TOKEN_TEXT.search(data, text.end()):
-            return
-        self._head_at = data.index(b"\n") + 1 if self.http.chunked else 0
-        self._text_at = text.start(1)
-        self._head, self._tail = data[self._head_at : self._text_at], data[text.end(1) :]
-        self._shortest = self._text_at + len(self._tail)
-        self._longest = self._shortest + len(self._tail) + len(b"data:[DONE]")  # too short to hide a second event
+    def _learn(self, event: bytes) -> None:
+        """From the last event of a read, if all of it was in one HTTP chunk and nothing follows it."""
+        whole = _WHOLE_EVENT.fullmatch(event)
+        if whole and bool(whole[1]) == self.http.chunked and len(texts := list(_TOKEN_TEXT.finditer(event))) == 1:
+            self._head, self._tail = event[: texts[0].start(1)], event[texts[0].end(1) :]
+            self._no_text = self._head + b'"'
 
     def _take(self, body: bytes, now_ns: int) -> None:
         if self.http.status == 200:

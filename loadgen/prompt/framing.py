@@ -4,6 +4,7 @@ Templates treat the first and last messages specially and the middle ones by the
 short conversation is rendered with placeholders, and a long one is a short one with its middle put back.
 """
 
+import contextlib
 import itertools
 import random
 import re
@@ -20,6 +21,7 @@ from loadgen.prompt.template import Refused, Template
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
 """A conversation's shape is a string of these letters."""
 HEAD, LONGEST = 2, 6
+EVERY_PAIR = "uuuaauauauau"
 _SLOT = re.compile(" ?\ue000(\\d+)\ue001")
 
 
@@ -142,8 +144,10 @@ def learn(
                 short[shape] = render(shape)
             except Refused:
                 continue
-            if len(shape) >= LONGEST - 1 and shape[-1] == "u":
-                middle.update({shape[1:3]: joint for joint in short[shape] if joint.message == HEAD})
+    shape = limits.apply(EVERY_PAIR)
+    with contextlib.suppress(Refused):
+        inner = (joint for joint in render(shape) if HEAD <= (joint.message or 0) < len(shape) - 3)
+        middle = {shape[joint.message - 1 : joint.message + 1]: joint for joint in inner if joint.message}
     framing = Framing(short, middle)
     rng = random.Random(0)
     trials = [limits.apply(first + "".join(rng.choices(["u", "au", "au"], k=9))) for first in ("u", "su") * 4]

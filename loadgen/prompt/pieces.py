@@ -7,8 +7,8 @@ add up. Pieces are kept JSON-escaped, so a body is one join.
 import random
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
-from itertools import accumulate
+from functools import cache, lru_cache, partial
+from itertools import accumulate, cycle, islice
 
 import numpy as np
 import orjson
@@ -97,24 +97,31 @@ def cut_pieces(count: Callable[[str], int], corpus: str | None = None, ratio: fl
     strippable = cache(lambda word: count(word) == tokens(f" {word}"))
     starters = [word for word in words if strippable(word[1:])] or words
     atoms = _CUT.split((corpus or codetext.generate(CORPUS_LINES))[:MAX_CORPUS_CHARS])[1:-1]
-    ends = np.array([0, *accumulate(map(tokens, atoms))]) * ratio
+    ends = np.array([0, *accumulate(map(tokens, atoms))], np.int64)
     first_word = re.compile("[A-Za-z]+")
     starts = np.array([i for i, atom in enumerate(atoms) if strippable(first_word.findall(atom)[0])], np.int64)
     if corpus is not None and len(starts) < 100:
         raise InputError("--corpus: too little text with spaces between words; give some thousands of lines")
-    ends = np.rint(ends).astype(np.int64)
-    pieces = Pieces([_pool(size, atoms, ends, starts, starters, words) for size in SIZES])
+    pieces = Pieces(
+        [_scaled_pool(size / ratio, partial(_pool, atoms, ends, starts, starters, words)) for size in SIZES]
+    )
     if ratio != 1.0 or _adds_up(pieces, count):
         return pieces
     note = "this tokenizer merges across the cuts in the corpus, so prompts are made of single words"
-    pieces = Pieces([_pool(size, atoms, ends, starts[:0], starters, words) for size in SIZES], note)
+    pieces = Pieces([_pool(atoms, ends, starts[:0], starters, words, size) for size in SIZES], note)
     if not _adds_up(pieces, count):
         pieces.note = "this tokenizer merges across words, so prompt lengths are approximate"
     return pieces
 
 
+def _scaled_pool(size: float, pool_of: Callable[[int], list[str]]) -> list[str]:
+    """Pieces of the two nearest whole sizes, mixed so that their mean is `size`."""
+    whole, longer = max(1, int(size)), round(max(1, size) % 1 * POOL)
+    return pool_of(whole + 1)[:longer] + pool_of(whole)[longer:] if longer else pool_of(whole)
+
+
 def _pool(
-    size: int, atoms: list[str], ends: NDArray[np.int64], starts: NDArray[np.int64], first: list[str], words: list[str]
+    atoms: list[str], ends: NDArray[np.int64], starts: NDArray[np.int64], first: list[str], words: list[str], size: int
 ) -> list[str]:
     if size == 1:
         return [first[i % len(first)] for i in range(POOL)]
@@ -127,9 +134,11 @@ def _pool(
         if len(pool) == POOL or missing > size // 4:
             break
         pool["".join(atoms[start:stop] + rng.choices(words, k=missing) if missing else atoms[start:stop])] = None
-    while len(pool) < POOL:
+    for _ in range(4 * POOL):
+        if len(pool) == POOL:
+            break
         pool[rng.choice(first) + "".join(rng.choices(words, k=size - 1))] = None
-    return list(pool)
+    return list(islice(cycle(pool), POOL))
 
 
 def _adds_up(pieces: Pieces, count: Callable[[str], int]) -> bool:

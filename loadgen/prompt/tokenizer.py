@@ -32,6 +32,7 @@ class Tokenizer:
     name: str
     count: Callable[[str], int]  # adds no BOS or EOS
     digest: str | None = None
+    adds_bos: bool = False  # to a prompt, as a server encodes it
 
 
 BUILTIN = Tokenizer("builtin", lambda text: len(WORD_RULE.findall(text)))
@@ -77,15 +78,17 @@ def _vocabulary(folder: Path) -> Path | None:
 def load(files: ModelFiles) -> Tokenizer:
     text = read_text(files.vocabulary, MAX_FILE_BYTES)
     try:
-        count = _from_json(text) if text.lstrip()[:1] == "{" else _from_tiktoken(text, files.config())
+        count, adds = _from_json(text) if text.lstrip()[:1] == "{" else (_from_tiktoken(text, files.config()), False)
     except InputError:
         raise
     except Exception as error:  # tokenizers raises bare Exception
         raise InputError(f"{files.vocabulary}: not a usable tokenizer ({plain(error, 160)})") from None
-    return Tokenizer(files.name, count, hashlib.sha256(text.encode()).hexdigest())
+    adds_bos = bool(files.config().get("add_bos_token", adds))
+    return Tokenizer(files.name, count, hashlib.sha256(text.encode()).hexdigest(), adds_bos)
 
 
-def _from_json(text: str) -> Callable[[str], int]:
+def _from_json(text: str) -> tuple[Callable[[str], int], bool]:
+    """The count, and whether the tokenizer adds tokens of its own to a prompt."""
     import tokenizers
 
     tokenizer = tokenizers.Tokenizer.from_str(text)
@@ -95,7 +98,11 @@ def _from_json(text: str) -> Callable[[str], int]:
     else:
         tokenizer.no_padding()
         tokenizer.no_truncation()
-    return lambda sample: len(tokenizer.encode(sample, add_special_tokens=False))
+
+    def count(sample: str) -> int:
+        return len(tokenizer.encode(sample, add_special_tokens=False))
+
+    return count, len(tokenizer.encode("a", add_special_tokens=True)) > count("a")
 
 
 def _from_tiktoken(text: str, config: Json) -> Callable[[str], int]:

@@ -1,6 +1,7 @@
 """The client's own error: could its delays have moved a P90?"""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,34 +17,55 @@ BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the ne
 REMEDY = "give the client more cores or more --procs, or move it off the busy host"
 
 
+class _Watch(NamedTuple):
+    """One shard over the measured window."""
+
+    stalls: Floats  # rows of start and length, in seconds
+    tick_s: float
+    span_s: float
+    cpu_s: float
+
+    def share_late_by(self, limit_s: float) -> float:
+        """Of tokens that come at random moments. A late tick stands for its interval and the rest of its stall."""
+        lags = self.stalls[:, 1]
+        return min(1.0, float((lags - limit_s + self.tick_s)[lags > limit_s].sum()) / self.span_s)
+
+
 def audit(lines: dict[int, list[Json]], measured: Table, ok: Table, from_due: bool) -> Json:
     """`lines` is each shard's audit. Times in the tables count from the start of the measurement."""
-    origin_ns = measured.origin_ns
     lags: Counter[int] = Counter()
-    stalls: dict[int, Floats] = {}
-    spans_s, cpu_s = {}, {}
+    watches = {}
     for shard, entries in lines.items():
-        during = [entry for entry in entries if entry["ns"] >= origin_ns]
-        for entry in during[1:]:  # the first was written as the measurement began, and covers the time before it
+        # The first was written as the measurement began, and covers the time before it.
+        first, *later = [entry for entry in entries if entry["ns"] >= measured.origin_ns] or [{}]
+        for entry in later:
             lags.update(dict(entry["lag_us"]))
-        found = [(ns - origin_ns, lag_ns) for entry in during[1:] for ns, lag_ns in entry["stalls"]]
-        stalls[shard] = np.array(found, float).reshape(-1, 2) / NS_PER_S
-        if len(during) > 1:
-            spans_s[shard] = (during[-1]["ns"] - during[0]["ns"]) / NS_PER_S
-            cpu_s[shard] = during[-1]["cpu_s"] - during[0]["cpu_s"]
-    late = lateness(measured)
-    moved = _moved(ok, stalls, from_due)
+        if later:
+            found = [(ns - measured.origin_ns, lag_ns) for entry in later for ns, lag_ns in entry["stalls"]]
+            stalls, span_s = (
+                np.array(found, float).reshape(-1, 2) / NS_PER_S,
+                (later[-1]["ns"] - first["ns"]) / NS_PER_S,
+            )
+            watches[shard] = _Watch(stalls, first["tick_ns"] / NS_PER_S, span_s, later[-1]["cpu_s"] - first["cpu_s"])
+    late, p90s = lateness(measured), _p90s(ok, from_due)
+    best = _p90s(_set_back(ok, watches), from_due)
     result = {
         "shards": len(lines),
         "loop_lag_s": _distribution(lags),
         "send_lateness_s": stats.describe(late) | {"max": float(late.max()) if len(late) else None},
-        "cpu_s": sum(cpu_s.values()) if cpu_s else None,
-        "cpu_share": max((cpu_s[shard] / spans_s[shard] for shard in spans_s), default=None),
+        "cpu_s": sum(watch.cpu_s for watch in watches.values()) if watches else None,
+        "cpu_share": max((watch.cpu_s / watch.span_s for watch in watches.values()), default=None),
         "peak_bytes": max((entry["peak_bytes"] for entries in lines.values() for entry in entries), default=None),
         "resent": int(np.nansum(measured["resent"])),
-        "p90_moved_s": moved,
+        "coarse_ends": int(np.nansum(ok["coarse"])),
+        "p90_moved_s": {name: None if p90 is None else abs(p90 - (best[name] or 0)) for name, p90 in p90s.items()},
     }
-    return result | {"starved": _starved(result, ok, stalls, spans_s, from_due)}
+    return result | {"starved": _starved(result, p90s, watches)}
+
+
+def _p90s(ok: Table, from_due: bool) -> dict[str, float | None]:
+    values = latencies(ok, from_due)
+    return {name: stats.describe(values[name])["p90"] for name in METRICS}
 
 
 def lateness(table: Table) -> Floats:
@@ -66,37 +88,29 @@ def _delays(stamps: Floats, stalls: Floats) -> Floats:
     return np.where((starts <= stamps) & (stamps <= starts + lags + np.minimum(lags, BACKLOG_S)), stamps - starts, 0)
 
 
-def _moved(ok: Table, stalls: dict[int, Floats], from_due: bool) -> Json:
-    """How far each P90 falls when every stamp is set back by the most that the client can have delayed it."""
-    columns = dict(ok.columns)
+def _set_back(ok: Table, watches: dict[int, _Watch]) -> Table:
+    """Every stamp, less the most that the client can have delayed it."""
+    columns = ok.columns | {"due": ok["due"] + lateness(ok)}
     for name in ("first_token", "last_token"):
         columns[name] = stamps = ok[name].copy()
-        for shard, own in stalls.items():
+        for shard, watch in watches.items():
             mine = ok["shard"] == shard
-            stamps[mine] = np.maximum(stamps[mine] - _delays(stamps[mine], own), ok["sent"][mine])
-    columns["due"] = ok["due"] + lateness(ok)
-    raw, best = latencies(ok, from_due), latencies(Table(ok.origin_ns, columns, ok.labels), from_due)
-    pairs = {name: (stats.describe(raw[name])["p90"], stats.describe(best[name])["p90"]) for name in METRICS}
-    return {name: None if a is None or b is None else abs(a - b) for name, (a, b) in pairs.items()}
+            stamps[mine] = np.maximum(stamps[mine] - _delays(stamps[mine], watch.stalls), ok["sent"][mine])
+    return Table(ok.origin_ns, columns, ok.labels)
 
 
-def _starved(
-    found: Json, ok: Table, stalls: dict[int, Floats], spans_s: dict[int, float], from_due: bool
-) -> str | None:
-    values = latencies(ok, from_due)
-    limits = {name: max(FLOOR_S, SHARE * (stats.describe(values[name])["p90"] or 0)) for name in METRICS}
+def _starved(found: Json, p90s: dict[str, float | None], watches: dict[int, _Watch]) -> str | None:
+    limits = {name: max(FLOOR_S, SHARE * (p90 or 0)) for name, p90 in p90s.items()}
     causes = [
         f"its delays may have moved P90 {name.upper()} by {duration(moved)}"
         for name, moved in found["p90_moved_s"].items()
         if moved is not None and moved > limits[name]
     ]
-    for shard, span_s in spans_s.items():  # a token that comes at a random moment waits for the rest of a stall
-        if (stalled := np.maximum(0, stalls[shard][:, 1] - limits["ttft"]).sum() / span_s) > 0.1:
-            causes.append(f"the event loop of shard {shard} was stalled {stalled:.0%} of the time")
+    for shard, watch in watches.items():
+        if (share := watch.share_late_by(limits["ttft"])) > 0.1:
+            causes.append(f"the event loop of shard {shard} was behind {share:.0%} of the time")
     if (found["send_lateness_s"]["p50"] or 0) > limits["e2el"]:
         causes.append(f"most requests left late, by {duration(found['send_lateness_s']['p50'])} at the median")
-    return (
-        f"the client could not keep up, so the latencies cannot be trusted: {causes[0]}; {REMEDY}"
-        if causes and len(ok)
-        else None
-    )
+    if not causes or p90s["ttft"] is None:
+        return None
+    return f"the client could not keep up, so the latencies cannot be trusted: {causes[0]}; {REMEDY}"

@@ -117,7 +117,9 @@ def _sample_warnings(ok: Table, values: dict[str, Floats]) -> Iterator[str]:
 def _engine_warnings(summary: Json) -> Iterator[str]:
     engines, acceptance = summary["engines"], summary["acceptance"]
     for worker in engines["workers"]:
-        if worker["gaps"] and worker["samples"]:
+        if worker["gaps"] and not worker["samples"]:
+            yield f"no metrics at {worker['url']}: {worker['gaps'][0]['cause']}"
+        elif worker["gaps"]:
             yield f"{worker['url']} has {len(worker['gaps'])} gap(s) in its metrics: {worker['gaps'][0]['cause']}"
         if worker["restarts"]:
             yield f"{worker['url']} restarted {worker['restarts']} time(s); what it did after its last sample is lost"

@@ -56,7 +56,7 @@ def summarize(folder: RunFolder, workers: list[WorkerView]) -> Json:
         "unofficial_reasons": list(unofficial),
         "unofficial_explanations": unofficial,
         "limited_by": dict(zip(("code", "reason"), checks.limited_by(details), strict=True)),
-        "warnings": list(checks.warnings(folder, details, ok, values)),
+        "warnings": list(dict.fromkeys(checks.warnings(folder, details, ok, values))),
     }
     return verdict | details
 

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -17,9 +18,9 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 class Children:
     """Forking spares each child its imports, but only a process that has no threads or event loop yet may fork."""
 
-    def __init__(self, fork: bool) -> None:
+    def __init__(self, fork: bool, inherited: Sequence[socket.socket] = ()) -> None:
         self._fork = fork and sys.platform == "linux"
-        self._sockets: list[socket.socket] = []
+        self._sockets = list(inherited)  # a forked child must close them
         self._spawned: list[subprocess.Popen[bytes]] = []
         self.pids: list[int] = []
 
@@ -45,22 +46,17 @@ class Children:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         connection.close()
 
-    def wait(self) -> list[int]:
-        """Their exit statuses."""
-        if self._fork:
-            statuses = [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in self.pids]
-        else:
-            statuses = [process.wait() for process in self._spawned]
+    def wait(self) -> None:
+        for pid in self.pids if self._fork else ():
+            os.waitpid(pid, 0)
+        for process in self._spawned:
+            process.wait()
         self.pids, self._spawned = [], []
-        return statuses
-
-    def signal(self, number: int) -> None:
-        for pid in self.pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
 
     def close(self) -> None:
-        self.signal(signal.SIGKILL)
+        for pid in self.pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         self.wait()
         for connection in self._sockets:
             connection.close()

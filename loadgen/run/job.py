@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import signal
-from collections.abc import Callable
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from loadgen.plan import Plan
-from loadgen.run import rendezvous, slurm
+from loadgen.run import rendezvous, shard, slurm
 from loadgen.run.bench import Bench
-from loadgen.run.children import STOP_SIGNALS, Children
+from loadgen.run.children import Children
 from loadgen.run.console import Console
 
 
@@ -21,21 +19,14 @@ def open_bench(plan: Plan, console: Console, fork: bool) -> Bench | None:
     out = Path(plan.out).expanduser() if plan.out else _default_folder(step)
     if step is None or step.rank == 0:
         return Bench(plan, out, console, step)
-    with contextlib.closing(Children(fork)) as children:
-        for connection in rendezvous.visit(out, step, plan.join_timeout):
+    own, *others = rendezvous.visit(out, step, plan.join_timeout)
+    with contextlib.closing(Children(fork, inherited=[own])) as children:
+        for connection in others:
             children.start_on("shard", connection)
         console.say(f"task {step.rank} of {step.tasks} has joined; task 0 writes the results to {out}")
-        _wait(children, console.say)
+        shard.main(own)  # in this very process, so that the task's death is noticed
+        children.wait()
     return None
-
-
-def _wait(children: Children, say: Callable[[str], None]) -> None:
-    before = {number: signal.signal(number, lambda caught, _: children.signal(caught)) for number in STOP_SIGNALS}
-    statuses = children.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
-    if any(statuses):
-        say("a shard of this task died")
 
 
 def _default_folder(step: slurm.Step | None) -> Path:

@@ -10,7 +10,7 @@ from time import monotonic_ns
 from loadgen.clock import NS_PER_MS, NS_PER_S
 from loadgen.model import Json
 
-TICK_NS = 10 * NS_PER_MS
+TICK_NS = 20 * NS_PER_MS  # each tick is a wake-up, which costs as much as several tokens
 STALL_NS = 2 * NS_PER_MS  # the loop's timers have steps of 1 ms, so less is noise
 BUCKET_NS = 100_000
 
@@ -31,6 +31,7 @@ class LagWatch:
         return {
             "ns": monotonic_ns() + self._anchor_ns,
             "anchor_ns": self._anchor_ns,
+            "tick_ns": TICK_NS,
             "cpu_s": time.process_time(),
             "peak_bytes": peak if sys.platform == "darwin" else peak * 1024,
             "lag_us": [[bucket * BUCKET_NS // 1000, count] for bucket, count in lags.items()],

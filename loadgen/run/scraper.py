@@ -61,7 +61,7 @@ class Scraper:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SWEEP_S):
                 await self._listed.wait()
-                quick = [t for t in self._targets.values() if not t.abandoned and t.took_s < SWEEP_S]
+                quick = [t for t in self._targets.values() if t.took_s < SWEEP_S]
                 await asyncio.gather(*map(self._scrape, quick))
 
     def close(self) -> None:
@@ -78,16 +78,19 @@ class Scraper:
         workers, routed = await discovery.find_workers(self._fetch, self._job.url, self._job.named)
         first = [self._add(worker) for worker in workers]
         self._listed.set()
-        await asyncio.gather(*map(self._scrape, first))
-        self._channel.send("found", {target.worker.url: target.problem for target in first})
+        self._tasks.add(asyncio.create_task(self._first_round(first)))
         for number, target in enumerate(first):
-            self._tasks.add(asyncio.create_task(self._poll(target, (number + 1) / len(first))))
+            self._tasks.add(asyncio.create_task(self._poll(target, 1 + number / len(first))))
         while True:
             self._flush()
             await asyncio.sleep(FLUSH_S)
             for worker in (routed and await discovery.from_router(self._fetch, self._job.url)) or ():
                 if worker.url not in self._targets and len(self._targets) < discovery.MAX_WORKERS:
                     self._tasks.add(asyncio.create_task(self._poll(self._add(worker), 0)))
+
+    async def _first_round(self, targets: list[_Target]) -> None:
+        await asyncio.gather(*map(self._scrape, targets))
+        self._channel.send("found", {target.worker.url: target.problem for target in targets})
 
     def _add(self, worker: Worker) -> _Target:
         self._writer.announce(worker.url, worker.role)
@@ -104,6 +107,8 @@ class Scraper:
 
     async def _scrape(self, target: _Target) -> None:
         async with target.lock:
+            if target.abandoned:
+                return
             began = monotonic()
             page = await discovery.fetch_page(self._fetch, target.pages)
             target.took_s, target.tried = monotonic() - began, True

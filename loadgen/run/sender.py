@@ -121,7 +121,7 @@ def build_request(job: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[
         rng = random.Random(f"{job.plan.seed}:{seat.number}:{dispatch.stream}:{dispatch.position}")
         if rng.random() < job.plan.cancel_rate:
             drop_after = rng.randint(1, max(1, max_tokens // 2))
-    return Request(job.bodies.envelope.path, headers, body.parts, body.size, drop_after=drop_after), body.tokens
+    return Request(job.bodies.envelope.path, headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens
 
 
 def _max_tokens(dispatch: Dispatch) -> int:

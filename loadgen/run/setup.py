@@ -89,7 +89,7 @@ async def prepare(
     exact = found is not None and calibration is None and fitting.agrees(ratio)
     wording = found.wording if found else wording
     if wording.envelope.completions:
-        adds_bos = fitting.server_adds_bos(found, count) if found and exact else _adds_bos(files)
+        adds_bos = fitting.server_adds_bos(found, count) if found and exact else counter.adds_bos
         wording = wording.without_bos() if adds_bos else wording
     bodies = await in_thread(lambda: fitting.make_bodies(wording, count, pieces, plan.seed, warnings.append))
     if found is not None and exact:
@@ -117,16 +117,12 @@ def offline_bodies(plan: Plan, warn: fitting.Warn) -> tuple[Bodies, Count, str]:
     files = named_files(plan)
     counter, pieces = load_text(plan, files)
     wording = choose_wording(plan, plan.model or "simulated", files, files is None, warn)
-    wording = wording.without_bos() if _adds_bos(files) else wording
+    wording = wording.without_bos() if counter.adds_bos else wording
     return (
         fitting.make_bodies(wording, counter.count, pieces, plan.seed, warn),
         counter.count,
         marker(secrets.randbelow(MARKERS), 0),
     )
-
-
-def _adds_bos(files: ModelFiles | None) -> bool:
-    return files is None or files.config().get("add_bos_token") is not False
 
 
 def _fixed(plan: Plan, bodies: Bodies, warnings: list[str]) -> Corpus:

@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 TIMES = ("due", "sent", "first_token", "last_token", "end")
 NUMBERS = (
-    *("shard", "lane", "generation", "turn", "connect_ns", "held_ns", "resent", "chunks"),
+    *("shard", "lane", "generation", "turn", "connect_ns", "held_ns", "resent", "coarse", "chunks"),
     *("planned_input_tokens", "planned_output_tokens", "input_tokens", "output_tokens", "cached_tokens"),
     *("block_size", "hit_blocks", "total_blocks", "framed_blocks", "reusable_blocks"),
 )

@@ -1,7 +1,7 @@
 """The scheduler on a virtual clock: an hour's replay in a moment, with no server."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from loadgen.clock import NS_PER_S, Timeline, to_ns
@@ -57,7 +57,7 @@ class Rehearsal:
         followers = [self._follower(make, timeline) for make, timeline in zip(players, timelines, strict=False)]
         while True:
             for shard, follower in enumerate(followers):
-                conductor.hear(shard, follower.status())
+                conductor.hear(shard, replace(follower.status()))  # a copy, as a socket would give
             if conductor.finished:
                 return conductor
             if orders:

@@ -24,15 +24,15 @@ def _knob(default: float, read: v.Reader, text: str) -> Any:
 @dataclass(frozen=True)
 class Knobs:
     count: int = _knob(48, v.whole(1, 100_000), "sessions")
-    seed: int = _knob(1, v.whole(0), "the same seed gives the same file")
-    turns: int = _knob(44, v.whole(1, 10_000), "turns of the median session")
+    seed: int = _knob(32, v.whole(0), "the same seed gives the same file")
+    turns: int = _knob(42, v.whole(1, 10_000), "root turns of the median session")
     system_tokens: int = _knob(15_000, v.whole(0, 1_000_000), "tokens of tools and system text")
     first_tokens: int = _knob(30_000, v.whole(1, 1_000_000), "median size of the first user message")
     new_tokens: int = _knob(400, v.whole(1, 1_000_000), "median tokens that tools and the user add in a turn")
     output_tokens: int = _knob(216, v.whole(1, 100_000), "median output")
     wait: float = _knob(10, v.number(0), "median seconds between turns")
     max_context: int = _knob(300_000, v.whole(256, 4_000_000), "a session compacts rather than pass this")
-    subagent_rate: float = _knob(0.012, v.share, "chance that a turn spawns subagents")
+    subagent_rate: float = _knob(0.004, v.share, "chance that a turn spawns subagents")
     edit_rate: float = _knob(0.03, v.share, "chance that a turn rewrites part of its history")
 
 

@@ -1,0 +1,177 @@
+#!/usr/bin/env python3
+"""loadgen's speed and memory targets, each as a ratio measured in this one run. Linux; needs gcc and psutil.
+
+    benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [PART...]
+
+TRACES is a folder of WEKA files. The parts are peer, floor, start, lanes, growth and report; the default is all.
+Every client runs under yardstick.py, on one core, against witness.c.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LOADGEN = [sys.executable, "-m", "loadgen"]
+SPEEDUP = 1000  # so that lanes stream all the time instead of waiting
+Json = dict[str, Any]
+
+
+def entries(requests: list[Json]) -> Iterator[Json]:
+    for request in requests:
+        yield request
+        yield from entries(request.get("requests", []))
+
+
+def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> Path:
+    """The first traces that fit, with their times divided."""
+    if out.exists():
+        return out
+    out.mkdir()
+    for path in sorted(source.glob("*.json")):
+        trace = json.loads(path.read_bytes())
+        if max(entry.get("in", 0) + entry.get("out", 0) for entry in entries(trace["requests"])) > max_context:
+            continue
+        for entry in entries(trace["requests"]):
+            entry.update(
+                {key: entry[key] / SPEEDUP for key in ("t", "api_time", "think_time", "ttft") if entry.get(key)}
+            )
+            entry.update({"duration_ms": round(entry["duration_ms"] / SPEEDUP)} if entry.get("duration_ms") else {})
+        (out / path.name).write_text(json.dumps(trace, separators=(",", ":")))
+        if not (count := count - 1):
+            break
+    return out
+
+
+class Benchmark:
+    def __init__(self, traces: Path, aiperf: str | None, work: Path) -> None:
+        self.traces, self.aiperf, self.work, self.missed = traces, aiperf, work, 0
+        self.full, self.light = workload(traces, work / "full", 40), workload(traces, work / "light", 40, 64_000)
+
+    def measure(self, name: str, command: list[Any], *witness: Any, **env: str) -> Json:
+        yardstick = [sys.executable, HERE / "yardstick.py", "--limit-mb", 8000, *witness, "--", *command]
+        done = subprocess.run(list(map(str, yardstick)), capture_output=True, text=True, env=os.environ | env)
+        figures: Json = json.loads(done.stdout)
+        files = Path(shutil.move(figures.pop("files"), self.work))
+        for summary in files.glob("out/summary.json"):
+            figures["summary"] = json.loads(summary.read_text())
+            figures["invalid_reasons"] = figures["summary"]["invalid_reasons"]
+        print(f"{name}: {json.dumps({key: value for key, value in figures.items() if key != 'summary'})}", flush=True)
+        return figures | {"out": files / "out"}
+
+    def loadgen(
+        self, name: str, traces: Path | None, conc: int, seconds: float, *flags: Any, witness: tuple[Any, ...] = ()
+    ) -> Json:
+        source = ["--traces", traces] if traces else []
+        load = ["--conc", conc, "--duration", seconds, "--warmup", 0, "--out", "{out}", *source, *flags]
+        return self.measure(name, [*LOADGEN, "replay", "--url", "{url}", "--tokenizer", TOKENIZER, *load], *witness)
+
+    def harness(self, name: str, traces: Path, conc: int, seconds: int) -> Json:
+        flags = f"""profile --scenario inferencex-agentx-mvp --unsafe-override --url {{url}} --endpoint-type chat
+            --streaming --model witness --tokenizer {TOKENIZER} --custom-dataset-type weka_trace --concurrency {conc}
+            --allow-dataset-wrap --benchmark-duration {seconds} --random-seed 42 --trajectory-start-min-ratio 0.25
+            --trajectory-start-max-ratio 0.75 --use-server-token-count --no-gpu-telemetry --no-server-metrics
+            --ui none --output-artifact-dir {{out}}"""
+        env = dict.fromkeys(
+            ("AIPERF_DATASET_CONFIGURATION_TIMEOUT", "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT"), "1800"
+        )
+        env["AIPERF_DATASET_MMAP_CACHE_DIR"] = tempfile.mkdtemp(dir=self.work)
+        return self.measure(name, [self.aiperf, *flags.split(), "--input-file", traces], **env)
+
+    def target(self, name: str, value: float, least: float = 0, most: float = float("inf")) -> None:
+        met = least <= value <= most
+        self.missed += not met
+        print(
+            f"  {'met   ' if met else 'MISSED'} {name}: {value:.2f} (target {f'>= {least}' if least else f'<= {most}'})",
+            flush=True,
+        )
+
+    def peer(self) -> None:
+        targets = {
+            "first_request_s": 15,
+            "peak_mb": 10,
+            "ttft_error_p90_ms": 10,
+            "ttft_error_p99_ms": 10,
+            "cpu_us_per_token": 5,
+        }
+        for traces, conc in (self.full, 32), (self.light, 128):
+            ours = self.loadgen(f"loadgen, {traces.name}", traces, conc, 30)
+            theirs = self.harness(f"harness, {traces.name}", traces, conc, 30)
+            for key, least in targets.items():
+                self.target(f"{traces.name}: harness / loadgen, {key}", theirs[key] / ours[key], least)
+
+    def floor(self) -> None:
+        ours = self.loadgen("loadgen, 512 lanes", self.light, 512, 20, "--grace", 6)
+        bare = self.measure("bare reader, 512 streams", [sys.executable, HERE / "bare_reader.py", "{url}", 512, 20])
+        self.target("loadgen / bare reader, CPU a token", ours["cpu_us_per_token"] / bare["cpu_us_per_token"], most=1.5)
+
+    def start(self) -> None:
+        folder, lines = workload(self.traces, self.work / "every", 10**9), self.work / "every.jsonl"
+        with lines.open("wb") as file:
+            file.writelines(path.read_bytes() + b"\n" for path in sorted(folder.iterdir()))
+        seconds = {
+            path.name: min(
+                self.loadgen(f"start, {path.name}", path, 32, 0.5, "--grace", 2)["first_request_s"] for _ in range(3)
+            )
+            for path in (self.full, folder, lines)
+        }
+        for name in (folder.name, lines.name):
+            self.target(f"first request, {name} / 40 traces", seconds[name] / seconds["full"], most=1.5)
+
+    def lanes(self) -> None:
+        every = workload(self.traces, self.work / "every", 10**9)
+        for conc, ttft_ms, gap_ms in (1024, 2000, 100), (4096, 10_000, 400):
+            slow = ("--ttft-ms", ttft_ms, "--gap-ms", gap_ms)
+            ours = self.loadgen(f"loadgen, {conc} lanes", every, conc, 60, "--grace", 10, witness=slow)
+            self.target(f"{conc} lanes, failed requests", ours["summary"]["requests"]["failed"], most=0)
+            self.target(f"{conc} lanes, peak GB", ours["peak_mb"] / 1000, most=1 if conc == 1024 else 8)
+
+    def growth(self) -> None:
+        peaks = []
+        for requests in (2000, 20_000):
+            flags = ("--requests", requests, "--extra-body", '{"max_completion_tokens": 4}')
+            ours = self.loadgen(f"{requests} requests", self.light, 64, 600, *flags, witness=("--ttft-ms", 100))
+            peaks.append(ours["peak_under_load_mb"])
+        self.target("memory under load, ten times the requests", peaks[1] / peaks[0], most=1.1)
+
+    def report(self) -> None:
+        out = self.loadgen("a run to repeat", self.light, 64, 5, "--grace", 2)["out"]
+        path = out / "shards/0/records.jsonl"
+        records = [line for line in path.read_bytes().splitlines(keepends=True) if b'"phase":"profile"' in line]
+        with path.open("wb") as file:
+            file.writelines(
+                records[n % len(records)].replace(b'"session":"s', b'"session":"%d-' % (n // 5000))
+                for n in range(10**6)
+            )
+        began = time.monotonic()
+        subprocess.run([*LOADGEN, "report", out], stdout=subprocess.DEVNULL)
+        self.target("report of a million requests, seconds", time.monotonic() - began, most=30)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("traces", type=Path)
+    parser.add_argument("parts", nargs="*", default=["peer", "floor", "start", "lanes", "growth", "report"])
+    parser.add_argument("--aiperf", help="the aiperf of an environment with agentx-harness==1.0.12")
+    arguments = parser.parse_intermixed_args()
+    if "peer" in arguments.parts and not arguments.aiperf:
+        parser.error("the part `peer` needs --aiperf")
+    subprocess.run([*LOADGEN, "prefetch", "--tokenizer", TOKENIZER], check=True, stdout=subprocess.DEVNULL)
+    with tempfile.TemporaryDirectory(prefix="loadgen-benchmark-") as work:
+        benchmark = Benchmark(arguments.traces, arguments.aiperf, Path(work))
+        for part in arguments.parts:
+            getattr(benchmark, part)()
+    return int(benchmark.missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,137 @@
+"""The stream reader on bytes alone. Times are given, not measured."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loadgen.client.events import MAX_EVENT_BYTES
+from loadgen.client.readers import StreamReader
+from loadgen.model import Reply
+from tests.support import SHARED, STREAM_HEAD, chunk, ending, event, shared
+
+ROLE = event({"role": "assistant", "content": ""})
+TOKEN = event({"content": " word"})
+CAPTURES = ["llama.cpp/chat.sse", "llama.cpp/chat_cached.sse", "dynamo/chat.sse", "dynamo/chat_cached.sse"]
+CAPTURES += ["sglang-router/chat.sse", "vllm-router/chat.sse", "dynamo/overflow.sse"]
+CAPTURES += [f"{server}/overflow.json" for server in ("llama.cpp", "sglang-router", "vllm-router")]
+
+
+def read(pieces, keep_text=False):
+    """Each piece is bytes, or a time and bytes."""
+    reader = StreamReader(Reply(), keep_text)
+    for piece in pieces:
+        now, data = piece if isinstance(piece, tuple) else (0, piece)
+        if data and reader.feed(data, now):
+            return reader.reply
+    reader.closed(None, 0)
+    return reader.reply
+
+
+def streamed(*events):
+    return [STREAM_HEAD, *(chunk(e) if isinstance(e, bytes) else (e[0], chunk(e[1])) for e in events), chunk(b"")]
+
+
+def cut(data, places):
+    edges = [0, *sorted(place % len(data) for place in places), len(data)]
+    return [data[a:b] for a, b in zip(edges, edges[1:], strict=False)]
+
+
+@pytest.mark.parametrize("delta", [{"reasoning": "a"}, {"reasoning_content": "a"}, {"tool_calls": [{"index": 0}]}])
+@pytest.mark.parametrize("later", [[], [(2000, TOKEN)]])
+def test_the_first_token_is_any_text_or_tool_call_but_not_a_role(delta, later):
+    reply = read(streamed((1, ROLE), (2, b": ping\n\n"), (200, event(delta)), *later, (2001, ending(9, 2))))
+    assert (reply.error, reply.first_token_ns, reply.last_token_ns) == (None, 200, 2000 if later else 200)
+
+
+def test_tokens_are_counted_from_the_last_usage_not_from_chunks():
+    packed = [(40 * n, event({"content": "a b c d"}, usage={"completion_tokens": n})) for n in range(26)]
+    reply = read(streamed(*packed, (1001, ending(9, 101))))
+    assert (reply.chunks, reply.output_tokens, reply.last_token_ns) == (26, 101, 1000)
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+def test_a_reply_reads_alike_wherever_the_network_cuts_it(newline):
+    events = [ROLE, event({"content": " 你好"}), b": comment\n\n", event({"content": " b"}), ending(9, 2)]
+    data = b"".join(streamed(*(each.replace(b"\n", newline) for each in events)))
+    whole = read([data], keep_text=True)
+    assert (whole.text, whole.input_tokens, whole.error) == ([" 你好", " b"], 9, None)
+    for pieces in [*(cut(data, [at]) for at in range(len(data))), cut(data, range(len(data)))]:
+        assert read(pieces, keep_text=True) == whole
+
+
+@pytest.mark.parametrize(
+    ("events", "kind", "words"),
+    [
+        ([event(error={"message": "out of memory"})], "stream_error", "out of memory"),
+        ([TOKEN, TOKEN, event(error="it broke"), ending(9, 2)], "stream_error", "it broke"),
+        ([event(error={"message": "the maximum context length is 8"})], "overflow", "maximum context"),
+        ([ROLE, b"data: [DONE]\n\n"], "empty", "no token"),
+        ([TOKEN, TOKEN], "cut_off", "no finish reason"),
+        ([TOKEN, b"data: {nonsense\n\n"], "garbage", "nonsense"),
+        ([b"data: " + b"x" * MAX_EVENT_BYTES], "oversize", "limit"),
+    ],
+)
+def test_a_failure_inside_a_200(events, kind, words):
+    error = read(streamed(*events)).error
+    assert error.kind == kind and words in error.message
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"detail": "maximum context length is 9"}',
+        b'{"message": "prompt should not exceed max_num_tokens (8)"}',
+        b'{"error": "Input is longer than the model\'s context length"}',
+    ],
+)
+def test_each_engines_words_for_an_overflow(body):
+    head = b"HTTP/1.1 400 X\r\nContent-Type: text/event-stream\r\nContent-Length: %d\r\n\r\n" % len(body)
+    assert read([head + body]).error.kind == "overflow"
+
+
+def test_the_list_of_captures_is_whole():
+    found = [*shared("data/captures").glob("*/*.sse"), *shared("data/captures").glob("*/overflow.json")]
+    assert {str(path.relative_to(SHARED / "data/captures")) for path in found} == set(CAPTURES)
+
+
+@pytest.mark.parametrize("name", CAPTURES)
+@given(chunking=st.lists(st.integers(0, 10**6), max_size=8), cuts=st.lists(st.integers(0, 10**6), max_size=12))
+def test_real_servers_replies_at_any_split(name, chunking, cuts):
+    import json
+
+    body = shared("data/captures", name).read_bytes()
+    head = STREAM_HEAD.replace(b"200", b"400") if name.endswith(".json") else STREAM_HEAD
+    reply = read(cut(head + b"".join(map(chunk, [*filter(None, cut(body, chunking)), b""])), cuts), keep_text=True)
+    if "overflow" in name:  # Dynamo's names no cause
+        assert reply.error.kind == ("overflow" if name.endswith(".json") else "stream_error")
+        return
+    events = [json.loads(line[5:]) for line in body.splitlines() if line.startswith(b"data: {")]
+    texts = [text for each in events for choice in each["choices"] if (text := choice["delta"].get("content"))]
+    usage = events[-1]["usage"]
+    assert (reply.error, reply.text) == (None, texts)
+    assert (reply.input_tokens, reply.output_tokens) == (usage["prompt_tokens"], usage["completion_tokens"])
+    assert reply.cached_tokens == usage["prompt_tokens_details"]["cached_tokens"]
+
+
+TEXTS = st.sampled_from(["", " a", " b", "é", '"', "\\", "\n", " a long run of tokens", '"}}]}'])
+EVENTS = st.one_of(
+    *[TEXTS.map(lambda text: event({"content": text}))] * 4,
+    st.sampled_from([ROLE, TOKEN * 2, event(error="x"), event({"content": "z"}, "stop"), b": c\n\n", ending(3, 4)]),
+)
+
+
+@given(st.lists(EVENTS, max_size=20))
+def test_the_fast_path_agrees_with_the_parser(events):
+    pieces = streamed(*enumerate(events))
+    assert read(pieces) == replace(read(pieces, keep_text=True), text=[])
+
+
+@given(st.lists(st.tuples(st.integers(0, 10**4), st.binary(max_size=4), st.integers(0, 6)), max_size=5))
+def test_fuzzed_replies_end_with_an_outcome(edits):
+    data = bytearray(b"".join(streamed(ROLE, TOKEN, TOKEN, ending(3, 2))))
+    for at, new, size in edits:
+        data[at % len(data) : at % len(data) + size] = new
+    reply = read(cut(bytes(data), [edit[0] for edit in edits]))
+    assert reply.end_ns is not None and (reply.error is not None or reply.chunks or reply.output_tokens)

@@ -1,0 +1,195 @@
+"""The replay rules, on a virtual clock. A reply takes 2 s unless a test says otherwise."""
+
+import itertools
+from functools import partial
+
+import pytest
+
+from loadgen.plan import make_plan
+from loadgen.schedule.admission import Arrivals, Lanes
+from loadgen.schedule.starts import Start, arrival_times, first_sessions
+from loadgen.schedule.virtual import Rehearsal, Shelved
+from loadgen.workload.corpus import open_corpus
+from loadgen.workload.weka import read_trace
+from tests.support import call, subagent, weka
+
+BUSY = [call(0, 1, out=1000)]  # with `slow`, keeps another lane in flight throughout
+
+
+def steady(dispatch):
+    return 2, "ok"
+
+
+def slow(dispatch):
+    return (10_000 if dispatch.turn.max_tokens == 1000 else 2), "ok"
+
+
+def rehearse(*traces, serve=steady, at_s=None, **options):
+    loaded = [read_trace(weka(requests, f"t{index}"), "test") for index, requests in enumerate(traces)]
+    plan = make_plan(**{"url": "http://unused", "conc": len(traces), "warmup": 0, "duration": 100} | options)
+    rehearsal = Rehearsal(plan, Shelved(len(loaded), loaded.__getitem__), serve)
+    starts = {lane: Start(lane % len(loaded), at_s and at_s[lane] * 1e3) for lane in range(plan.conc)}
+    rehearsal.conductor = rehearsal.run([partial(Lanes, plan, quota=plan.requests, starts=starts)])
+    return rehearsal
+
+
+def times(rehearsal, lane=0, generation=0):
+    """When each request of one session left, by its place in the file."""
+    seats = [(sent, sent.dispatch.session.seat) for sent in rehearsal.sent]
+    return {s.dispatch.turn.at: pytest.approx(s.sent_s) for s, seat in seats if seat[1:] == (lane, generation)}
+
+
+def test_think_time_counts_from_the_end_of_the_reply_here():
+    assert times(rehearse([call(0, 1), call(6, 2), call(7, 3)])) == {(0,): 0, (1,): 7, (2,): 9}
+
+
+def test_speedup_divides_think_time():
+    assert times(rehearse([call(0, 1), call(6, 2)], speedup=100)) == {(0,): 0, (1,): 2.05}
+
+
+def test_a_root_turn_joins_its_subagent():
+    inner = [call(2, 1, first=50), call(3, 2, first=50), call(4, 3, first=50)]
+    found = times(rehearse([call(0, 1), subagent(1.5, 3.5, inner), call(5, 2)]))
+    assert found == {(0,): 0, (1, 0): 2.5, (1, 1): 4.5, (1, 2): 6.5, (2,): 8.5}
+
+
+def test_a_background_subagent_is_not_waited_for_but_holds_the_lane():
+    rehearsal = rehearse([call(0, 1), subagent(1, None, [call(1, 1, first=50), call(9, 2, first=50)]), call(2, 2)])
+    assert times(rehearsal) == {(0,): 0, (1, 0): 2, (2,): 3, (1, 1): 11}
+    assert times(rehearsal, generation=1)[0,] == 13
+
+
+def test_a_child_that_overlapped_its_parent_counts_from_the_parents_send():
+    found = times(rehearse([call(0, 1, api_time=5), subagent(1, 1, [call(1, 1, first=50)]), call(5, 2)]))
+    assert found[1, 0] == 1
+
+
+def test_a_turn_waits_for_what_had_ended_in_another_stream():
+    def serve(dispatch):
+        return (8 if dispatch.turn.at == (1,) else 2), "ok"
+
+    trace = [
+        call(0, 4, api_time=3),
+        call(1, 2, first=50, out=100),
+        call(2.5, 3, first=50, out=100),
+        call(3, 5),
+        call(5, 6),
+    ]
+    found = times(rehearse(trace, serve=serve))
+    assert found[1,] == 1 and found[3,] == 9  # its own time had come at 2 s
+
+
+def test_an_idle_session_is_brought_forward_after_its_cap():
+    found = times(rehearse([call(0, 1), call(5000, 2)], BUSY, serve=slow, duration=1000))
+    assert found == {(0,): 0, (1,): 302}
+
+
+def test_with_nothing_in_flight_all_timers_move_together():
+    rehearsal = rehearse([call(0, 1), call(101, 2)], [call(0, 1), call(102, 2)])
+    assert (times(rehearsal, 0)[1,], times(rehearsal, 1)[1,]) == (12, 13)
+
+
+def test_speedup_divides_both_caps():
+    assert times(rehearse([call(0, 1), call(5000, 2)], speedup=10))[1,] == 3
+    assert times(rehearse([call(0, 1), call(5000, 2)], BUSY, serve=slow, speedup=10))[1,] == 32
+
+
+def test_warm_up_primes_history_then_plays_turns_without_waits():
+    rehearsal = rehearse([call(k * 50, k + 1) for k in range(8)], at_s=[120], warmup=2, requests=1)
+    found = [(sent.dispatch.position, sent.dispatch.warmup, sent.sent_s) for sent in rehearsal.sent]
+    assert found == [(2, True, 0), (3, True, 2), (4, True, 4), (5, False, 6)]
+
+
+def test_at_the_hand_over_streams_keep_their_offsets_and_the_earliest_is_due_at_once():
+    def serve(dispatch):
+        return (5 if dispatch.session.seat.lane else 2), "ok"
+
+    rehearsal = rehearse([call(0, 1), call(50, 2)], [call(0, 1), call(54, 2)], serve=serve, at_s=[20, 20])
+    assert rehearsal.conductor.began_ns == 5e9
+    assert (times(rehearsal, 0)[1,], times(rehearsal, 1)[1,]) == (5, 9)
+
+
+def test_a_wait_on_history_is_already_met():
+    trace = [call(0, 1), subagent(1, 2, [call(1, 1, first=50)]), call(10, 2)]
+    assert times(rehearse(trace, at_s=[5])) == {(0,): 0, (2,): 2}
+
+
+def test_a_lane_recycles_through_every_trace_from_turn_zero():
+    rehearsal = rehearse(*[[call(0, 1)]] * 6, conc=2, duration=12)
+    played = [sent.dispatch.session.trace.id for sent in rehearsal.sent if sent.dispatch.session.seat.lane == 0]
+    assert sorted(played) == [f"t{index}" for index in range(6)]
+    assert len({sent.dispatch.session.seat.number for sent in rehearsal.sent}) == 12
+
+
+def test_replies_count_within_the_grace_period_and_are_cancelled_after_it():
+    def serve(dispatch):
+        return (12, 40)[dispatch.session.seat.lane], "ok"
+
+    rehearsal = rehearse([call(0, 1), call(1, 2)], [call(0, 1)], serve=serve, duration=10, grace=5)
+    assert [(sent.outcome, sent.end_s) for sent in rehearsal.sent] == [("ok", 12), ("cancelled", 15)]
+
+
+def test_a_failed_turn_is_not_retried_and_releases_what_waits_for_it():
+    def serve(dispatch):
+        return 2, "failed" if dispatch.stream else "ok"
+
+    trace = [call(0, 1), subagent(1, 1, [call(1, 1, first=50)]), call(2, 2)]
+    assert times(rehearse(trace, serve=serve, failure_limit=1)) == {(0,): 0, (1, 0): 2, (2,): 4}
+
+
+def test_an_overflow_ends_its_session():
+    rehearsal = rehearse(
+        [call(0, 1), call(1, 2), call(2, 3)], serve=lambda d: (2, "overflowed" if d.position else "ok")
+    )
+    assert list(times(rehearsal)) == [(0,), (1,)] and rehearsal.conductor.stopped is None
+
+
+def test_the_failure_limit_applies_once_ten_requests_have_ended_and_no_lane_spins():
+    rehearsal = rehearse([call(0, 1)], serve=lambda _: (0, "failed"))
+    assert rehearsal.conductor.stopped[0] == "failure_limit"
+    assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx([k / 10 for k in range(10)])
+
+
+def test_exactly_the_limit_does_not_stop_a_run():
+    outcomes = itertools.cycle(["ok"] * 9 + ["failed"])
+    assert rehearse([call(0, 1)], serve=lambda _: (1, next(outcomes))).conductor.stopped is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "code", "end_s"), [((2, "failed"), "warmup_failed", 2), ((9999, "ok"), "warmup_timeout", 1800)]
+)
+def test_warm_up_ends_the_run(reply, code, end_s):
+    rehearsal = rehearse([call(0, 1), call(9, 2)], serve=lambda _: reply, at_s=[5])
+    assert (rehearsal.conductor.stopped[0], rehearsal.now_ns / 1e9, rehearsal.conductor.began_ns) == (code, end_s, None)
+
+
+def test_an_open_loop_keeps_the_due_time_of_a_session_that_the_cap_held_back():
+    plan = make_plan(rate=1, arrival="even", duration=5)
+    rehearsal = Rehearsal(plan, Shelved(1, lambda _: read_trace(weka([call(0, 1)]), "test")), steady)
+    rehearsal.run([partial(Arrivals, plan, quota=None, arrivals=enumerate(arrival_times(1, "even", 1, 0)), cap=1)])
+    assert [(sent.dispatch.due_ns / 1e9, sent.sent_s) for sent in rehearsal.sent] == [(0, 0), (1, 2), (2, 4)]
+
+
+def test_poisson_bursts_keep_the_rate():
+    arrivals = list(itertools.islice(arrival_times(10, "poisson", 4, 1), 8000))
+    assert len(set(arrivals)) == 2000 and arrivals[-1] == pytest.approx(800, rel=0.06)
+
+
+def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
+    corpus, plan = open_corpus(None).narrowed(None, 10), make_plan(url="http://unused", conc=6)
+    traces = list(map(corpus.load, range(10)))
+    starts = dict(enumerate(first_sessions(6, 10, traces.__getitem__, plan.seed, plan.start)))
+
+    def sent_by(shards):
+        rehearsal = Rehearsal(plan, Shelved(10, traces.__getitem__), lambda d: (1 + d.turn.max_tokens / 50, "ok"))
+        rehearsal.run(
+            [
+                partial(Lanes, plan, quota=None, starts={n: s for n, s in starts.items() if n % shards == k})
+                for k in range(shards)
+            ]
+        )
+        return sorted(
+            (s.dispatch.session.seat, s.dispatch.session.trace.id, s.dispatch.turn.at, s.sent_s) for s in rehearsal.sent
+        )
+
+    assert len(one := sent_by(1)) > 300 and sent_by(3) == one

@@ -9,7 +9,6 @@ Every client runs under yardstick.py, on one core, against witness.c.
 
 import argparse
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -19,17 +18,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
-TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LOADGEN = [sys.executable, "-m", "loadgen"]
+from common import HERE, LOADGEN, TOKENIZER, Json, expect, failures, harness_command
+
 SPEEDUP = 1000  # so that lanes stream all the time instead of waiting
-Json = dict[str, Any]
 
 
 def entries(requests: list[Json]) -> Iterator[Json]:
     for request in requests:
         yield request
         yield from entries(request.get("requests", []))
+
+
+def scaled(trace: Json, speedup: float) -> Json:
+    for entry in entries(trace["requests"]):
+        entry.update({key: entry[key] / speedup for key in ("t", "api_time", "think_time", "ttft") if entry.get(key)})
+        entry.update({"duration_ms": round(entry["duration_ms"] / speedup)} if entry.get("duration_ms") else {})
+    return trace
 
 
 def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> Path:
@@ -41,12 +45,7 @@ def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> P
         trace = json.loads(path.read_bytes())
         if max(entry.get("in", 0) + entry.get("out", 0) for entry in entries(trace["requests"])) > max_context:
             continue
-        for entry in entries(trace["requests"]):
-            entry.update(
-                {key: entry[key] / SPEEDUP for key in ("t", "api_time", "think_time", "ttft") if entry.get(key)}
-            )
-            entry.update({"duration_ms": round(entry["duration_ms"] / SPEEDUP)} if entry.get("duration_ms") else {})
-        (out / path.name).write_text(json.dumps(trace, separators=(",", ":")))
+        (out / path.name).write_text(json.dumps(scaled(trace, SPEEDUP), separators=(",", ":")))
         if not (count := count - 1):
             break
     return out
@@ -54,12 +53,12 @@ def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> P
 
 class Benchmark:
     def __init__(self, traces: Path, aiperf: str | None, work: Path) -> None:
-        self.traces, self.aiperf, self.work, self.missed = traces, aiperf, work, 0
+        self.traces, self.aiperf, self.work = traces, aiperf, work
         self.full, self.light = workload(traces, work / "full", 40), workload(traces, work / "light", 40, 64_000)
 
-    def measure(self, name: str, command: list[Any], *witness: Any, **env: str) -> Json:
+    def measure(self, name: str, command: list[Any], *witness: Any) -> Json:
         yardstick = [sys.executable, HERE / "yardstick.py", "--limit-mb", 8000, *witness, "--", *command]
-        done = subprocess.run(list(map(str, yardstick)), capture_output=True, text=True, env=os.environ | env)
+        done = subprocess.run(list(map(str, yardstick)), capture_output=True, text=True)
         figures: Json = json.loads(done.stdout)
         files = Path(shutil.move(figures.pop("files"), self.work))
         for summary in files.glob("out/summary.json"):
@@ -76,24 +75,11 @@ class Benchmark:
         return self.measure(name, [*LOADGEN, "replay", "--url", "{url}", "--tokenizer", TOKENIZER, *load], *witness)
 
     def harness(self, name: str, traces: Path, conc: int, seconds: int) -> Json:
-        flags = f"""profile --scenario inferencex-agentx-mvp --unsafe-override --url {{url}} --endpoint-type chat
-            --streaming --model witness --tokenizer {TOKENIZER} --custom-dataset-type weka_trace --concurrency {conc}
-            --allow-dataset-wrap --benchmark-duration {seconds} --random-seed 42 --trajectory-start-min-ratio 0.25
-            --trajectory-start-max-ratio 0.75 --use-server-token-count --no-gpu-telemetry --no-server-metrics
-            --ui none --output-artifact-dir {{out}}"""
-        env = dict.fromkeys(
-            ("AIPERF_DATASET_CONFIGURATION_TIMEOUT", "AIPERF_SERVICE_PROFILE_CONFIGURE_TIMEOUT"), "1800"
-        )
-        env["AIPERF_DATASET_MMAP_CACHE_DIR"] = tempfile.mkdtemp(dir=self.work)
-        return self.measure(name, [self.aiperf, *flags.split(), "--input-file", traces], **env)
+        command = harness_command(str(self.aiperf), "{url}", "witness", traces, conc, seconds, "{out}", self.work)
+        return self.measure(name, command)
 
     def target(self, name: str, value: float, least: float = 0, most: float = float("inf")) -> None:
-        met = least <= value <= most
-        self.missed += not met
-        print(
-            f"  {'met   ' if met else 'MISSED'} {name}: {value:.2f} (target {f'>= {least}' if least else f'<= {most}'})",
-            flush=True,
-        )
+        expect(least <= value <= most, f"{name}: {value:.2f} (target {f'>= {least}' if least else f'<= {most}'})")
 
     def peer(self) -> None:
         targets = {
@@ -170,7 +156,7 @@ def main() -> int:
         benchmark = Benchmark(arguments.traces, arguments.aiperf, Path(work))
         for part in arguments.parts:
             getattr(benchmark, part)()
-    return int(benchmark.missed > 0)
+    return bool(failures)
 
 
 if __name__ == "__main__":

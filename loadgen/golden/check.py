@@ -9,7 +9,7 @@ from loadgen.files import read_text
 from loadgen.golden import rules
 from loadgen.golden.curves import Curve
 from loadgen.golden.launch import UNKNOWN, Setting
-from loadgen.golden.launchers import Script
+from loadgen.golden.launchers import Script, TooIntricate
 from loadgen.golden.recipes import launch_of, select_variants, split_selector
 from loadgen.golden.rules import BREACH, UNDECIDED, Finding
 from loadgen.golden.yamlfile import MAX_BYTES, Document
@@ -71,11 +71,12 @@ def _recipe(
 
 def _script(path: Path, text: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Found:
     script = Script(text, str(path))
-    if not (launches := script.launches()):
-        yield (
-            None,
-            Finding(1, UNDECIDED, "golden-al", "it starts no engine itself, so its engine settings are not checked"),
-        )
+    try:
+        launches, cause = script.launches(), "it starts no engine itself"
+    except TooIntricate as limit:
+        launches, cause = [], str(limit)
+    if not launches:
+        yield None, Finding(1, UNDECIDED, "golden-al", f"{cause}, so its engine settings are not checked")
     for launch in launches:
         yield from ((None, finding) for finding in rules.check_launch(launch, curves, model_prefix, thinking))
     for command in script.commands:

@@ -25,6 +25,10 @@ _RAW_COMPLETIONS = re.compile(r"/v1/completions|--endpoint-type[ =]completions")
 _TEMPLATE = re.compile(r"--(use|apply)[-_]chat[-_]template|--dsv4\b|/v1/chat/completions|--backend[ =]openai-chat")
 
 
+class TooIntricate(Exception):
+    """The script is fine, but cannot be followed."""
+
+
 class Script:
     def __init__(self, text: str, name: str) -> None:
         self.name = name
@@ -34,14 +38,14 @@ class Script:
         self._relevant = self._relevant_names()
         self._functions: dict[str, list[Node]] = {}
         self._found: dict[str, tuple[bool, Role]] = {}
-        self._steps = 0
+        self._steps, self._exits = 0, True
 
     def launches(self) -> list[Launch]:
         """For throughput and for accuracy, at each concurrency that the script tells apart."""
-        for evaluation in ("false", "true") if self._line(re.compile("EVAL_ONLY")) else ("false",):
-            for conc in self._concurrencies():
-                given = {"EVAL_ONLY": evaluation, "RUN_EVAL": "false"} | ({"CONC": str(conc)} if conc else {})
-                self._run(self._nodes, [{name: (Word(value, 0),) for name, value in given.items()}], 0)
+        self._follow()
+        if not self._found:  # a guard may have refused the defaults, which the job overrides
+            self._exits = False
+            self._follow()
         agentic, fixed = self._line(_AGENTIC), self._line(_FIXED)
         only_evaluates = bool(self._line(_EVALUATES)) and not (agentic or fixed or self._line(re.compile("EVAL_ONLY")))
         bare = None if self._line(_TEMPLATE) else fixed or self._line(_RAW_COMPLETIONS)
@@ -60,6 +64,12 @@ class Script:
             )
             for evaluates, role in self._found.values()
         ]
+
+    def _follow(self) -> None:
+        for evaluation in ("false", "true") if self._line(re.compile("EVAL_ONLY")) else ("false",):
+            for conc in self._concurrencies():
+                given = {"EVAL_ONLY": evaluation, "RUN_EVAL": "false"} | ({"CONC": str(conc)} if conc else {})
+                self._run(self._nodes, [{name: (Word(value, 0),) for name, value in given.items()}], 0)
 
     def _line(self, pattern: re.Pattern[str]) -> Setting | None:
         return next(
@@ -106,14 +116,14 @@ class Script:
                     if name[0] == "?":
                         del other[name]
         if len(merged) > MAX_PATHS:
-            raise InputError(f"{self.name}: has over the limit of {MAX_PATHS} ways to set its speculation")
+            raise TooIntricate(f"it has over the limit of {MAX_PATHS} ways to set its speculation")
         return list(merged.values())
 
     def _run(self, nodes: list[Node], paths: list[Variables], depth: int) -> list[Variables]:
         for index, node in enumerate(nodes if depth < MAX_DEPTH else ()):
             self._steps += len(paths)
             if self._steps > MAX_STEPS:
-                raise InputError(f"{self.name}: takes over the limit of {MAX_STEPS:,} steps to follow")
+                raise TooIntricate(f"it takes over the limit of {MAX_STEPS:,} steps to follow")
             skipped: list[Variables] = []
             if node.after != ";":
                 start = next(i for i in range(index - 1, -2, -1) if i <= 0 or nodes[i].after == ";")
@@ -164,7 +174,7 @@ class Script:
         argv = [each for word in words for each in expand(word, scope)][:MAX_WORDS]
         texts = [word.text for word in argv]
         if not argv or texts[0] == "exit":
-            return [] if argv else [path]
+            return [] if argv and self._exits else [path]
         if texts[0] == "unset":
             path.update(dict.fromkeys(texts[1:], ()))
         elif texts[0] in self._functions and depth < MAX_DEPTH // 4:

@@ -12,6 +12,7 @@ _HEREDOC = re.compile(r"<<(-?)[ \t]*(['\"\\]?)([\w.-]+)['\"]?")
 _BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _PLAIN = re.compile(r"[^\s;&|()<'\"\\$`>]+|[<>]&|&>|<<<|[<>$]")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[[^\]]*\])?(\+?)=")
+_NEGATED_GROUP = re.compile(r"![ \t]+(\((?!\()|\{\s)")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "(": ")", "{": "}"}
 
 
@@ -166,6 +167,9 @@ class Parser:
         return nodes
 
     def _node(self, token: str) -> Node:
+        if token == "!" and _NEGATED_GROUP.match(self._text, self._at):
+            self._take()
+            token = self._peek()
         if token not in ("if", "case", "for", "while", "until", "{", "("):
             return self._command()
         self._take()

@@ -16,8 +16,8 @@ SPECIAL_TOKENS = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token
 THINKING_SWITCHES: tuple[tuple[str, str, object, object], ...] = (
     # the variable, the model names that use it, its value for on and for off
     ("thinking_mode", r"minimax", "enabled", "disabled"),
-    ("enable_thinking", r"qwen|glm|smollm3|nemotron|gemma", True, False),
     ("thinking", r"deepseek|dsv\d|kimi|granite", True, False),
+    ("enable_thinking", r"qwen|glm|smollm3|nemotron|gemma", True, False),
 )
 
 
@@ -72,10 +72,11 @@ def find_template(files: ModelFiles | None, override: str | None) -> Template | 
 
 def thinking_kwargs(mode: str, template: Template | None, model_names: str) -> Json | None:
     """The family's own switch: the one that the template reads, else the one that the name implies."""
-    for variable, family, on, off in THINKING_SWITCHES:
-        if variable in template.variables if template else re.search(family, model_names, re.IGNORECASE):
-            return {variable: on if mode == "on" else off}
-    return None
+    named = [switch for switch in THINKING_SWITCHES if re.search(switch[1], model_names, re.IGNORECASE)]
+    read = [switch for switch in (*named, *THINKING_SWITCHES) if template and switch[0] in template.variables]
+    return next(
+        ({variable: on if mode == "on" else off} for variable, _, on, off in (read if template else named)), None
+    )
 
 
 def _refuse(message: str) -> NoReturn:

@@ -14,6 +14,7 @@ from loadgen.rundir.read import Floats
 
 START_TIME = "process_start_time_seconds"
 _ALSO_TRACKED = re.compile(rf"cache_config_info$|kv_offload_\w+_total$|cache_hit_rate$|realtime_tokens|^{START_TIME}$")
+ROUNDING = 0.001  # as values are stored
 CUMULATIVE = ("counter", "histogram", "summary")
 
 
@@ -72,7 +73,7 @@ class Window:
 
     def _add(self, values: Floats, origin_s: float) -> None:
         last, start = self._last, self._start
-        restarted = bool((values < last)[self._sentinels].any())
+        restarted = bool((values < last - ROUNDING)[self._sentinels].any())
         if start is not None:
             restarted |= bool(abs(values[start] - last[start]) > 0.05)
         if restarted:
@@ -81,7 +82,7 @@ class Window:
         elif not self.seen and not (self._refused or (start is not None and values[start] > origin_s)):
             last = values  # it was there before we found it, so its counters hold earlier traffic
         step = values - np.nan_to_num(last)
-        step = np.where(step < 0, values, step)
+        step = np.where(step < -ROUNDING, values, step)
         present = ~np.isnan(values)
         self.increase = np.where(present, np.nan_to_num(self.increase) + step, self.increase)
         self.low, self.high = np.fmin(self.low, values), np.fmax(self.high, values)

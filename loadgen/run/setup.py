@@ -91,11 +91,10 @@ async def prepare(
     if wording.envelope.completions:
         adds_bos = fitting.server_adds_bos(found, count) if found and exact else counter.adds_bos
         wording = wording.without_bos() if adds_bos else wording
-    bodies = await in_thread(lambda: fitting.make_bodies(wording, count, pieces, plan.seed, warnings.append))
-    if found is not None and exact:
-        bodies = fitting.with_overhead(bodies, replace(found, wording=wording), count, warnings.append)
-    elif found is not None and calibration is not None:  # a short prompt's rough count is too coarse for more
-        bodies = fitting.with_overhead(bodies, replace(found, dialogue=None, roles=None), count, lambda _: None)
+    bodies = await in_thread(lambda: fitting.make_bodies(wording, counter.count, pieces, plan.seed, warnings.append))
+    if found is not None and (exact or calibration):  # the trials are short words, which any tokenizer counts alike
+        warn = warnings.append if exact else lambda _: None
+        bodies = fitting.with_overhead(bodies, replace(found, wording=wording), counter.count, warn)
     corpus = corpus or _fixed(plan, bodies, warnings)
     if window is not None:
         warnings += _misfits(await in_thread(corpus.peaks), window, plan)

@@ -18,6 +18,11 @@ from loadgen.rundir.read import Floats
 EXACT = 2.0**53
 
 
+def _rounded(value: float) -> float:
+    """To six digits, or to thousandths if that is finer. The rest would be most of the file, and means nothing."""
+    return round(value, 3) if abs(value) >= 1000 else float(f"{value:.6g}")
+
+
 class MetricsWriter:
     def __init__(self) -> None:
         self._lines: list[bytes] = []
@@ -37,11 +42,14 @@ class MetricsWriter:
         steps: dict[int, float] = {}
         sets: dict[int, float] = {}
         for index, value in sorted(changed.items()):
-            last, values[index] = values[index], value
+            last = values[index]
             if value.is_integer() and last.is_integer() and abs(value) + abs(last) < EXACT:
-                steps[index] = int(value - last)
+                steps[index], values[index] = int(value - last), value
+            elif last < value < 2 * last and last > 1 and not value.is_integer():  # a growing sum: its step is shorter
+                steps[index] = _rounded(value - last)
+                values[index] += steps[index]
             else:
-                sets[index] = value
+                sets[index] = values[index] = _rounded(value)
         entry: Json = {"worker": number, "ms": ns // 10**6}
         if new:
             entry["new"] = [list(series) for series in new]

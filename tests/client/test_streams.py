@@ -1,6 +1,8 @@
 """The stream reader on bytes alone. Times are given, not measured."""
 
+import json
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -35,7 +37,7 @@ def streamed(*events):
 
 def cut(data, places):
     edges = [0, *sorted(place % len(data) for place in places), len(data)]
-    return [data[a:b] for a, b in zip(edges, edges[1:], strict=False)]
+    return [data[a:b] for a, b in pairwise(edges)]
 
 
 @pytest.mark.parametrize("delta", [{"reasoning": "a"}, {"reasoning_content": "a"}, {"tool_calls": [{"index": 0}]}])
@@ -99,8 +101,6 @@ def test_the_list_of_captures_is_whole():
 @pytest.mark.parametrize("name", CAPTURES)
 @given(chunking=st.lists(st.integers(0, 10**6), max_size=8), cuts=st.lists(st.integers(0, 10**6), max_size=12))
 def test_real_servers_replies_at_any_split(name, chunking, cuts):
-    import json
-
     body = shared("data/captures", name).read_bytes()
     head = STREAM_HEAD.replace(b"200", b"400") if name.endswith(".json") else STREAM_HEAD
     reply = read(cut(head + b"".join(map(chunk, [*filter(None, cut(body, chunking)), b""])), cuts), keep_text=True)

@@ -25,7 +25,7 @@ def test_other_peoples_text_stays_text(tmp_path, command):
     page = (run / "report.html").read_text()
     assert "<img src=x" not in page and "&lt;/script&gt;&lt;img" in page
     with (run / "requests.csv").open(newline="") as file:
-        assert [row["message"] for row in csv.DictReader(file) if row["error"]][0] == "'=cmd()"
+        assert next(row["message"] for row in csv.DictReader(file) if row["error"]) == "'=cmd()"
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -74,7 +75,7 @@ def test_the_search_needs_few_runs(limit):
 
 def test_like_with_like_is_noise_and_a_tenth_slower_is_worse(tmp_path):
     sides = [read_side(write_run(tmp_path / str(seed), sessions(seed))) for seed in range(11)]
-    assert sum(compare(a, b)["verdict"] == "within noise" for a, b in zip(sides, sides[1:], strict=False)) >= 9
+    assert sum(compare(a, b)["verdict"] == "within noise" for a, b in pairwise(sides)) >= 9
     slower = read_side(write_run(tmp_path / "slower", sessions(99, 1.1)))
     assert {row["verdict"] for row in compare(sides[0], slower)["points"][0]["rows"]} == {"worse"}
     assert compare(slower, sides[0])["verdict"] == "better"

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -45,7 +46,7 @@ def test_a_restart_fails_requests_without_spinning(tmp_path, warmup):
     assert ("warmup_failed" in ran.reasons) if warmup else ran.summary["engines"]["workers"][0]["restarts"]
     for lane in range(4):
         own = [r for r in ran.records("warmup", "profile") if r["lane"] == lane]
-        assert all(b["sent_ns"] - a["end_ns"] >= 10**8 for a, b in zip(own, own[1:], strict=False) if a["error"])
+        assert all(b["sent_ns"] - a["end_ns"] >= 10**8 for a, b in pairwise(own) if a["error"])
 
 
 def test_every_request_that_a_server_saw_has_exactly_one_record(tmp_path):

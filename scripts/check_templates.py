@@ -1,0 +1,51 @@
+#!/usr/bin/env python3
+"""loadgen's rendering against `transformers.apply_chat_template`, byte for byte. Needs `pip install transformers`.
+
+    check_templates.py [TEMPLATE.jinja...]
+
+SmolLM2's own template is always checked. llama.cpp keeps many more under models/templates/. Each is checked
+as the sandbox renders it, and as `--endpoint completions` puts it together for every turn of synthetic sessions.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from common import TOKENIZER, expect, failures
+from transformers import AutoTokenizer
+
+from loadgen.plan import make_plan
+from loadgen.prompt import tokenizer
+from loadgen.run.setup import offline_bodies
+from loadgen.run.wording import choose_wording
+from loadgen.workload.synth import Knobs, generate
+from loadgen.workload.weka import read_trace
+
+KNOBS = Knobs(count=4, turns=10, system_tokens=128, first_tokens=200, new_tokens=100, output_tokens=60, edit_rate=0.2)
+theirs, files = AutoTokenizer.from_pretrained(TOKENIZER), tokenizer.locate(TOKENIZER)
+traces = [read_trace(raw, "synthetic") for raw in generate(KNOBS)]
+
+for path in [None, *sys.argv[1:]]:
+    source, notes = path and Path(path).read_text(), []
+    turns = rendered = joined = counted = 0
+    for thinking in ("on", "off"):
+        options = {"tokenizer": TOKENIZER, "chat_template": path, "apply_chat_template": True, "thinking": thinking}
+        wording = choose_wording(make_plan(**options), "model", files, True, notes.append)
+        (chat, count, mark), (text, _, _) = (
+            offline_bodies(make_plan(**options, endpoint=endpoint), notes.append)
+            for endpoint in ("chat", "completions")
+        )
+        for trace, prompt in ((t, prompt) for t in traces for stream in t.streams for prompt in stream.prompts()):
+            messages = json.loads(b"".join(chat.build(trace, prompt, mark, 1).parts))["messages"]
+            wanted = theirs.apply_chat_template(
+                messages, chat_template=source, tokenize=False, add_generation_prompt=True, **wording.kwargs
+            )
+            body = text.build(trace, prompt, mark, 1)
+            turns += 1
+            rendered += wording.template.render(messages, wording.kwargs) == wanted
+            joined += json.loads(b"".join(body.parts))["prompt"] == wanted
+            counted = max(counted, abs(body.tokens - count(wanted)))
+    said = "".join(f"\n         {note}" for note in dict.fromkeys(notes) if not note.startswith("--thinking"))
+    figures = f"{rendered} rendered and {joined} joined alike of {turns}; tokens off by at most {counted}"
+    expect(rendered == joined == turns, f"{Path(path or TOKENIZER).name}: {figures}; {wording.kwargs}{said}")
+sys.exit(bool(failures))

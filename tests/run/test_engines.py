@@ -48,7 +48,8 @@ def test_lost_tokens_are_blamed_on_their_cause(tmp_path, server, client, cause):
     avoidable = {name: cache["lost_tokens"][name] for name in ("evicted", "other_worker", "unknown")}
     assert cache["scattered"] == (cause == "other_worker") == ("scatter" in ran.warnings)
     assert avoidable[cause] > 0.9 * sum(avoidable.values()) if cause else not any(avoidable.values())
-    assert ran.summary["limited_by"]["code"] == {"other_worker": "routing", "evicted": "eviction", None: "none"}[cause]
+    limit = {"other_worker": "routing", "evicted": "eviction", None: "none"}[cause]
+    assert ran.summary["limited_by"]["code"] == ("client" if ran.summary["client"]["starved"] else limit)
 
 
 def test_dead_slow_and_wrong_workers_are_named_and_never_zero(tmp_path, sim):

@@ -96,7 +96,7 @@ class Benchmark:
                 self.target(f"{traces.name}: harness / loadgen, {key}", theirs[key] / ours[key], least)
 
     def floor(self) -> None:
-        ours = self.loadgen("loadgen, 512 lanes", self.light, 512, 20, "--grace", 6)
+        ours = self.loadgen("loadgen, 512 lanes", self.light, 512, 20)
         bare = self.measure("bare reader, 512 streams", [sys.executable, HERE / "bare_reader.py", "{url}", 512, 20])
         self.target("loadgen / bare reader, CPU a token", ours["cpu_us_per_token"] / bare["cpu_us_per_token"], most=1.5)
 

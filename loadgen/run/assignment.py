@@ -10,7 +10,7 @@ from loadgen.plan import Plan
 from loadgen.prompt.bodies import Bodies
 from loadgen.schedule.admission import Arrivals, Lanes, Library, Player
 from loadgen.schedule.session import Dispatch
-from loadgen.schedule.starts import Start, arrival_times
+from loadgen.schedule.starts import arrival_times
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Assignment:
     bodies: Bodies
     nonce: int
     corpus_size: int
-    starts: list[Start] | None  # of every lane; None for an open loop
+    open_loop: bool
     recorded_times: list[float] | None
     shards: int = 1
     shard: int = 0
@@ -29,9 +29,9 @@ class Assignment:
 
     def player(self, timeline: Timeline, library: Library, send: Callable[[Dispatch], None]) -> Player:
         plan, quota = self.plan, self._quota()
-        if self.starts is None:
+        if self.open_loop:
             return Arrivals(plan, timeline, library, send, quota, self._arrivals(), len(self._own(plan.conc)))
-        return Lanes(plan, timeline, library, send, quota, {lane: self.starts[lane] for lane in self._own(plan.conc)})
+        return Lanes(plan, timeline, library, send, quota, self._own(plan.conc))
 
     def _own(self, total: int) -> range:
         return range(self.shard, total, self.shards)
@@ -39,7 +39,7 @@ class Assignment:
     def _quota(self) -> int | None:
         if (requests := self.plan.requests) is None:
             return None
-        if self.starts is None:
+        if self.open_loop:
             return len(self._own(requests))
         rounds, rest = divmod(requests, self.plan.conc)
         return rounds * len(self._own(self.plan.conc)) + len(self._own(rest))

@@ -17,13 +17,16 @@ from loadgen.workload.corpus import Corpus, Count
 
 KEPT_BYTES = 64 * MB
 KEPT_TRACES = 64
+CHECKED_BYTES, CHECKED_TRACES = 4 * MB, 64
 
 
 class Shelf:
     """The coordinator's side."""
 
-    def __init__(self, corpus: Corpus, count: Count, warn: Callable[[str], None]) -> None:
-        self.corpus, self.warn = corpus, warn
+    def __init__(self, corpus: Corpus, count: Count) -> None:
+        self.corpus = corpus
+        self.on_broken: Callable[[int, InputError], None] = lambda *_: None
+        """Told of a trace that cannot be read. The next one is given in its place."""
         self._count = count
         self._loop = asyncio.get_running_loop()
         self._kept: OrderedDict[int, bytes] = OrderedDict()
@@ -32,9 +35,13 @@ class Shelf:
         self._lock = threading.Lock()
         threading.Thread(target=self._serve, daemon=True).start()
 
-    def load(self, position: int) -> Trace:
-        trace: Trace = pickle.loads(self._packed(position))
-        return trace
+    def check(self) -> None:
+        """Parse as many traces as take a moment, so that most bad input is refused before any load."""
+        corpus, size = self.corpus, 0
+        for index, position in enumerate(corpus.positions[: CHECKED_TRACES if corpus.format == "weka" else 0]):
+            self._packed(index)
+            if (size := size + corpus.spans[position].size) > CHECKED_BYTES:
+                return
 
     def fetch(self, position: int, then: Callable[[bytes], None]) -> None:
         self._wanted.put((position, then))
@@ -57,12 +64,12 @@ class Shelf:
         with contextlib.suppress(RuntimeError):  # the loop has closed
             while item := self._wanted.get():
                 position, then = item
-                for step in range(len(self.corpus)):  # a broken trace must not cost the hour already measured
+                for tried in (index % len(self.corpus) for index in range(position, position + len(self.corpus))):
                     try:
-                        self._loop.call_soon_threadsafe(then, self._packed((position + step) % len(self.corpus)))
+                        self._loop.call_soon_threadsafe(then, self._packed(tried))
                         break
                     except InputError as error:
-                        self._loop.call_soon_threadsafe(self.warn, f"played the next trace instead of {error}")
+                        self._loop.call_soon_threadsafe(self.on_broken, tried, error)
 
 
 class Borrower:

@@ -7,6 +7,7 @@ from time import monotonic, monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 from loadgen.clock import Timeline
+from loadgen.errors import InputError
 from loadgen.run.assignment import Assignment
 from loadgen.run.channel import CLOSED
 from loadgen.run.console import Console
@@ -43,12 +44,14 @@ class Measurement:
         self._timeline = Timeline(monotonic_ns)
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self.conductor = Conductor(job.plan, len(members), self._timeline, self._orders.put_nowait)
-        self.live = Live(from_due=job.starts is None, keep_all=job.plan.until_ci is not None)
+        self.live = Live(from_due=job.open_loop, keep_all=job.plan.until_ci is not None)
         self._began = self._next_ci_check = monotonic()
         self._measuring = False
         self._heard = [monotonic()] * len(members)
         self._over = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
+        self._bad_input: InputError | None = None
+        shelf.on_broken = self._broken
 
     async def run(self, exporter: "Exporter | None") -> None:
         self._journal.event("warmup", shards=[member.name(k) for k, member in enumerate(self._members)])
@@ -66,6 +69,8 @@ class Measurement:
             for task in [over, *self._tasks]:
                 task.cancel()
         await asyncio.wait(self._tasks)
+        if self._bad_input is not None:
+            raise self._bad_input
 
     def stop(self, code: str, reason: str, grace_s: float = 0) -> None:
         self._journal.stop(code, reason)
@@ -98,6 +103,14 @@ class Measurement:
     def unwritable(self, error: OSError) -> None:
         self._journal.folder.release_reserve()
         self.stop("disk_full", f"cannot write {error.filename} ({error.strerror})")
+
+    def _broken(self, position: int, error: InputError) -> None:
+        """A lane's first trace is bad input. A later one must not cost the hour already measured."""
+        if position < self._plan.conc and self.conductor.began_ns is None:
+            self._bad_input = self._bad_input or error
+            self.stop("bad_input", "a trace cannot be read")
+        else:
+            self._journal.warn(f"played the next trace instead of {error}")
 
     async def _relay_orders(self) -> None:
         while True:

@@ -26,10 +26,9 @@ from loadgen.run.live import PinWatch
 from loadgen.run.measure import Measurement
 from loadgen.run.probes import Prober
 from loadgen.run.readiness import wait_for_health
-from loadgen.run.setup import Setup, prepare
+from loadgen.run.setup import prepare
 from loadgen.run.threads import in_thread
 from loadgen.rundir.folder import Folder
-from loadgen.schedule.starts import Start, first_sessions
 from loadgen.version import __version__
 
 if TYPE_CHECKING:
@@ -87,14 +86,15 @@ class Replay:
         bench, plan, journal = self._bench, self._plan, self._journal
         models = await wait_for_health(plan, bench.url, self._wait_s, bench.console.say)
         if not plan.no_metrics:
-            job = scraper.Job(plan, bench.url, journal.folder.path, bench.workers, ANCHOR_NS, bench.golden is not None)
-            bench.scraper.channel.send("begin", job)
+            scraping = scraper.Job(
+                plan, bench.url, journal.folder.path, bench.workers, ANCHOR_NS, bench.golden is not None
+            )
+            bench.scraper.channel.send("begin", scraping)
         if bench.setup is None:
             await self._patiently(self._set_up(models), "the preflight's trial requests and the tokenizer")
         assert bench.setup is not None and bench.shelf is not None
         setup, shelf = bench.setup, bench.shelf
-        shelf.warn, corpus = journal.warn, setup.corpus
-        open_loop = plan.rate is not None or corpus.format == "log"
+        corpus, open_loop = setup.corpus, bench.open_loop
         traces = {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": None}
         journal.describe(setup=setup.about | {"traces": traces, "latency_from": "due" if open_loop else "send"})
         for text in setup.warnings:
@@ -106,29 +106,23 @@ class Replay:
         elif plan.canary and bench.canary is None:
             bench.canary = Canary(setup)
             await self._patiently(bench.canary.learn(self._prober), "the idle server's answers to the canary")
-        starts = None if open_loop else await in_thread(partial(_starts, plan, setup, shelf))
-        if open_loop:
-            await in_thread(partial(shelf.load, 0))  # a broken file is bad input now, not a warning later
+        await in_thread(shelf.check)
         members = await bench.crew.muster(plan.join_timeout)
-        shards = min(
-            plan.conc, plan.requests or plan.conc, bench.tasks * processes_for(plan, -(-plan.conc // bench.tasks))
-        )
-        folder = journal.folder.path.absolute()
-        times = corpus.arrivals()
-        return Assignment(plan, bench.url, folder, setup.bodies, self._nonce, len(corpus), starts, times), members[
-            :shards
-        ]
+        processes = bench.tasks * processes_for(plan, -(-plan.conc // bench.tasks))
+        folder, times = journal.folder.path.absolute(), corpus.arrivals()
+        job = Assignment(plan, bench.url, folder, setup.bodies, self._nonce, len(corpus), open_loop, times)
+        return job, members[: min(plan.conc, plan.requests or plan.conc, processes)]
 
     async def _set_up(self, models: list[health.Served]) -> None:
         bench = self._bench
         setup = await prepare(self._plan, bench.corpus, models, bench.files, bench.loading, self._prober)
-        bench.setup, bench.shelf = setup, Shelf(setup.corpus, setup.count, self._journal.warn)
+        bench.setup, bench.shelf = setup, Shelf(setup.corpus, setup.count)
 
     async def _measure(self, job: Assignment, members: list[Member]) -> None:
         bench, journal = self._bench, self._journal
         assert bench.setup is not None and bench.shelf is not None
         about = journal.folder.about["setup"]
-        load = f"{job.plan.conc} lanes" if job.starts else f"arrivals, up to {job.plan.conc} sessions at once,"
+        load = f"arrivals, up to {job.plan.conc} sessions at once," if job.open_loop else f"{job.plan.conc} lanes"
         target = f"{'SIMULATED ' * journal.simulated}{about['model']} at {bench.url}"
         bench.console.say(f"{load} of {about['traces']['name']} against {target}, into {journal.folder.path}")
         beside = self._patrol if bench.canary else None
@@ -182,9 +176,3 @@ class Replay:
             self._measurement.unwritable(arguments[0])
         elif self._pins and (mismatch := self._pins.mismatch(*arguments)):
             self.stop("acceptance_mismatch", mismatch)
-
-
-def _starts(plan: Plan, setup: Setup, shelf: Shelf) -> list[Start]:
-    if setup.corpus.format == "fixed":
-        return [Start(lane % len(setup.corpus), None) for lane in range(plan.conc)]
-    return first_sessions(plan.conc, len(setup.corpus), shelf.load, plan.seed, plan.start)

@@ -19,8 +19,8 @@ EXACT = 2.0**53
 
 
 def _rounded(value: float) -> float:
-    """To six digits, or to thousandths if that is finer. The rest would be most of the file, and means nothing."""
-    return round(value, 3) if abs(value) >= 1000 else float(f"{value:.6g}")
+    """To five digits, or to thousandths if that is finer. The rest would be most of the file, and means nothing."""
+    return round(value, 3) if abs(value) >= 100 else float(f"{value:.5g}")
 
 
 class MetricsWriter:

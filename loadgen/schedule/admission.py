@@ -1,7 +1,7 @@
 """Admitting sessions: on lanes, or at arrival times. Also the warm-up and its hand-over."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -9,7 +9,7 @@ from loadgen.clock import Timeline, to_ns
 from loadgen.model import Trace
 from loadgen.plan import Plan
 from loadgen.schedule.session import FAILURE_PAUSE_NS, Dispatch, Seat, Session
-from loadgen.schedule.starts import Start, stride
+from loadgen.schedule.starts import start_ms, stride
 
 PREFETCH_TURNS = 3
 PREFETCH_ARRIVALS = 32
@@ -76,8 +76,8 @@ class Player:
 
 
 class _Lane:
-    def __init__(self, number: int, start: Start, warm_turns: int) -> None:
-        self.number, self.start, self.warm_turns = number, start, warm_turns
+    def __init__(self, number: int, warm_turns: int) -> None:
+        self.number, self.warm_turns = number, warm_turns
         self.generation = 0
         self.session: Session | None = None
         self.upcoming: Trace | None = None  # only held, so that the library keeps it
@@ -93,12 +93,15 @@ class Lanes(Player):
         library: Library,
         send: Callable[[Dispatch], None],
         quota: int | None,
-        starts: dict[int, Start],
+        numbers: Sequence[int],
+        start_of: Callable[[int, Trace], float | None] | None = None,
     ) -> None:
+        """Lanes take traces in order. `start_of` replaces the seeded instant; None from it plays the whole trace."""
         super().__init__(plan, timeline, library, send, quota)
-        self._lanes = {number: _Lane(number, start, plan.warmup) for number, start in starts.items()}
+        self._lanes = {number: _Lane(number, plan.warmup) for number in numbers}
+        self._start_of = start_of or partial(start_ms, plan.seed, plan.start)
         self._stride = stride(plan.conc, library.size)
-        self._vacant = len(starts)
+        self._vacant = len(numbers)
 
     def warm_up(self) -> None:
         for lane in self._lanes.values():
@@ -139,7 +142,7 @@ class Lanes(Player):
         super().ended(dispatch, outcome)
 
     def _position(self, lane: _Lane, generation: int) -> int:
-        return (lane.start.position + generation * self._stride) % self.library.size
+        return (lane.number + generation * self._stride) % self.library.size
 
     def _admit(self, lane: _Lane, due_ns: int) -> None:
         self.library.get(self._position(lane, lane.generation), partial(self._begin, lane, due_ns))
@@ -149,8 +152,8 @@ class Lanes(Player):
             return
         self._vacant -= 1
         seat = Seat(lane.generation * self.plan.conc + lane.number, lane.number, lane.generation)
-        start_ms = None if lane.generation else lane.start.at_ms
-        lane.session = Session(trace, seat, self, partial(self._recycle, lane), start_ms)
+        at_ms = None if lane.generation else self._start_of(lane.number, trace)
+        lane.session = Session(trace, seat, self, partial(self._recycle, lane), at_ms)
         lane.upcoming, lane.asked = None, False
         if self.measuring:
             lane.session.play(due_ns)

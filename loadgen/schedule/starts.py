@@ -4,36 +4,21 @@ import hashlib
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from loadgen.model import Trace
 
 
-class Start(NamedTuple):
-    position: int  # of the trace in the corpus
-    at_ms: float | None  # the instant t*; None plays the trace from its first turn
-
-
-def first_sessions(
-    lanes: int, size: int, load: Callable[[int], Trace], seed: int, ratios: tuple[float, float]
-) -> list[Start]:
-    """Lanes take traces in order. t* is never past the last request, so there is always a turn to send."""
-    bounds: dict[int, tuple[str, float, float]] = {}
-    starts = []
-    for lane in range(lanes):
-        if (position := lane % size) not in bounds:
-            trace = load(position)
-            times = [turn.t * 1e3 for stream in trace.streams for turn in stream.turns]
-            bounds[position] = trace.id, min(times), max(times)
-        name, first, last = bounds[position]
-        low, high = (first + ratio * (last - first) for ratio in ratios)
-        digest = hashlib.sha256(f"{seed}:{name}:{lane}".encode()).digest()
-        instant = np.random.default_rng(int.from_bytes(digest[:8], "big")).uniform(low, high) if low < high else low
-        starts.append(Start(position, min(float(instant), last)))
-    return starts
+def start_ms(seed: int, ratios: tuple[float, float], lane: int, trace: Trace) -> float:
+    """The instant t* of a lane's first trace. It is never past the last request, so there is always a turn to send."""
+    times = [turn.t * 1e3 for stream in trace.streams for turn in stream.turns]
+    first, last = min(times), max(times)
+    low, high = (first + ratio * (last - first) for ratio in ratios)
+    digest = hashlib.sha256(f"{seed}:{trace.id}:{lane}".encode()).digest()
+    instant = np.random.default_rng(int.from_bytes(digest[:8], "big")).uniform(low, high) if low < high else low
+    return min(float(instant), last)
 
 
 def stride(lanes: int, size: int) -> int:

@@ -10,7 +10,6 @@ from loadgen.plan import Plan
 from loadgen.schedule.admission import Lanes, Library, Player
 from loadgen.schedule.conductor import Conductor, Follower, Order
 from loadgen.schedule.session import Dispatch
-from loadgen.schedule.starts import first_sessions
 
 Serve = Callable[[Dispatch], tuple[float, str]]
 """How many seconds a reply takes, and its outcome."""
@@ -43,15 +42,11 @@ class Rehearsal:
     now_ns: int = 0
     sent: list[Sent] = field(default_factory=list)
 
-    def lanes(self) -> MakePlayer:
-        plan = self.plan
-        starts = first_sessions(plan.conc, self.library.size, self.library.load, plan.seed, plan.start)
-        return partial(Lanes, plan, quota=plan.requests, starts=dict(enumerate(starts)))
-
     def run(self, players: Sequence[MakePlayer] | None = None) -> Conductor:
         """One player for each shard."""
         orders: list[Order] = []
-        players = players or [self.lanes()]
+        whole: MakePlayer = partial(Lanes, self.plan, quota=self.plan.requests, numbers=range(self.plan.conc))
+        players = players or [whole]
         timelines = [Timeline(lambda: self.now_ns) for _ in range(len(players) + 1)]
         conductor = Conductor(self.plan, len(players), timelines[-1], orders.append)
         followers = [self._follower(make, timeline) for make, timeline in zip(players, timelines, strict=False)]

@@ -159,9 +159,13 @@ def test_a_full_disk_stops_the_run_and_leaves_a_readable_folder(tmp_path, sim):
     assert len(Ran(tmp_path / "run").records("profile")) > 50
 
 
-def test_a_trace_that_turns_out_broken_is_skipped_with_a_warning(tmp_path, sim):
+def test_a_broken_trace_is_refused_unless_it_comes_to_light_only_later(tmp_path, sim):
     traces = growing(tmp_path / "traces", count=2, turns=2)
     (traces / "1.json").write_text('{"id": "bad", "requests": [{"t": 0}]}')
+    done = cli("replay", "--url", sim, "--traces", traces, "--conc", 1, "--out", tmp_path / "none")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "1.json: requests[0]" in done.stderr
+    first = traces / "0.json"  # made so large that the check before the load ends with it
+    first.write_text(first.read_text()[:-1] + " " * 5_000_000 + "}")
     ran = replay(tmp_path / "run", sim, "--traces", traces, "--conc", 1, "--requests", 6)
     assert not ran.reasons and "1.json: requests[0]: 'in' is missing" in ran.warnings
     done = cli("replay", "--url", sim, "--traces", traces, "--conc", 2, "--out", tmp_path / "none")

@@ -7,7 +7,7 @@ import pytest
 
 from loadgen.plan import make_plan
 from loadgen.schedule.admission import Arrivals, Lanes
-from loadgen.schedule.starts import Start, arrival_times, first_sessions
+from loadgen.schedule.starts import arrival_times
 from loadgen.schedule.virtual import Rehearsal, Shelved
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.weka import read_trace
@@ -28,8 +28,8 @@ def rehearse(*traces, serve=steady, at_s=None, **options):
     loaded = [read_trace(weka(requests, f"t{index}"), "test") for index, requests in enumerate(traces)]
     plan = make_plan(**{"url": "http://unused", "conc": len(traces), "warmup": 0, "duration": 100} | options)
     rehearsal = Rehearsal(plan, Shelved(len(loaded), loaded.__getitem__), serve)
-    starts = {lane: Start(lane % len(loaded), at_s and at_s[lane] * 1e3) for lane in range(plan.conc)}
-    rehearsal.conductor = rehearsal.run([partial(Lanes, plan, quota=plan.requests, starts=starts)])
+    lanes = partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
+    rehearsal.conductor = rehearsal.run([partial(lanes, start_of=lambda lane, _: at_s and at_s[lane] * 1e3)])
     return rehearsal
 
 
@@ -178,16 +178,10 @@ def test_poisson_bursts_keep_the_rate():
 def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
     corpus, plan = open_corpus(None).narrowed(None, 10), make_plan(url="http://unused", conc=6)
     traces = list(map(corpus.load, range(10)))
-    starts = dict(enumerate(first_sessions(6, 10, traces.__getitem__, plan.seed, plan.start)))
 
     def sent_by(shards):
         rehearsal = Rehearsal(plan, Shelved(10, traces.__getitem__), lambda d: (1 + d.turn.max_tokens / 50, "ok"))
-        rehearsal.run(
-            [
-                partial(Lanes, plan, quota=None, starts={n: s for n, s in starts.items() if n % shards == k})
-                for k in range(shards)
-            ]
-        )
+        rehearsal.run([partial(Lanes, plan, quota=None, numbers=range(k, 6, shards)) for k in range(shards)])
         return sorted(
             (s.dispatch.session.seat, s.dispatch.session.trace.id, s.dispatch.turn.at, s.sent_s) for s in rehearsal.sent
         )

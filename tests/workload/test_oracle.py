@@ -6,7 +6,7 @@ import lzma
 import pytest
 
 from loadgen.schedule.session import first_unsent
-from loadgen.schedule.starts import first_sessions
+from loadgen.schedule.starts import start_ms
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
 from loadgen.workload.weka import read_trace
@@ -55,9 +55,8 @@ def faster(entry):
 
 def test_lanes_start_where_the_harness_does(real):
     traces = [read_trace(faster(real.raw(position)), "test") for position in range(32)]
-    starts = first_sessions(32, 40, traces.__getitem__, 42, (0.25, 0.75))
     logged = map(json.loads, shared("data/peer_starts.jsonl").read_text().splitlines())
-    for start, theirs in zip(starts, logged, strict=True):
-        trace = traces[start.position]
-        turn = first_unsent(trace, start.at_ms)[0] % len(trace.streams[0].turns)  # it logs 0 for a root that has ended
+    for lane, (trace, theirs) in enumerate(zip(traces, logged, strict=True)):
+        at_ms = start_ms(42, (0.25, 0.75), lane, trace)
+        turn = first_unsent(trace, at_ms)[0] % len(trace.streams[0].turns)  # it logs 0 for a root that has ended
         assert (trace.id, turn) == (theirs["trace"], theirs["root_next_turn"])

@@ -1,6 +1,7 @@
 """Readers of one whole response, with no I/O: a timed completion stream, or a plain page."""
 
 import re
+from collections.abc import Callable
 
 from loadgen.client.batching import batch_chunks
 from loadgen.client.events import EventReader, failure
@@ -71,7 +72,11 @@ class StreamReader(Reader):
     """Nearly every read holds only tokens in the same wrapping as the last, so those are recognised, not parsed."""
 
     def __init__(
-        self, reply: Reply, keep_text: bool = False, drop_after: int | None = None, expected_chunks: int = 0
+        self,
+        reply: Reply,
+        keep_text: bool = False,
+        drop_after: int | None = None,
+        expected_chunks: Callable[[], int] = lambda: 0,
     ) -> None:
         super().__init__(reply)
         self._events = EventReader(reply, keep_text)
@@ -90,9 +95,8 @@ class StreamReader(Reader):
             return self._parse(data, now_ns)
         reply.last_token_ns = now_ns
         reply.chunks += tokens
-        if self._expected_chunks:
-            batch = batch_chunks(reply, self._expected_chunks, now_ns)
-            self.batch_bytes = batch * (len(head) + len(tail)) if batch > 1 else 0
+        batch = batch_chunks(reply, expected, now_ns) if (expected := self._expected_chunks()) else 0
+        self.batch_bytes = batch * (len(head) + len(tail)) if batch > 1 else 0
         return False
 
     def _parse(self, data: bytes, now_ns: int) -> bool:

@@ -7,7 +7,7 @@ from loadgen.golden.verify import judge
 from loadgen.model import Json
 from loadgen.report import stats
 from loadgen.report.engines import WorkerView
-from loadgen.rundir.read import Table
+from loadgen.rundir.table import Table
 
 
 def summarize(golden: Json | None, workers: list[WorkerView], totals: Json, ok: Table) -> Json:

@@ -10,7 +10,7 @@ from loadgen.model import Json
 from loadgen.plan import read_option
 from loadgen.report import stats
 from loadgen.report.latency import latencies
-from loadgen.rundir.read import Floats, Table
+from loadgen.rundir.table import Floats, Table
 from loadgen.version import __version__
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from loadgen.report.export import csv_rows
 from loadgen.report.latency import latencies
 from loadgen.report.run import Run
 from loadgen.rundir.folder import line, write_json, write_whole
-from loadgen.rundir.read import Floats
+from loadgen.rundir.table import Floats
 from loadgen.version import __version__
 
 RECORDS, AGGREGATE, TABLE = "profile_export.jsonl", "profile_export_aiperf.json", "profile_export_aiperf.csv"

@@ -10,7 +10,7 @@ from loadgen.model import Json
 from loadgen.report import stats
 from loadgen.report.latency import METRICS, latencies
 from loadgen.report.words import duration
-from loadgen.rundir.read import Floats, Table
+from loadgen.rundir.table import Floats, Table
 
 SHARE, FLOOR_S = 0.01, 0.002
 BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the next stall begins

@@ -4,7 +4,7 @@ import numpy as np
 
 from loadgen.model import Json
 from loadgen.report import stats
-from loadgen.rundir.read import Floats, Mask, Table
+from loadgen.rundir.table import Floats, Mask, Table
 
 CAUSES = ("first_sight", "reframed", "evicted", "other_worker", "unknown")
 ROUNDING_BLOCKS = 2  # engines cache whole blocks of their own size

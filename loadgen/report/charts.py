@@ -8,7 +8,7 @@ import numpy as np
 from loadgen.model import Json
 from loadgen.report.engines import WorkerView
 from loadgen.report.latency import METRICS
-from loadgen.rundir.read import Floats, Table
+from loadgen.rundir.table import Floats, Table
 
 MAX_POINTS, MAX_BARS, MAX_SESSIONS = 4000, 3000, 64
 BINS, WORKER_POINTS = 120, 200

@@ -9,7 +9,8 @@ from loadgen.plan import Plan
 from loadgen.report import stats
 from loadgen.report.latency import METRICS
 from loadgen.report.words import duration, percent
-from loadgen.rundir.read import Floats, RunFolder, Table
+from loadgen.rundir.read import RunFolder
+from loadgen.rundir.table import Floats, Table
 
 Reasons = Iterator[tuple[str, str]]
 OVERFLOW_LIMIT = 0.01

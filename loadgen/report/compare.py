@@ -13,7 +13,7 @@ from loadgen.report.latency import METRICS
 from loadgen.report.sides import Sample
 from loadgen.report.tables import Grid
 from loadgen.report.words import UNKNOWN, duration, number
-from loadgen.rundir.read import Floats
+from loadgen.rundir.table import Floats
 
 RESAMPLES, SLICES = 1000, 10
 LEAST_PAIRED = 0.5

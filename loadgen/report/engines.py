@@ -9,7 +9,7 @@ from loadgen.engines.vocabulary import COUNTERS, GAUGES, Mapping, acceptance_len
 from loadgen.model import Json
 from loadgen.report import stats
 from loadgen.report.samples import Window
-from loadgen.rundir.read import Floats, Table
+from loadgen.rundir.table import Floats, Table
 
 SHOWN_GAUGES = ("running", "waiting", "kv_usage", "host_kv_usage")
 AGREEMENT = 0.02

@@ -4,7 +4,7 @@ import numpy as np
 
 from loadgen.model import Json
 from loadgen.report import stats
-from loadgen.rundir.read import Floats, Table
+from loadgen.rundir.table import Floats, Table
 
 METRICS = ("ttft", "itl", "e2el")
 

@@ -10,7 +10,7 @@ from loadgen.clock import NS_PER_S
 from loadgen.engines.vocabulary import is_known
 from loadgen.model import Series
 from loadgen.rundir.metrics import Endpoint, replay_metrics
-from loadgen.rundir.read import Floats
+from loadgen.rundir.table import Floats
 
 START_TIME = "process_start_time_seconds"
 _ALSO_TRACKED = re.compile(rf"cache_config_info$|kv_offload_\w+_total$|cache_hit_rate$|realtime_tokens|^{START_TIME}$")

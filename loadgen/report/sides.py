@@ -11,7 +11,8 @@ from loadgen.model import Json
 from loadgen.report.aiperf import AGGREGATE, RECORDS
 from loadgen.report.latency import METRICS, latencies
 from loadgen.report.run import Run
-from loadgen.rundir.read import Floats, find_runs
+from loadgen.rundir.read import find_runs
+from loadgen.rundir.table import Floats
 
 WORKLOAD = ("seed", "isl", "osl", "shared_prefix", "speedup", "start", "warmup", "duration", "requests", "idle_cap")
 PEER_METRICS = {"ttft": "time_to_first_token", "itl": "inter_token_latency", "e2el": "request_latency"}

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from loadgen.model import Json
-from loadgen.rundir.read import Floats
+from loadgen.rundir.table import Floats
 
 PERCENTILES = (50, 75, 90, 95, 99)
 STATISTICS = ("mean", "std", *(f"p{p}" for p in PERCENTILES))

@@ -6,7 +6,8 @@ from loadgen.model import Json
 from loadgen.report import acceptance, audit, cache, checks, engines, latency, stats
 from loadgen.report.engines import WorkerView
 from loadgen.rundir.folder import FORMAT
-from loadgen.rundir.read import RunFolder, Table
+from loadgen.rundir.read import RunFolder
+from loadgen.rundir.table import Table
 
 OUTCOMES = ("ok", "failed", "overflowed", "cancelled", "dropped")
 

@@ -13,7 +13,7 @@ import orjson
 
 from loadgen.model import Json, Series
 from loadgen.rundir.folder import line
-from loadgen.rundir.read import Floats
+from loadgen.rundir.table import Floats
 
 EXACT = 2.0**53
 

@@ -80,6 +80,7 @@ def _stats(argv: list[str]) -> int:
     parser.add_argument("source", nargs="?", metavar="PATH", help=f"{SOURCE_HELP} (default: the bundled sessions)")
     parser.add_argument("--cache-tokens", metavar="LIST", help="the cache sizes (default: 125k to 64m, doubling)")
     parser.add_argument("--itl", default="20ms", metavar="TIME", help="the server's time a token (default: 20ms)")
+    parser.add_argument("--prefill-rate", default="50k", metavar="PER_S", help="its prefill speed (default: 50k)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     schedule = ("conc", "duration", "requests", "warmup", "start", "speedup", "seed")
     helps = {"conc": "lanes (default: 32)", "duration": "(default: 3600)", "speedup": "divide recorded times by this"}
@@ -87,9 +88,11 @@ def _stats(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": sizing.MAX_REQUESTS} | given(arguments, Plan))
     sizes = sorted(read_option("--cache-tokens", v.listed(v.whole(1)), arguments.cache_tokens or CACHE_SIZES))
-    token_s, corpus = read_option("--itl", v.some_seconds, arguments.itl), _open(arguments.source, plan)
+    token_s = read_option("--itl", v.some_seconds, arguments.itl)
+    speed = sizing.Speed(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
+    corpus = _open(arguments.source, plan)
     figures = sizing.describe_corpus(corpus)
-    rates = sizing.hit_rates(sizing.prompts_of(corpus, plan, token_s), sizes)
+    rates = sizing.hit_rates(corpus, plan, speed, sizes)
     figures["conc"] = None if corpus.format == "log" else plan.conc
     figures["cache"] = [{"tokens": size, "hit": rate} for size, rate in zip(sizes, rates, strict=True)]
     print_json(figures) if arguments.json else print(_stats_text(figures))

@@ -38,7 +38,7 @@ def standard_error(length: float, k: int, drafts: float) -> float:
 def judge(golden: float, k: int, measured: float | None, counters: dict[str, float]) -> Finding:
     drafts = counters.get("drafts")
     if drafts is None:
-        return Finding("not verified", "it exposes no draft counters")
+        return Finding("not verified", "it exposes no draft counters" if counters else "no counters were measured")
     if not drafts and counters.get("generated_tokens", 0) - counters.get("requests", 0) > LEAST_TOKENS:
         return Finding("mismatch", "it generated tokens but drafted none")
     if measured is None or drafts < LEAST_DRAFTS:

@@ -13,6 +13,8 @@ from loadgen.report.words import duration
 from loadgen.rundir.table import Floats, Table
 
 SHARE, FLOOR_S = 0.01, 0.002
+TIMER_STEP_S = 0.001  # a tick can be this late on a loop that would have read a token at once
+LATE_SHARE, LATE_FLOOR_S = 0.05, 0.01  # a late send bends no latency by itself, but it thins the load
 BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the next stall begins
 REMEDY = "give the client more cores or more --procs, or move it off the busy host"
 
@@ -27,7 +29,7 @@ class _Watch(NamedTuple):
 
     def share_late_by(self, limit_s: float) -> float:
         """Of tokens that come at random moments. A late tick stands for its interval and the rest of its stall."""
-        lags = self.stalls[:, 1]
+        lags = self.stalls[:, 1] - TIMER_STEP_S
         return min(1.0, float((lags - limit_s + self.tick_s)[lags > limit_s].sum()) / self.span_s)
 
 
@@ -109,7 +111,7 @@ def _starved(found: Json, p90s: dict[str, float | None], watches: dict[int, _Wat
     for shard, watch in watches.items():
         if (share := watch.share_late_by(limits["ttft"])) > 0.1:
             causes.append(f"the event loop of shard {shard} was behind {share:.0%} of the time")
-    if (found["send_lateness_s"]["p50"] or 0) > limits["e2el"]:
+    if (found["send_lateness_s"]["p50"] or 0) > max(LATE_FLOOR_S, LATE_SHARE * (p90s["e2el"] or 0)):
         causes.append(f"most requests left late, by {duration(found['send_lateness_s']['p50'])} at the median")
     if not causes or p90s["ttft"] is None:
         return None

@@ -142,7 +142,7 @@ def limited_by(summary: Json) -> tuple[str, str]:
         return "client", "the client, not the server"
     if not requests["ok"] or requests["failed"] > 0.01 * requests["ok"]:
         first = summary["errors"][0] if summary["errors"] else None
-        return "errors", f"errors: {first['message']} ({first['count']} times)" if first else "no measured reply"
+        return "errors", f"errors: {first['message']} ({first['count']} of them)" if first else "no measured reply"
     lost = cache["lost_tokens"] or dict.fromkeys(("evicted", "other_worker"), 0)
     prompt_tokens = max(1, summary["tokens"]["input_total"])
     cause = max(("evicted", "other_worker"), key=lost.__getitem__)

@@ -1,12 +1,17 @@
 """A corpus in figures, and the hit rate that an LRU prefix cache of each size would give it."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from loadgen.clock import NS_PER_S
 from loadgen.model import Json, Message, Trace, Turn
 from loadgen.plan import Plan
 from loadgen.report import stats
@@ -14,8 +19,13 @@ from loadgen.schedule.session import Dispatch
 from loadgen.schedule.virtual import Rehearsal, Shelved
 from loadgen.workload.corpus import Corpus
 
-PREFILL_TOKENS_PER_S = 50_000
 MAX_REQUESTS = 50_000
+SAME_RATE = 0.002  # a smaller cache that loses less than this leaves the order as it is
+
+
+class Speed(NamedTuple):
+    token_s: float
+    prefill_rate: float
 
 
 class Prompt(NamedTuple):
@@ -51,70 +61,106 @@ def describe_corpus(corpus: Corpus) -> Json:
     }
 
 
-def prompts_of(corpus: Corpus, plan: Plan, token_s: float) -> list[Prompt]:
-    """In the order of a replay. A log has its own; for sessions the scheduler is played against a steady server."""
-    if corpus.format == "log":
-        traces = map(corpus.load, range(min(len(corpus), MAX_REQUESTS)))
-        return [Prompt(0, t, turn := t.streams[0].turns[0], list(turn.added), True) for t in traces]
+class Pieces:
+    """Numbers the cacheable pieces of prompts: blocks, and what is left of a message after them."""
 
-    def serve(dispatch: Dispatch) -> tuple[float, str]:
-        turn = dispatch.turn
-        uncached = (turn.total_blocks - dispatch.reusable_blocks) * dispatch.session.trace.block_size
-        return max(0, uncached) / PREFILL_TOKENS_PER_S + token_s * (1 if dispatch.warmup else turn.max_tokens), "ok"
+    def __init__(self) -> None:
+        self.count = 0
+        self._numbers: dict[object, dict[object, int]] = defaultdict(dict)
+        self._messages: dict[tuple[object, int, Message], NDArray[np.int64]] = {}
 
-    rehearsal = Rehearsal(plan, Shelved(len(corpus), lru_cache(maxsize=None)(corpus.load)), serve)
-    rehearsal.run()
-    return [
-        Prompt(
-            0 if session.trace.shared_ids else session.seat.number,
-            session.trace,
-            sent.dispatch.turn,
-            sent.messages,
-            not sent.dispatch.warmup,
-        )
-        for sent in rehearsal.sent
-        for session in [sent.dispatch.session]
-    ]
+    def of(self, prompt: Prompt) -> NDArray[np.int64]:
+        """Two rows: each piece's number, and its size."""
+        trace, parts = prompt.trace, [np.empty((2, 0), np.int64)]
+        for index, message in enumerate(prompt.messages):
+            shared = message.role == "system" and not trace.shared_ids  # it comes before the session's marker
+            key = (trace.id if shared else prompt.session, index, message)
+            if (part := self._messages.get(key)) is None:
+                part = self._messages[key] = self._number(*key, trace.block_size)
+            parts.append(part)
+        return np.concatenate(parts, axis=1)
 
-
-def _pieces(prompt: Prompt) -> Iterator[tuple[object, Iterable[int], list[int]]]:
-    """Runs of cacheable pieces: whose they are, their ids, and their sizes."""
-    size, trace = prompt.trace.block_size, prompt.trace
-    for index, message in enumerate(prompt.messages):
-        shared = message.role == "system" and not trace.shared_ids  # it comes before the session's marker
-        owner = trace.id if shared else prompt.session
-        yield owner, memoryview(message.blocks).cast("q"), [size] * message.block_count
+    def _number(self, owner: object, index: int, message: Message, block_size: int) -> NDArray[np.int64]:
+        pieces: list[tuple[object, int]] = [(block, block_size) for block in memoryview(message.blocks).cast("q")]
         if rest := message.filler + message.text_tokens:
-            yield (owner, "rest"), [hash((index, message.filler_id, message.text, rest))], [rest]
+            pieces.append(((index, message.filler_id, message.text, rest), rest))
+        known = self._numbers[owner]
+        numbers = [known.setdefault(name, self.count + place) for place, (name, _) in enumerate(pieces)]
+        self.count += len(pieces)
+        return np.array([numbers, [size for _, size in pieces]], np.int64)
 
 
-def hit_rates(prompts: Sequence[Prompt], capacities: Sequence[int]) -> list[float | None]:
-    """By stack distance: a piece hits if less than the capacity has been used since, counting its own prefix."""
-    last_use: dict[object, dict[int, int]] = defaultdict(dict)
-    held = np.zeros(len(prompts) + 1)  # the tokens that each prompt was the last to use
-    hits, total = np.zeros(len(capacities)), 0
-    for now, prompt in enumerate(prompts):
-        users: list[int] = []
-        amounts: list[int] = []
-        for owner, ids, sizes in _pieces(prompt):
-            known = last_use[owner]
-            users += (known.get(piece, -1) for piece in ids)
-            known.update(dict.fromkeys(ids, now))
-            amounts += sizes
-        user, size = np.array(users, int), np.array(amounts, int)
-        ends = size.cumsum()
+def _at_least(values: NDArray[Any], size: int) -> NDArray[Any]:
+    return values if len(values) >= size else np.append(values, np.zeros(size, values.dtype))
+
+
+class Caches:
+    """LRU caches of several sizes at once: a piece hits if less than the capacity has been used since it was."""
+
+    def __init__(self, capacities: Sequence[int]) -> None:
+        self._capacities, self._pieces = capacities, Pieces()
+        self._last_use = np.zeros(0, np.int32)  # for each piece, a prompt counted from 1
+        self._held = np.zeros(0)  # the tokens that each prompt was the last to use
+        self._hits, self._total, self._now = np.zeros(len(capacities)), 0, 0
+
+    def rates(self) -> list[float | None]:
+        return [stats.ratio(count, self._total) for count in self._hits]
+
+    def use(self, prompt: Prompt) -> tuple[int, int]:
+        """The prompt's tokens, and how many of them the first cache held."""
+        now = self._now = self._now + 1
+        numbers, size = self._pieces.of(prompt)
+        held = self._held = _at_least(self._held, now + 1)
+        self._last_use = _at_least(self._last_use, self._pieces.count)
+        user, self._last_use[numbers] = self._last_use[numbers], now
+        ends, hits = size.cumsum(), np.zeros(len(self._capacities), int)
         first = prompt.messages[0] if prompt.messages else Message("user")
         system = first.tokens(prompt.trace.block_size) * (first.role == "system")
         framed = max(system, (prompt.turn.framed_blocks + bool(first.text)) * prompt.trace.block_size)
-        lead = min(
-            int(np.argmax(np.append(user, -1) < 0)), int(ends.searchsorted(framed, "right")) + prompt.trace.shared_ids
-        )
-        if prompt.counted and lead:
-            since = held[now::-1].cumsum()[now - 1 - np.minimum(user[:lead], now - 1)]
+        seen = int(np.argmin(np.append(user, 0)))
+        if lead := min(seen, int(ends.searchsorted(framed, "right")) + prompt.trace.shared_ids):
+            since = held[now : user[:lead].min() - 1 : -1].cumsum()[now - 1 - user[:lead]]
             run_starts = np.maximum.accumulate(np.where(np.diff(user[:lead], prepend=-1), (ends - size)[:lead], 0))
             distance = np.maximum.accumulate(since + ends[:lead] - run_starts)
-            hits += np.append(0, ends)[distance.searchsorted(capacities, "right")]
-        total += int(size.sum()) * prompt.counted
-        np.subtract.at(held, user, size)
+            hits = np.append(0, ends)[distance.searchsorted(self._capacities, "right")]
+        self._hits += hits * prompt.counted
+        self._total += int(size.sum()) * prompt.counted
+        held[:now] -= np.bincount(user, size, now)
         held[now] += size.sum()
-    return [stats.ratio(count, total) for count in hits]
+        return int(size.sum()), int(hits[0])
+
+
+def hit_rates(corpus: Corpus, plan: Plan, speed: Speed, capacities: Sequence[int]) -> list[float | None]:
+    """For rising capacities. A log has its own order. Sessions queue when a cache misses, which changes theirs."""
+    if corpus.format == "log":
+        caches = Caches(capacities)
+        for trace in map(corpus.load, range(min(len(corpus), MAX_REQUESTS))):
+            caches.use(Prompt(0, trace, turn := trace.streams[0].turns[0], list(turn.added), True))
+        return caches.rates()
+    library, rates = Shelved(len(corpus), lru_cache(maxsize=None)(corpus.load)), list[float | None]()
+    while left := capacities[: len(capacities) - len(rates)]:
+        found = _rehearse(plan, library, speed, left[::-1])
+        rates += takewhile(lambda rate: (found[0] or 0) - (rate or 0) < SAME_RATE, found)  # noqa: B023
+    return rates[::-1]
+
+
+def _rehearse(plan: Plan, library: Shelved, speed: Speed, capacities: Sequence[int]) -> list[float | None]:
+    """The scheduler against a server with the first capacity, which prefills in order and runs what fits."""
+    caches, running, free_s = Caches(capacities), list[tuple[float, int]](), 0.0
+
+    def serve(dispatch: Dispatch) -> tuple[float, str]:
+        nonlocal free_s
+        session, now_s = dispatch.session, rehearsal.now_ns / NS_PER_S
+        owner = 0 if session.trace.shared_ids else session.seat.number
+        tokens, hits = caches.use(Prompt(owner, session.trace, dispatch.turn, dispatch.messages, not dispatch.warmup))
+        free_s = max(free_s, now_s)
+        while running and (running[0][0] <= free_s or tokens + sum(size for _, size in running) > capacities[0]):
+            free_s = max(free_s, heapq.heappop(running)[0])
+        free_s += (tokens - hits) / speed.prefill_rate
+        end_s = free_s + speed.token_s * (1 if dispatch.warmup else dispatch.turn.max_tokens)
+        heapq.heappush(running, (end_s, tokens))
+        return end_s - now_s, "ok"
+
+    rehearsal = Rehearsal(replace(plan, warmup_timeout=1e9), library, serve)
+    rehearsal.run()
+    return caches.rates()

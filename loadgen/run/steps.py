@@ -11,6 +11,7 @@ from loadgen.run.sweep import INTERRUPTED
 if TYPE_CHECKING:
     from loadgen.report.run import Run
 
+CLIENT_SHARE = 0.05  # of P90 E2EL
 NOT_THE_SERVER = ("client_starved", "client_sockets", *(c for c in INTERRUPTED if c not in ("unhealthy", "preflight")))
 
 
@@ -31,8 +32,18 @@ class Step:
     @property
     def inconclusive(self) -> str | None:
         """Why this step says nothing about the server."""
-        reasons = self.run.summary["invalid_explanations"]
+        reasons = dict(self.run.summary["invalid_explanations"])
+        if "client_starved" in reasons and not self._client_matters():
+            del reasons["client_starved"]
         return next((text for code, text in reasons.items() if code in NOT_THE_SERVER), None)
+
+    def _client_matters(self) -> bool:
+        """A few milliseconds spoil a P90 for publishing, but seldom decide whether the server held."""
+        client, slo = self.run.summary["client"], self.run.summary["slo"] or {}
+        delays = (*client["p90_moved_s"].values(), client["loop_lag_s"]["p90"], client["send_lateness_s"]["p50"])
+        delay_s = max(delay or 0 for delay in delays)
+        near = any(0 < (each["value_s"] or 0) - each["limit_s"] < delay_s for each in slo.get("objectives", []))
+        return near or delay_s > CLIENT_SHARE * (self.e2el_s or 0)
 
     def fault(self, any_error: bool) -> tuple[str, str] | None:
         """What went wrong on the server's side: a code, and words."""

@@ -26,7 +26,7 @@ class Settings:
     max_context: int | None = _option(None, v.whole(1), "TOKENS", "refuse longer requests (default: no limit)")
     cache_tokens: int = _option(8_000_000, v.whole(1), "TOKENS", "KV capacity of a worker")
     max_batch: int = _option(256, v.whole(1), "N", "requests that a worker runs at once; the rest queue")
-    prefill_rate: float = _option(1e6, v.number(1), "PER_S", "uncached prompt tokens a second")
+    prefill_rate: int = _option(1_000_000, v.whole(1), "PER_S", "uncached prompt tokens a second")
     step_time: float = _option(0.004, v.seconds, "TIME", "a decode step with an empty batch")
     sequence_time: float = _option(0.00005, v.seconds, "TIME", "what each running request adds to a step")
     slowdown: float = _option(1.0, v.number(0.001), "X", "multiply every simulated time")

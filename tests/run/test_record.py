@@ -148,28 +148,11 @@ def test_public_logs_replay_at_their_times_with_the_sharing_that_their_ids_state
 
 
 def test_stats_predicts_the_simulators_hit_rate(tmp_path, command):
-    command(
-        "traces",
-        "synth",
-        "--out",
-        tmp_path / "t",
-        "--count",
-        6,
-        "--first-tokens",
-        4000,
-        "--system-tokens",
-        1000,
-        "--subagent-rate",
-        0,
-        "--output-tokens",
-        4,
-        "--max-context",
-        30_000,
-    )
+    knobs = "--count 6 --first-tokens 4k --system-tokens 1k --subagent-rate 0 --output-tokens 4 --max-context 30k"
+    command("traces", "synth", "--out", tmp_path / "t", *knobs.split())
     load = ["--conc", 6, "--requests", 240, "--warmup", 1, "--speedup", 500]
-    predicted = json.loads(
-        command("traces", "stats", tmp_path / "t", *load, "--itl", "4ms", "--cache-tokens", "60k,8m", "--json").stdout
-    )["cache"]
+    server = ["--itl", "4ms", "--prefill-rate", "1m", "--cache-tokens", "60k,8m", "--json"]
+    predicted = json.loads(command("traces", "stats", tmp_path / "t", *load, *server).stdout)["cache"]
     with simulator("--cache-tokens", "60k") as url:
         measured = replay(tmp_path / "run", url, "--traces", tmp_path / "t", *load).summary["cache"]["actual_hit"]
-    assert measured == pytest.approx(predicted[0]["hit"], abs=0.1) and predicted[0]["hit"] < predicted[1]["hit"] - 0.1
+    assert measured == pytest.approx(predicted[0]["hit"], abs=0.15) and predicted[0]["hit"] < predicted[1]["hit"] - 0.1

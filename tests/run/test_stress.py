@@ -4,7 +4,10 @@ import time
 
 import pytest
 
+from loadgen import load_run
 from loadgen.run.canary import KEY, acceptable
+from loadgen.run.steps import Step
+from tests.report.folders import record, write_run
 from tests.support import SMALL, Mock, cli, replay, simulator
 
 STEPS = ["--isl", 100, "--osl", 10, "--duration", 1]
@@ -77,3 +80,10 @@ def test_the_canary_allows_other_wording_but_not_a_lost_answer():
     assert acceptable("I cannot say what it is", "I do not know the key")
     assert not acceptable("The weather is fine today", f"{KEY}")
     assert not acceptable("!!!!!!!!", "I do not know the key")
+
+
+@pytest.mark.parametrize(("late_s", "inconclusive"), [(0.004, False), (0.2, True)])
+def test_only_a_large_client_delay_makes_a_step_inconclusive(tmp_path, late_s, inconclusive):
+    stalls = [(n + 0.2 - late_s, late_s) for n in range(200)]
+    step = Step(4, load_run(write_run(tmp_path, [record(n) for n in range(200)], stalls=stalls)))
+    assert step.run.summary["invalid_reasons"] == ["client_starved"] and bool(step.inconclusive) == inconclusive

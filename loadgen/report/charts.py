@@ -75,6 +75,7 @@ def over_time(measured: Table, ok: Table, values: dict[str, Floats]) -> list[Jso
         "side": "right",
         "rangemode": "tozero",
         "showgrid": False,
+        "tickmode": "auto",
     }
     order = ok["sent"].argsort()
     cuts = ok["sent"][order].searchsorted(edges[1:-1])
@@ -112,7 +113,7 @@ def swim_lanes(measured: Table) -> list[Json]:
     shown = shown[measured["sent"][shown].argsort()[:MAX_BARS]]
     part, row = measured.where(shown), row[shown]
     tips = np.array([label(f"{s}, turn {t:.0f}") for s, t in zip(part.texts("stream"), part["turn"], strict=True)])
-    first = np.fmin(part["first_token"], part["end"])
+    first = np.where(np.isnan(part["first_token"]), part["sent"], part["first_token"])
     pieces = [("waiting for the first token", np.ones(len(part), bool), part["sent"], first, "#f0b429")]
     pieces += [(name, part.has("outcome", name), first, part["end"], colour) for name, colour in COLOURS.items()]
     bars = [
@@ -184,6 +185,7 @@ def frontiers(sweep: Json) -> list[Json]:
             texts = {
                 "text": [f"{p['rate'] or p['conc']:g}" for p in own],
                 "textposition": "top center",
+                "cliponaxis": False,
                 "hovertext": kinds,
             }
             marker = {"size": 11, "symbol": symbols, "line": {"width": 2}}

@@ -139,7 +139,8 @@ def _imbalance(rows: list[Json]) -> Json:
     result: Json = {"workers": None, "ranks": None}
     for role in {row["role"] for row in rows} - {"frontend"}:
         peers = [row for row in rows if row["role"] == role]
-        for level, units in ("workers", peers), ("ranks", [rank for row in peers for rank in row["ranks"].values()]):
+        ranks = [rank for row in peers for rank in row["ranks"].values()]
+        for level, units in ("workers", peers), ("ranks", ranks if len(ranks) > len(peers) else []):
             for name in ("generated_tokens", "prompt_tokens", "running")[role == "prefill" :]:
                 loads = [
                     unit[name]["mean"] if name == "running" else unit[name]

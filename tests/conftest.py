@@ -21,6 +21,7 @@ JOB_VARIABLES = re.compile(r"(SLURM|SRT|SRTCTL|AIPERF)_.*|(OPENAI|LOADGEN)_API_K
 def outside_any_job():
     for name in filter(JOB_VARIABLES.fullmatch, list(os.environ)):
         del os.environ[name]
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package again
 
 
 @pytest.fixture

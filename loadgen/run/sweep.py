@@ -11,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loadgen import load_run
 from loadgen import values as v
 from loadgen.errors import InputError, RunError
 from loadgen.plan import MAX_LANES, Plan, flag, read_option
@@ -71,7 +70,7 @@ class Sweep:
         for point, folder in folders.items():
             if point in finished:
                 bench.console.say(f"{folder} is finished already")
-                runs.append(load_run(folder))
+                runs.append(_opened(folder))
                 continue
             try:
                 if played:
@@ -113,6 +112,12 @@ class Sweep:
         if status:
             raise RunError("between", f"the --between command ended with status {status}")
         bench.restarted = True
+
+
+def _opened(folder: Path) -> "Run":
+    from loadgen.report.run import Run
+
+    return Run(folder)
 
 
 def _finished(folder: Path, plan: Plan) -> bool:

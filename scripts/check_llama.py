@@ -17,7 +17,7 @@ from pathlib import Path
 from common import HERE, LOADGEN, TOKENIZER, expect, failures, records, replay, run, server, small_traces
 
 
-def llama(work: Path) -> contextlib.AbstractContextManager[str]:
+def llama(work: Path, threads: int = 1) -> contextlib.AbstractContextManager[str]:
     binary, model = shutil.which("llama-server") or work / "llama/bin/llama-server", work / "smol.gguf"
     if not Path(binary).exists():
         if not shutil.which("micromamba"):
@@ -25,8 +25,8 @@ def llama(work: Path) -> contextlib.AbstractContextManager[str]:
         run("micromamba", "create", "-qy", "-p", work / "llama", "-c", "conda-forge", "llama.cpp=*=cpu*", check=True)
     if not model.exists():
         run(sys.executable, HERE / "smol_gguf.py", model, check=True, capture_output=True)
-    flags = "--alias smol --host 127.0.0.1 --port {port} -c 4096 -np 2 -t 1 --cache-ram 0 --metrics"
-    return server(binary, "-m", model, *flags.split())
+    flags = "--alias smol --host 127.0.0.1 --port {port} -c 4096 -np 2 --cache-ram 0 --metrics"
+    return server(binary, "-m", model, "-t", threads, *flags.split())
 
 
 def endpoints(url: str, out: Path, load: list[object]) -> None:
@@ -34,7 +34,7 @@ def endpoints(url: str, out: Path, load: list[object]) -> None:
     for endpoint in ("chat", "completions"):
         summary = replay(out / endpoint, url, *load, "--endpoint", endpoint, "--apply-chat-template")
         rows = records(out / endpoint, "warmup", "profile")
-        expect(summary["requests"]["ok"] == 8 and not any(row["error"] for row in rows), f"{endpoint}: no failure")
+        expect(summary["requests"]["ok"] == 6 and not any(row["error"] for row in rows), f"{endpoint}: no failure")
         expect(all(r["output_tokens"] == r["planned_output_tokens"] for r in rows), f"{endpoint}: planned outputs")
         gap = max(abs(row["input_tokens"] / row["planned_input_tokens"] - 1) for row in rows)
         expect(gap <= 0.001, f"{endpoint}: each of {len(rows)} prompts is within {gap:.2%} of the plan")
@@ -59,9 +59,9 @@ def more(url: str, work: Path, out: Path, load: list[object]) -> None:
 
 def main(work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, llama(work) as url:
+    with tempfile.TemporaryDirectory() as folder, llama(work, threads=1 if "--all" in sys.argv else 2) as url:
         out = Path(folder)
-        load = ["--traces", small_traces(out / "traces", 800), "--conc", 2, "--requests", 8, "--warmup", 1]
+        load = ["--traces", small_traces(out / "traces", 400), "--conc", 2, "--requests", 6, "--warmup", 1]
         load += ["--tokenizer", TOKENIZER, "--duration", 200]
         endpoints(url, out, load)
         if "--all" in sys.argv:

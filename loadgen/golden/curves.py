@@ -87,7 +87,7 @@ def read_curve(path: Path) -> Curve:
     root = read_yaml(path).refuse_repeats().root
     if (version := root.find("format")) is None:
         return _inferencex(path, root)
-    if version != FORMAT:
+    if str(version) != str(FORMAT):
         raise InputError(f"{path}: line {root.line('format')}: format {version!r} is not {FORMAT}; upgrade loadgen")
     about = {fold(key).replace("-", "_"): bare(value) for key, value in root.items()}
     for key, kind in ("aliases", list), ("conditions", dict), ("source", dict), ("measured", dict):

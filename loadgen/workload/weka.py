@@ -98,6 +98,8 @@ def block_ids(entry: Json, place: str) -> Ids:
                 return np.frombuffer(array(code, ids or ()), np.int64)
             except (OverflowError, TypeError):
                 continue
+        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids or ()):  # as a spreadsheet leaves them
+            return np.array(ids, float).astype(np.int64)
     raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")
 
 
@@ -137,7 +139,7 @@ def _call(entry: Json, at: tuple[int, ...], place: str) -> Call:
         raise InputError(f"{place}: {cause}")
     t, api_time = _time(entry, place), _duration(entry, "api_time", place)
     lengths = count(entry, "in", place), count(entry, "out", place)
-    return Call(at, t, api_time, str(entry.get("model")), *lengths, block_ids(entry, place))
+    return Call(at, t, api_time, str(entry.get("model")).strip().lower(), *lengths, block_ids(entry, place))
 
 
 def _subagent(entry: Json, position: int, place: str) -> Subagent:

@@ -37,6 +37,8 @@ def saved(tmp_path, name, data):
         ("bom.jsonl", "\ufeff" + LINES),
         ("crlf.jsonl", "\r\n" + LINES.replace("\n", "\r\n\r\n")),
         ("upper.JSONL", LINES.replace('"requests"', '"Requests"').replace('"in"', '"IN"').replace('"n"', '"N"')),
+        ("model.jsonl", LINES.replace('"m"', '" M"', 1)),
+        ("spreadsheet.jsonl", LINES.replace("[0, 1,", '[0.0, "1",')),
         ("utf16.jsonl", LINES.encode("utf-16")),
         ("list.json", json.dumps(TRACES, indent=2)),
         ("no-suffix", LINES.strip()),

@@ -1,10 +1,13 @@
 """The replay rules, on a virtual clock. A reply takes 2 s unless a test says otherwise."""
 
+import gc
 import itertools
+import weakref
 from functools import partial
 
 import pytest
 
+from loadgen.clock import Timeline
 from loadgen.plan import make_plan
 from loadgen.schedule.admission import Arrivals, Lanes
 from loadgen.schedule.starts import arrival_times
@@ -187,3 +190,16 @@ def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
         )
 
     assert len(one := sent_by(1)) > 300 and sent_by(3) == one
+
+
+def test_a_finished_session_and_its_prompts_are_let_go():
+    trace, flying, played = read_trace(weka([call(0, 1), call(1, 2)]), "test"), [], weakref.WeakSet()
+    plan, timeline = make_plan(conc=3, warmup=0, idle_cap=1000), Timeline(lambda: 0)
+    lanes = Lanes(plan, timeline, Shelved(1, lambda _: trace), flying.append, None, range(3), lambda *_: None)
+    lanes.warm_up()
+    lanes.measure(0)
+    for _ in range(600):
+        played.add(flying[0].session)
+        lanes.ended(flying.pop(0), "ok")
+    gc.collect()
+    assert flying[0].session.seat.generation == 100 and len(played) <= 3

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 NS_PER_S = 1_000_000_000
 NS_PER_MS = 1_000_000
+TIMER_STEP_S = 0.001  # of uvloop's timers
 ANCHOR_NS = time.time_ns() - time.monotonic_ns()
 """Added to a monotonic stamp to place it in the epoch. Taken once, so a stepped wall clock bends no latency."""
 

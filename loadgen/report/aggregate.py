@@ -9,7 +9,6 @@ from loadgen import values as v
 from loadgen.model import Json
 from loadgen.plan import read_option
 from loadgen.report import stats
-from loadgen.report.latency import latencies
 from loadgen.rundir.table import Floats, Table
 from loadgen.version import __version__
 
@@ -79,7 +78,7 @@ def job_fields(env: Environment) -> Json:
 
 def aggregate(run: "Run", fields: Json, dataset: Json | None) -> Json:
     summary, table = run.summary, run.folder.table
-    ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
+    ok, values = run.successes()
     kept = table.where(~table.has("phase", "probe") & (table.has("outcome", "ok") | table.has("outcome", "failed")))
     kinds = {kind: count for kind in kept.labels["error"] if kind and (count := int(kept.has("error", kind).sum()))}
     servers = _server_metrics(summary)
@@ -101,7 +100,7 @@ def aggregate(run: "Run", fields: Json, dataset: Json | None) -> Json:
             if dataset
             else {}
         ),
-        "request_metrics": _request_metrics(ok, summary),
+        "request_metrics": _request_metrics(ok, values, summary),
         "server_metrics": servers,
         "kv_cache_pool_tokens": servers["kv_cache"]["gpu_total_tokens"],
         "producer": f"loadgen {__version__}",
@@ -126,8 +125,8 @@ def _inverted(values: Floats) -> Json:
     return {name: _described(1 / values)[name] if name == "std" else 1 / x for name, x in _described(values).items()}
 
 
-def _request_metrics(ok: Table, summary: Json) -> Json:
-    values, rates = latencies(ok, summary["latency_from"] == "due"), summary["throughput"]
+def _request_metrics(ok: Table, values: dict[str, Floats], summary: Json) -> Json:
+    rates = summary["throughput"]
     latency = {name: _described(values[name]) for name in ("ttft", "e2el", "itl", "full_response_itl")}
     inverses = {"intvty": "itl", "e2e_norm_intvty": "e2el_per_token", "full_response_intvty": "full_response_itl"}
     seconds = (ok["end"] - ok["end"].min(initial=np.inf)).astype(int)

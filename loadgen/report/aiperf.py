@@ -10,7 +10,6 @@ from loadgen.model import Json, outcome
 from loadgen.report import stats
 from loadgen.report.aiperf_metrics import write_server_metrics
 from loadgen.report.export import csv_rows
-from loadgen.report.latency import latencies
 from loadgen.report.run import Run
 from loadgen.rundir.folder import line, write_json, write_whole
 from loadgen.rundir.table import Floats
@@ -94,9 +93,8 @@ def _distribution(values: Floats, unit: str) -> Json | None:
 
 
 def _figures(run: Run) -> Json:
-    summary, table = run.summary, run.folder.table
-    ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
-    values = latencies(ok, summary["latency_from"] == "due")
+    summary = run.summary
+    ok, values = run.successes()
     figures = {theirs: _distribution(values[ours] * 1e3, "ms") for ours, theirs in LATENCIES.items()}
     figures |= {
         f"{kind}_sequence_length": _distribution(ok[f"{kind}_tokens"], "tokens") for kind in ("input", "output")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loadgen.clock import NS_PER_S
+from loadgen.clock import NS_PER_S, TIMER_STEP_S
 from loadgen.model import Json
 from loadgen.report import stats
 from loadgen.report.latency import METRICS, latencies
@@ -13,7 +13,6 @@ from loadgen.report.words import duration
 from loadgen.rundir.table import Floats, Table
 
 SHARE, FLOOR_S = 0.01, 0.002
-TIMER_STEP_S = 0.001  # a tick can be this late on a loop that would have read a token at once
 LATE_SHARE, LATE_FLOOR_S = 0.05, 0.01  # a late send bends no latency by itself, but it thins the load
 BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the next stall begins
 REMEDY = "give the client more cores or more --procs, or move it off the busy host"
@@ -29,7 +28,7 @@ class _Watch(NamedTuple):
 
     def share_late_by(self, limit_s: float) -> float:
         """Of tokens that come at random moments. A late tick stands for its interval and the rest of its stall."""
-        lags = self.stalls[:, 1] - TIMER_STEP_S
+        lags = self.stalls[:, 1] - TIMER_STEP_S  # a tick can be that late on a loop that would read a token at once
         return min(1.0, float((lags - limit_s + self.tick_s)[lags > limit_s].sum()) / self.span_s)
 
 

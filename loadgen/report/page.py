@@ -10,7 +10,6 @@ import orjson
 
 from loadgen.model import Json
 from loadgen.report import charts, tables
-from loadgen.report.latency import latencies
 from loadgen.report.tables import Grid
 from loadgen.rundir.folder import SUMMARY
 from loadgen.version import __version__
@@ -70,8 +69,7 @@ def _plotly() -> Path:
 def run_page(run: "Run") -> Iterator[bytes]:
     summary, table = run.summary, run.folder.table
     measured = table.where(table.has("phase", "profile"))
-    ok = measured.where(measured.has("outcome", "ok"))
-    values = latencies(ok, summary["latency_from"] == "due")
+    ok, values = run.successes()
     page = Page(tables.headline(summary), summary["valid"], tables.verdict_lines(summary))
     page.table("", tables.latency_grid(summary), "figures latency")
     page.table("", Grid(["", ""], [list(fact) for fact in tables.facts(summary)]), "facts")

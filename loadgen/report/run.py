@@ -8,10 +8,12 @@ from loadgen.clock import NS_PER_S, epoch_ns
 from loadgen.errors import InputError
 from loadgen.model import Json
 from loadgen.report.engines import WorkerView
+from loadgen.report.latency import latencies
 from loadgen.report.samples import read_windows
 from loadgen.report.summary import summarize
 from loadgen.rundir import folder as names
 from loadgen.rundir.read import RunFolder
+from loadgen.rundir.table import Floats, Table
 
 
 class Run:
@@ -48,6 +50,18 @@ class Run:
     def workers(self) -> list[WorkerView]:
         origin_ns = self.folder.table.origin_ns if self.measured else epoch_ns()
         return [WorkerView(window) for window in read_windows(self.path / names.METRICS, origin_ns)]
+
+    @property
+    def load(self) -> float:
+        """The rate if it has one, else the concurrency."""
+        load: float = self.plan["rate"] or self.plan["conc"]
+        return load
+
+    def successes(self) -> tuple[Table, dict[str, Floats]]:
+        """The measured requests that succeeded, and their latencies."""
+        table = self.folder.table
+        ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
+        return ok, latencies(ok, self.summary["latency_from"] == "due")
 
     def seconds_since_measuring(self) -> float:
         return (epoch_ns() - self.folder.table.origin_ns) / NS_PER_S

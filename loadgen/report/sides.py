@@ -9,7 +9,7 @@ from loadgen.errors import InputError
 from loadgen.files import MB, parse_json, read_text
 from loadgen.model import Json
 from loadgen.report.aiperf import AGGREGATE, RECORDS
-from loadgen.report.latency import METRICS, latencies
+from loadgen.report.latency import METRICS
 from loadgen.report.run import Run
 from loadgen.rundir.read import find_runs
 from loadgen.rundir.table import Floats
@@ -41,17 +41,15 @@ def read_side(path: Path) -> list[Sample]:
 
 
 def _ours(run: Run) -> Sample:
-    table, summary = run.folder.table, run.summary
-    ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
-    values = latencies(ok, summary["latency_from"] == "due")
+    summary = run.summary
+    ok, values = run.successes()
     columns = {name: values[name] for name in METRICS}
     columns |= {name: ok[name] for name in ("session", "sent", "end", "input_tokens", "output_tokens")}
     traces = run.folder.setup.get("traces", {})
     workload = {name: run.plan[name] for name in WORKLOAD} | {"model": summary["model"]}
     workload |= {"traces": (traces.get("digest") or "")[:12] or traces.get("name"), "trace count": traces.get("count")}
     turns = list(zip(ok.texts("stream"), ok["turn"].astype(int).tolist(), strict=True))
-    load = run.plan["rate"] or run.plan["conc"]
-    return Sample(run.path, load, workload, summary["invalid_reasons"], summary["simulated"], turns, columns)
+    return Sample(run.path, run.load, workload, summary["invalid_reasons"], summary["simulated"], turns, columns)
 
 
 def _theirs(path: Path) -> Sample:

@@ -157,7 +157,7 @@ def _rehearse(plan: Plan, library: Shelved, speed: Speed, capacities: Sequence[i
         while running and (running[0][0] <= free_s or tokens + sum(size for _, size in running) > capacities[0]):
             free_s = max(free_s, heapq.heappop(running)[0])
         free_s += (tokens - hits) / speed.prefill_rate
-        end_s = free_s + speed.token_s * (1 if dispatch.warmup else dispatch.turn.max_tokens)
+        end_s = free_s + speed.token_s * dispatch.max_tokens
         heapq.heappush(running, (end_s, tokens))
         return end_s - now_s, "ok"
 

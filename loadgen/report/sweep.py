@@ -8,6 +8,7 @@ from loadgen.model import Json
 from loadgen.report import charts
 from loadgen.report.export import csv_lines
 from loadgen.report.frontier import ENOUGH_POINTS, frontier, gap_fillers
+from loadgen.report.latency import METRICS
 from loadgen.report.page import Page
 from loadgen.report.run import Run
 from loadgen.report.tables import Grid
@@ -21,7 +22,7 @@ AXES = {"e2el": "e2el_p90_s", "interactivity": "itl_p90_s"}  # a lower ITL is a 
 
 def summarize(sweeps: dict[str, list[Run]]) -> Json:
     """One frontier over all the runs given, as one curve may mix topologies."""
-    points = [_point(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=_load)]
+    points = [_point(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=lambda run: run.load)]
     per_gpu = all(point["gpus"] for point in points)
     for point in points:
         total = point["total_tokens_per_s"]
@@ -43,10 +44,6 @@ def summarize(sweeps: dict[str, list[Run]]) -> Json:
     return result | {"warnings": warnings, "points": points}
 
 
-def _load(run: Run) -> float:
-    return float(run.plan["rate"] or run.plan["conc"])
-
-
 def _point(sweep: str, run: Run) -> Json:
     summary = run.summary
     return {
@@ -54,7 +51,7 @@ def _point(sweep: str, run: Run) -> Json:
         "folder": str(run.path),
         **{key: summary[key] for key in ("model", "conc", "rate", "valid", "official", "simulated")},
         "invalid_reasons": " ".join(summary["invalid_reasons"]),
-        **{f"{name}_p90_s": summary[f"{name}_s"]["p90"] for name in ("ttft", "itl", "e2el")},
+        **{f"{name}_p90_s": summary[f"{name}_s"]["p90"] for name in METRICS},
         "interactivity_p90": summary["interactivity"]["p90"],
         **{key: summary["throughput"][key] for key in ("output_tokens_per_s", "total_tokens_per_s", "gpus")},
         "cache_hit": summary["cache"]["actual_hit"],

@@ -15,10 +15,10 @@ from loadgen.golden.verify import Point, judge
 from loadgen.model import Json, outcome
 from loadgen.report import stats
 from loadgen.report.checks import TOKEN_GAP
+from loadgen.report.latency import METRICS
 from loadgen.report.words import duration
 
 RECENT = 1000
-METRICS = ("ttft", "itl", "e2el")
 LEAST_FOR_GAP = 3
 
 

@@ -7,7 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from loadgen.errors import InputError
-from loadgen.run.live import METRICS, RECENT, Live
+from loadgen.report.latency import METRICS
+from loadgen.run.live import RECENT, Live
 
 
 class Exporter(Collector):

@@ -101,7 +101,7 @@ class Sender:
             at=turn.at,
             held_ns=0 if dispatch.stream or dispatch.position else session.held_ns,
             planned_input_tokens=planned[0] or None,
-            planned_output_tokens=_max_tokens(dispatch),
+            planned_output_tokens=dispatch.max_tokens,
             block_size=session.trace.block_size,
             hit_blocks=turn.hit_blocks,
             total_blocks=turn.total_blocks,
@@ -113,7 +113,7 @@ class Sender:
 
 def build_request(job: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:
     """The request, and the prompt tokens that the server should count."""
-    trace, seat, max_tokens = dispatch.session.trace, dispatch.session.seat, _max_tokens(dispatch)
+    trace, seat, max_tokens = dispatch.session.trace, dispatch.session.seat, dispatch.max_tokens
     mark = marker(job.nonce, 0 if trace.shared_ids else seat.number)
     body = job.bodies.build(trace, dispatch.messages, mark, max_tokens)
     drop_after = None
@@ -122,7 +122,3 @@ def build_request(job: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[
         if rng.random() < job.plan.cancel_rate:
             drop_after = rng.randint(1, max(1, max_tokens // 2))
     return Request(job.bodies.envelope.path, headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens
-
-
-def _max_tokens(dispatch: Dispatch) -> int:
-    return 1 if dispatch.warmup else dispatch.turn.max_tokens

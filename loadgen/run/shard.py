@@ -10,7 +10,7 @@ from typing import Any
 
 import uvloop
 
-from loadgen.clock import NS_PER_S, Timeline
+from loadgen.clock import NS_PER_S, TIMER_STEP_S, Timeline
 from loadgen.errors import InputError
 from loadgen.model import Record, outcome
 from loadgen.run.assignment import Assignment
@@ -26,7 +26,6 @@ from loadgen.schedule.session import Dispatch
 
 FLUSH_S = 0.25
 FLUSHES_PER_AUDIT = 4
-TIMER_STEP_S = 0.001
 
 
 class Shard:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from loadgen.model import Json
+from loadgen.report.latency import METRICS
 from loadgen.report.words import duration
 from loadgen.run.bench import Bench
 from loadgen.run.sweep import INTERRUPTED
@@ -65,7 +66,7 @@ class Step:
 
     def row(self) -> Json:
         summary = self.run.summary
-        latencies = {f"{name}_p90_s": summary[f"{name}_s"]["p90"] for name in ("ttft", "itl", "e2el")}
+        latencies = {f"{name}_p90_s": summary[f"{name}_s"]["p90"] for name in METRICS}
         about = {"load": self.load, "folder": self.run.path.name, "output_tokens_per_s": self.throughput}
         return about | latencies | {"failed": summary["requests"]["failed"], "valid": summary["valid"]}
 

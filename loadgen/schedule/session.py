@@ -33,6 +33,10 @@ class Dispatch(NamedTuple):
     def turn(self) -> Turn:
         return self.session.trace.streams[self.stream].turns[self.position]
 
+    @property
+    def max_tokens(self) -> int:
+        return 1 if self.warmup else self.turn.max_tokens
+
 
 class Stage(Protocol):
     """What a session is given."""

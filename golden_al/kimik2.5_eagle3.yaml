@@ -14,6 +14,7 @@ source:
 conditions:
   engine: vllm
   hardware: B300
+  draft_model: lightseekorg/kimi-k2.5-eagle3-mla  # named by the script that measured it, kimik2.5_fp4_b300_vllm.sh
   prompts: SPEED-Bench Qualitative, coding
   max_tokens: 4096
   thinking_on:

@@ -16,7 +16,7 @@ from loadgen.files import plain
 from loadgen.golden.choose import point_of
 from loadgen.golden.curves import Curve, find_curve, load_curves
 from loadgen.golden.launch import ENGINES, engine_named, engine_of
-from loadgen.golden.pin import FLAGS_VARIABLE, Pinned, pin_command, pinned_recipe, recipe_edits
+from loadgen.golden.pin import FLAGS_VARIABLE, Pinned, check_recipe, pin_command, pinned_recipe, recipe_edits
 from loadgen.golden.recipes import launch_of, read_recipe
 from loadgen.golden.speculation import pin_settings
 from loadgen.golden.verify import Point
@@ -46,6 +46,7 @@ def pin(argv: list[str]) -> int:
     )
     parser.add_argument("curve", nargs="?", metavar="CURVE", help="a name from `loadgen golden list`, or a file")
     parser.add_argument("--engine", metavar="|".join(ENGINES), help="(default: the one that COMMAND starts)")
+    parser.add_argument("--draft-model", metavar="MODEL", help="a name or a path (default: COMMAND's, or the curve's)")
     parser.add_argument("--eval", action="store_true", help="take the pin out, for an accuracy run")
     parser.add_argument("--out", type=Path, metavar="FILE", help="a new file for the pinned recipe (default: print it)")
     add_curve_flags(parser)
@@ -53,6 +54,8 @@ def pin(argv: list[str]) -> int:
     split = argv.index("--") if "--" in argv else len(argv)
     arguments, command = parser.parse_args(argv[:split]), argv[split + 1 :]
     curves, (thinking, k) = load_curves(arguments.golden_dir), read_curve_flags(arguments)
+    if arguments.draft_model is not None and not (arguments.draft_model.strip() and arguments.curve):
+        parser.error("--draft-model needs a model's name or path, and a CURVE; a recipe names its own draft")
     if arguments.recipe is not None:
         if arguments.curve or arguments.engine or k or command:
             parser.error("--recipe decides the curve, K and the engine, and takes no command")
@@ -63,7 +66,7 @@ def pin(argv: list[str]) -> int:
         parser.error(f"--engine must be one of {', '.join(ENGINES)}")
     curve = find_curve(curves, arguments.curve) if arguments.curve else None
     point = curve.point(thinking, k) if curve else None
-    pinned = pin_command(engine, command, curve, point, arguments.eval)
+    pinned = pin_command(engine, command, curve, point, arguments.eval, arguments.draft_model)
     _warn_of(point)
     if arguments.json:
         about = (point._asdict() if point else {}) | {"engine": engine, "pinned": not arguments.eval}
@@ -108,6 +111,8 @@ def _pin_recipe(arguments: argparse.Namespace, curves: list[Curve], thinking: st
     for variant in variants:
         launch = launch_of(document.name, variant)
         point = None if arguments.eval else point_of(launch, curves, arguments.model_prefix, thinking)
+        if point is not None:
+            check_recipe(launch, next(curve for curve in curves if curve.name == point.curve))
         edits.append((variant, recipe_edits(variant, launch, point)))
         role = launch.generator
         points[point] += 1

@@ -38,6 +38,11 @@ class Curve:
         draft: str | None = self.about.get("conditions", {}).get("draft_model")
         return draft
 
+    @property
+    def draft_sample(self) -> str | None:
+        sample: str | None = self.select.get("draft_sample", self.about.get("conditions", {}).get("draft_sample"))
+        return sample
+
     def point(self, thinking: str | None, k: int | None) -> Point:
         if thinking not in self.points:
             cause = f"is not measured with thinking {thinking}" if thinking else "needs --thinking"

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from loadgen.errors import InputError
+from loadgen.golden import speculation as spec
 from loadgen.golden.choose import method_of, read_role
 from loadgen.golden.curves import Curve
 from loadgen.golden.launch import UNKNOWN, Launch, Role, Setting, flags, with_flags
 from loadgen.golden.recipes import ZIP, Variant, places
-from loadgen.golden.speculation import CONFIG, pin_changes, read_speculation, speculation_args
+from loadgen.golden.speculation import CONFIG, Speculation, pin_changes, read_speculation
 from loadgen.golden.verify import Point
 from loadgen.golden.yamlfile import Document, Map
 from loadgen.model import Json
@@ -33,26 +34,89 @@ class Pinned(NamedTuple):
 
 
 def pin_command(
-    engine: str, words: Sequence[str], curve: Curve | None, point: Point | None, evaluation: bool
+    engine: str,
+    words: Sequence[str],
+    curve: Curve | None,
+    point: Point | None,
+    evaluation: bool,
+    draft: str | None = None,
 ) -> Pinned:
-    """A command that states its own speculation must agree with the point. One that does not gets the curve's."""
+    """What a command states of its speculation must agree with the point. What it leaves out is the curve's."""
+    if engine == "vllm":
+        words = [re.sub(r"^-sc(?=$|[=.])", f"--{CONFIG}", word) for word in words]
     role = Role("agg", engine, {name: Setting(value) for name, value, _ in flags(words)}, {})
     try:
-        speculation = read_speculation(role)
         added: dict[str, Any] = {}
-        if curve is not None and point is not None and speculation is None:
-            added = speculation_args(engine, curve, point.k) if curve.select or engine != "trtllm" else {}
-            role.args |= {name: Setting(value) for name, value in added.items() if value is not None}
-        elif curve is not None and point is not None and speculation is not None:
-            method = method_of(speculation, curve.select.get("model_prefixes", [""])[0])
-            if speculation.k != point.k or method not in (curve.select.get("method", method), UNKNOWN):
-                wanted = f"{curve.select.get('method', 'the curve')} with K={point.k}"
-                raise ValueError(f"it drafts by {method} with K={speculation.k}, but the pin is for {wanted}")
+        if curve is not None and point is not None:
+            added = _missing_args(role, curve, point.k, draft)
+            kept = {name: each for name, each in role.args.items() if name.partition(".")[0] not in added}
+            role.args = kept | {name: Setting(value) for name, value in added.items() if value is not None}
+            _check_command(role, curve, point.k, evaluation)
         changes = pin_changes(role, None if evaluation or point is None else point.length)
     except ValueError as error:
         raise error if isinstance(error, InputError) else InputError(f"the command: {error}") from None
-    config = {"speculative_config": added.pop(CONFIG)} if engine == "trtllm" and added else {}
+    config = {"speculative_config": spec.json_setting(role, CONFIG)} if engine == "trtllm" and added else {}
+    if config:
+        del added[CONFIG]
     return Pinned(with_flags(words, added | changes.args), changes.env, config)
+
+
+def _missing_args(role: Role, curve: Curve, k: int, draft: str | None) -> dict[str, Any]:
+    """The draft model is `draft`, else the command's, else the curve's."""
+    speculation = read_speculation(role)
+    if not draft and not (speculation.draft_model if speculation else spec.stated_draft(role)):
+        draft = curve.draft_model
+    draft_name, *aliases = spec.DRAFT_SETTINGS[str(role.engine)]
+    args: dict[str, Any] = {}
+    if speculation is not None:
+        if draft:
+            args = spec.draft_args(role, draft)
+        if role.engine == "sglang" and speculation.method in ("eagle", "eagle3", "nextn"):
+            args[spec.SGLANG_TOPK] = 1  # it has no default once the steps are given
+    elif curve.select or role.engine != "trtllm":
+        args = spec.speculation_args(str(role.engine), curve, k, draft)
+    own = role.args.keys() - {CONFIG, "method", "speculative-algorithm", draft_name}
+    missing = {name: value for name, value in args.items() if name not in own}
+    return missing | dict.fromkeys(aliases) if draft else missing
+
+
+def _method(speculation: Speculation, curve: Curve) -> str:
+    """In the curve's words."""
+    if speculation.method == curve.select.get("method"):
+        return speculation.method
+    return method_of(speculation, curve.select.get("model_prefixes", [""])[0])
+
+
+def _lacks_draft(speculation: Speculation, curve: Curve) -> bool:
+    separate = _method(speculation, curve) in spec.SEPARATE_DRAFT or curve.draft_model is not None
+    return separate and not speculation.draft_model
+
+
+def _check_command(role: Role, curve: Curve, k: int, evaluation: bool) -> None:
+    if (speculation := read_speculation(role)) is None:
+        return
+    method = _method(speculation, curve)
+    if speculation.k != k or method not in (curve.select.get("method", method), UNKNOWN):
+        wanted = f"{curve.select.get('method', 'the curve')} with K={k}"
+        raise ValueError(f"it drafts by {method} with K={speculation.k}, but the pin is for {wanted}")
+    if obstacle := spec.obstacle(role, speculation, pinned=not evaluation):
+        raise InputError(f"{curve.name}: {obstacle.cause}")
+    if _lacks_draft(speculation, curve):
+        raise InputError(f"{method} needs a draft model, and {curve.name} names none; give it with --draft-model")
+
+
+def check_recipe(launch: Launch, curve: Curve) -> None:
+    """Refuses a launch that would not run with the curve's pin."""
+    place = f"{launch.file}:{launch.variant}" if launch.variant else launch.file
+    for role in launch.roles:
+        if (speculation := read_role(launch, role)[0]) is None:
+            continue
+        if obstacle := spec.obstacle(role, speculation):
+            raise InputError(f"{place}: line {obstacle.line}: {obstacle.cause}")
+        if _lacks_draft(speculation, curve):
+            setting = spec.DRAFT_SETTINGS[str(role.engine)][0]
+            cause = f"{_method(speculation, curve)} needs a draft model; set {setting} to {curve.draft_model or 'one'}"
+            raise InputError(f"{place}: line {speculation.line}: {cause}")
 
 
 def recipe_edits(variant: Variant, launch: Launch, point: Point | None) -> Edits:

@@ -89,6 +89,8 @@ def _golden(
         return
     if pin is not None:
         yield from _pin_form(role, pin)
+    if obstacle := spec.obstacle(role, speculation):
+        yield Finding(obstacle.line, BREACH, "golden-al", obstacle.cause)
     line = pin.line if pin else speculation.line
     if model_prefix is None or thinking is None:
         yield Finding(line, UNDECIDED, "golden-al", "the golden value needs --model-prefix and --thinking")
@@ -112,8 +114,10 @@ def _golden(
         later = (
             choose(curves, speculation, None, model_prefix, thinking) if speculation.verify == "synthetic" else point
         )
-        other = f"; the rule for the block verifier would inject {later.length:g} ({later.curve})" * (later != point)
-        yield Finding(line, NOTE, "golden-al", f"the pin is golden: {golden}{other}")
+        text = f"the pin is golden: {golden}"
+        if later != point:
+            text += f"; the rule for the block verifier would inject {later.length:g} ({later.curve})"
+        yield Finding(line, NOTE, "golden-al", text)
 
 
 def _pin_form(role: Role, pin: Pin) -> Findings:

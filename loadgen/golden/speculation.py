@@ -23,7 +23,28 @@ VLLM_LENGTH, VLLM_RATES, VLLM_SAMPLER = (
     "synthetic_acceptance_rates",
     "rejection_sample_method",
 )
+VLLM_SHORTHANDS = {"spec-method": "method", "spec-model": "model", "spec-tokens": "num-speculative-tokens"}
+SGLANG_TOPK = "speculative-eagle-topk"
 MAX_JSON_CHARS = 100_000
+TRTLLM_METHODS = {name.lower(): name for name in ("MTP", "Eagle", "Eagle3", "DFlash", "DSpark", "NGram", "PARD", "SA")}
+METHODS = {  # as each engine spells them. vLLM and SGLang also have names that end in _mtp.
+    "vllm": ("mtp", "eagle", "eagle3", "dflash", "dspark", "dfly", "draft_model", "ngram", "ngram_gpu", "suffix"),
+    "sglang": ("eagle", "nextn", "eagle3", "dflash", "dspark", "dfly", "standalone", "ngram", "uno"),
+    "trtllm": (*TRTLLM_METHODS, "draft_target"),
+    "atom": ("mtp", "eagle3", "dspark"),
+}
+SEPARATE_DRAFT = ("eagle3", "dflash", "draft_model", "draft_target", "standalone", "pard")
+"""MTP ships in the model. DSpark does in some, so there the curve tells."""
+DRAFT_SETTINGS = {  # a flag or a field of the speculative config, then flags that mean the same
+    "vllm": ("model", "spec-model"),
+    "sglang": ("speculative-draft-model-path", "speculative-draft-model"),
+    "trtllm": ("speculative_model",),
+    "atom": ("draft-model",),
+}
+_SGLANG_BLOCKS = {  # the flags that give K, and by how much each exceeds it
+    "dflash": {"speculative-dflash-block-size": 1, "speculative-num-draft-tokens": 1},
+    "dspark": {"speculative-dspark-block-size": 0, "speculative-num-draft-tokens": 1},
+}
 
 
 class Speculation(NamedTuple):
@@ -42,6 +63,11 @@ class Pin(NamedTuple):
     length: float | None  # None if it cannot be read
     line: int
     name: str
+
+
+class Obstacle(NamedTuple):
+    line: int
+    cause: str
 
 
 class Changes(NamedTuple):
@@ -70,7 +96,8 @@ def json_setting(role: Role, name: str) -> Json:
 
 
 def config_line(role: Role, key: str = "") -> int:
-    setting = next((each for name, each in role.args.items() if name.partition(".")[0] == CONFIG), Setting(None))
+    names = CONFIG, *VLLM_SHORTHANDS
+    setting = next((each for name, each in role.args.items() if name.partition(".")[0] in names), Setting(None))
     return int(getattr(setting.value, "lines", {}).get(key, setting.line))
 
 
@@ -103,15 +130,27 @@ def read_speculation(role: Role) -> Speculation | None:
         return None
     if role.engine == "atom":
         k, sample = _k(arg("num-speculative-tokens").value), "probabilistic" if method == "dspark" else None
-        return Speculation(method, k, _text(arg("draft-model").value), stated.line, sample, None)
-    name, less = {"dspark": ("dspark-block-size", 0), "dflash": ("num-draft-tokens", 1)}.get(method, ("num-steps", 0))
-    draft = _text(arg("speculative-draft-model-path", "speculative-draft-model").value)
-    return Speculation(method, _k(arg(f"speculative-{name}").value, less), draft, stated.line)
+        return Speculation(method, k, stated_draft(role), stated.line, sample, None)
+    return Speculation(method, next(iter(_sglang_ks(role, method).values()), None), stated_draft(role), stated.line)
+
+
+def stated_draft(role: Role) -> str | None:
+    """The draft model in SGLang's or ATOM's flags."""
+    if role.engine not in ("sglang", "atom"):
+        return None
+    return next((_text(role.args[name].value) for name in DRAFT_SETTINGS[role.engine] if name in role.args), None)
+
+
+def _sglang_ks(role: Role, method: str) -> dict[str, int | None]:
+    """K, by each flag that states it."""
+    sizes = _SGLANG_BLOCKS.get(method, {"speculative-num-steps": 0})
+    return {name: _k(role.args[name].value, less) for name, less in sizes.items() if name in role.args}
 
 
 def _from_config(role: Role) -> Speculation | None:
     """vLLM's names, then TensorRT-LLM's."""
     config = {fold(key): value for key, value in json_setting(role, CONFIG).items()}
+    config |= {key: role.args[flag].value for flag, key in VLLM_SHORTHANDS.items() if flag in role.args}
 
     def field(*names: str) -> Any:
         return next((config[name] for name in names if config.get(name) is not None), None)
@@ -122,7 +161,7 @@ def _from_config(role: Role) -> Speculation | None:
     return Speculation(
         method=str(field("method", "decoding-type") or UNKNOWN).lower(),
         k=_k(k),
-        draft_model=_text(field("model", "speculative-model", "speculative-model-dir")),
+        draft_model=_text(field("model", "speculative-model", "speculative-model-dir", "subfolder")),
         line=config_line(role),
         draft_sample=_text(field("draft-sample-method")),
         verify=str(field(fold(VLLM_SAMPLER)) or "standard").lower(),
@@ -153,6 +192,26 @@ def read_pin(role: Role) -> Pin | None:
     return None if number is not None and number <= 0 else Pin(number and round(number + bonus, 6), setting.line, name)
 
 
+def obstacle(role: Role, speculation: Speculation, pinned: bool = True) -> Obstacle | None:
+    """What the engine would refuse, at its start or at its first draft."""
+    engine, method = str(role.engine), speculation.method
+    known = method in METHODS[engine] or (engine in ("vllm", "sglang") and method.endswith("_mtp"))
+    if not known and UNKNOWN not in method:
+        return Obstacle(speculation.line, f"{engine} has no method {method}; it has {', '.join(METHODS[engine])}")
+    if engine == "atom" and method == "mtp" and speculation.draft_model not in (None, "", UNKNOWN):
+        return Obstacle(speculation.line, "atom takes no draft model with mtp")
+    if engine != "sglang":
+        return None
+    ks = _sglang_ks(role, method)
+    if len(set(ks.values()) - {None}) > 1:
+        stated = " but ".join(f"{name} gives K={k}" for name, k in ks.items())
+        return Obstacle(speculation.line, stated)
+    topk = role.args.get(SGLANG_TOPK, Setting(1))
+    if pinned and method not in _SGLANG_BLOCKS and (_k(topk.value) or 1) > 1:  # block drafters reset it to 1
+        return Obstacle(topk.line, f"{SGLANG_TOPK} is {topk.value}, but SGLang takes the pin only with 1")
+    return None
+
+
 def pin_settings(engine: str, length: float) -> Json:
     settings: dict[str, Json] = {
         "vllm": {VLLM_SAMPLER: "synthetic", VLLM_LENGTH: length},
@@ -170,7 +229,8 @@ def pin_changes(role: Role, length: float | None) -> Changes:
         return Changes({}, {name: None if length is None else str(value) for name, value in settings.items()})
     if role.engine == "atom":
         return Changes({ATOM_LENGTH: length, ATOM_RATE: None}, {})
-    if not (config := json_setting(role, CONFIG)):
+    config = json_setting(role, CONFIG)
+    if not config and (length is None or role.args.keys().isdisjoint(VLLM_SHORTHANDS)):
         return Changes({}, {})
     config = {key: value for key, value in config.items() if key not in (VLLM_LENGTH, VLLM_RATES)}
     if length is not None:
@@ -181,20 +241,29 @@ def pin_changes(role: Role, length: float | None) -> Changes:
     return Changes({CONFIG: config if as_mapping else json.dumps(config, separators=(",", ":"))}, {})
 
 
-def speculation_args(engine: str, curve: Curve, k: int) -> dict[str, Any]:
+def draft_args(role: Role, draft: str) -> dict[str, Any]:
+    """What gives this draft model to a role that already speculates."""
+    name = DRAFT_SETTINGS[str(role.engine)][0]
+    if role.engine in ("vllm", "trtllm"):
+        return {CONFIG: json.dumps(json_setting(role, CONFIG) | {name: draft}, separators=(",", ":"))}
+    return {name: draft}
+
+
+def speculation_args(engine: str, curve: Curve, k: int, draft: str | None) -> dict[str, Any]:
     """The settings that make an engine draft as the curve was measured."""
     if not (method := curve.select.get("method")):
         raise InputError(f"{curve.name} does not state its method; give the engine's command after --, or a --recipe")
-    draft, sample = curve.draft_model, curve.select.get("draft_sample")
+    model = {DRAFT_SETTINGS[engine][0]: draft} if draft else {}
     if engine == "vllm":
-        config = {"method": method, "model": draft, "num_speculative_tokens": k, "draft_sample_method": sample}
-        return {CONFIG: json.dumps({key: value for key, value in config.items() if value}, separators=(",", ":"))}
+        config = {"method": method, **model, "num_speculative_tokens": k}
+        if curve.draft_sample:
+            config["draft_sample_method"] = curve.draft_sample
+        return {CONFIG: json.dumps(config, separators=(",", ":"))}
     if engine == "trtllm":
-        kind = {"mtp": "MTP", "eagle3": "Eagle3", "dflash": "DFlash", "dspark": "DSpark"}.get(method, method)
-        return {CONFIG: {"decoding_type": kind, "max_draft_len": k} | ({"speculative_model": draft} if draft else {})}
+        return {CONFIG: {"decoding_type": TRTLLM_METHODS.get(method, method), "max_draft_len": k, **model}}
     if engine == "atom":
-        return {"method": method, "num-speculative-tokens": k, "draft-model": draft}
+        return {"method": method, "num-speculative-tokens": k, **model}
     sizes = {"dspark": {"dspark-block-size": k}, "dflash": {"num-draft-tokens": k + 1}}
-    named = {"algorithm": "EAGLE" if method == "mtp" else method.upper(), "draft-model-path": draft}
-    named |= sizes.get(method, {"num-steps": k, "eagle-topk": 1, "num-draft-tokens": k + 1})
-    return {f"speculative-{name}": value for name, value in named.items()}
+    size = sizes.get(method, {"num-steps": k, "eagle-topk": 1, "num-draft-tokens": k + 1})
+    algorithm = "EAGLE" if method == "mtp" else method.upper()
+    return {"speculative-algorithm": algorithm, **model} | {f"speculative-{name}": n for name, n in size.items()}

@@ -103,7 +103,12 @@ class Reply:
     connect_ns: int = 0  # a duration
     resent: bool = False
     status: int = 0
-    chunks: int = 0
+    chunks: int = 0  # events that held tokens, with text or without
+    silent_chunks: int = 0  # those of them without
+    silent_head_ns: int = 0  # from the first token to the first text
+    silent_tail_ns: int = 0  # from the last text to the last token
+    hidden_tokens: int = 0  # reasoning that `usage` counts but that was never streamed
+    finish_reason: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
@@ -114,8 +119,10 @@ class Reply:
 
     @property
     def coarse(self) -> bool:
-        """It ended sooner than forecast, so its last token has the kernel's coarser stamp."""
-        return self.batched_ns is not None and self.batched_ns == self.last_token_ns
+        """Its text ended sooner than forecast, within a batch, so that end has the kernel's coarser stamp."""
+        if self.batched_ns is None or self.last_token_ns is None:
+            return False
+        return self.batched_ns >= self.last_token_ns - self.silent_tail_ns
 
 
 @dataclass(slots=True, kw_only=True)
@@ -142,11 +149,17 @@ class Record:
     resent: bool = False
     coarse: bool = False
     chunks: int = 0
+    silent_chunks: int = 0
+    silent_head_ns: int = 0
+    silent_tail_ns: int = 0
+    hidden_tokens: int = 0
+    finish_reason: str | None = None
     planned_input_tokens: int | None = None
     planned_output_tokens: int | None = None
     input_tokens: int | None
     output_tokens: int | None
     cached_tokens: int | None
+    system_tokens: int | None = None  # they come before the session's marker, so other sessions may share them
     block_size: int = 0
     hit_blocks: int = 0
     total_blocks: int = 0
@@ -170,6 +183,11 @@ class Record:
             resent=reply.resent,
             coarse=reply.coarse,
             chunks=reply.chunks,
+            silent_chunks=reply.silent_chunks,
+            silent_head_ns=reply.silent_head_ns,
+            silent_tail_ns=reply.silent_tail_ns,
+            hidden_tokens=reply.hidden_tokens,
+            finish_reason=reply.finish_reason,
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cached_tokens=reply.cached_tokens,
@@ -184,6 +202,16 @@ class Series(NamedTuple):
     name: str
     labels: dict[str, str]
     kind: str  # counter, gauge, histogram, summary or unknown
+
+
+class Drafting(NamedTuple):
+    """A worker's speculation over some time. An unknown is None."""
+
+    drafts: float | None
+    acceptance_length: float | None
+    k: float | None
+    decoded_tokens: float  # those after each reply's first
+    requests_per_draw: float  # how many requests share one draw of a pinned length
 
 
 def outcome(error_kind: str | None) -> str:

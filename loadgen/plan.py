@@ -16,8 +16,9 @@ MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
 SYSTEM_IDLE_CAP_S = 10.0
 AFFINITY_HEADERS = ("session", "smg", "dynamo")
+ROLES = ("prefill", "decode", "frontend")
 KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")
-_SECRET_NAME = re.compile(r"key|secret|password|auth|credential|token$", re.IGNORECASE)
+SECRET_NAME = re.compile(r"key|secret|password|auth|credential|token$", re.IGNORECASE)
 
 
 def option(group: str, default: Any, read: v.Reader, value: str, text: str) -> Any:
@@ -29,8 +30,23 @@ def option(group: str, default: Any, read: v.Reader, value: str, text: str) -> A
 
 
 def _affinity(value: Any) -> tuple[str, ...]:
-    names = v.listed(v.choice("all", "none", *AFFINITY_HEADERS))(value)
-    return AFFINITY_HEADERS if "all" in names else tuple(name for name in names if name != "none")
+    names = v.listed(v.choice("all", "none", "rank", *AFFINITY_HEADERS))(value)
+    named = [name for name in names if name not in ("all", "none")]
+    return tuple(dict.fromkeys([*AFFINITY_HEADERS, *named] if "all" in names else named))
+
+
+def _metrics(value: Any) -> tuple[str, ...]:
+    """Each is a URL, or ROLE=URL."""
+    pairs = v.listed(split_role)(value)
+    if len({role is None for role, _ in pairs}) > 1:
+        raise ValueError("give every URL its role, or none")
+    return tuple(f"{role}={url}" if role else url for role, url in pairs)
+
+
+def split_role(item: Any) -> tuple[str | None, str]:
+    if found := re.fullmatch(r"(\w+)=(.*)", str(item).strip()):
+        return v.choice(*ROLES)(found[1]), v.url(found[2])
+    return None, v.url(item)
 
 
 @dataclass(frozen=True)
@@ -44,7 +60,8 @@ class Plan:
     header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
     extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
     affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
-        "the routing headers to send, of session, smg and dynamo (default: all)")
+        "the routing headers to send, of session, smg and dynamo (default: all); rank pins sessions to "
+        "data-parallel ranks with no router")
     wait: float = option("server", 7200.0, v.seconds, "TIME", "how long to wait for the server to be healthy")
     request_timeout: float | None = option("server", None, v.some_seconds, "TIME",
         "fail a request that takes longer (default: only the end of the grace period cuts it)")
@@ -96,10 +113,11 @@ class Plan:
     thinking: str | None = option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch")
     corpus: str | None = option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)")
 
-    metrics: tuple[str, ...] = option("engines", (), v.listed(v.url), "URL,URL",
-        "the workers to scrape (default: ask the router, else the frontend itself)")
+    metrics: tuple[str, ...] = option("engines", (), _metrics, "URL,URL",
+        "the workers to scrape; with roles, prefill=URL,decode=URL (default: ask the router, else the frontend itself)")
     no_metrics: bool = option("engines", False, v.switch, "", "scrape nothing")
     require_metrics: bool = option("engines", False, v.switch, "", "stop at preflight if a worker has no metrics")
+    flush_cache: bool = option("engines", False, v.switch, "", "empty the engines' prefix caches before each run")
     scrape_interval: float = option("engines", 1.0, v.some_seconds, "TIME", "the time between scrapes")
     golden: str | None = option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve")
     k: int | None = option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden")
@@ -140,7 +158,7 @@ def _hide(body: Json) -> Json:
     def shown(name: str, value: Any) -> Any:
         if isinstance(value, dict):
             return _hide(value)
-        return "[hidden]" if isinstance(value, str) and _SECRET_NAME.search(name) else value
+        return "[hidden]" if isinstance(value, str) and SECRET_NAME.search(name) else value
 
     return {name: shown(name, value) for name, value in body.items()}
 

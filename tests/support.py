@@ -139,7 +139,7 @@ class Exchange(socketserver.StreamRequestHandler):
                 self.body = json.loads(self.raw or "null")
                 self.count += 1
                 self.server.seen.append((self.path, self.headers, self.body))
-                page = self.server.pages.get(self.path)
+                page = self.server.pages.get(self.path.partition("?")[0])
                 if page is not None:
                     page(self) if callable(page) else self.whole(200, page)
                 elif self.method == "GET" or self.path == "/tokenize":

@@ -41,7 +41,7 @@ class Client:
         """Fill in `reply`. It holds what had come so far even if this is cancelled."""
         head = self._head("POST", request.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size))
         chunks = partial(self._forecast.chunks, request.max_tokens if batching.SUPPORTED and not self._tls else 0)
-        reader = partial(StreamReader, reply, request.keep_text, request.drop_after, chunks)
+        reader = partial(StreamReader, reply, request.keep_text, request.drop_after, chunks, request.max_tokens)
         await self._exchange(head, request.parts, reader, self._timeout_s)
         self._forecast.learn(request.max_tokens, reply)
 

@@ -77,9 +77,10 @@ class StreamReader(Reader):
         keep_text: bool = False,
         drop_after: int | None = None,
         expected_chunks: Callable[[], int] = lambda: 0,
+        max_tokens: int = 0,
     ) -> None:
         super().__init__(reply)
-        self._events = EventReader(reply, keep_text)
+        self._events = EventReader(reply, keep_text, max_tokens)
         self._drop_after, self._expected_chunks = drop_after, expected_chunks
         self._may_learn = not keep_text and drop_after is None
         self._head = self._tail = self._no_text = b""

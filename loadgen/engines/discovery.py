@@ -10,17 +10,25 @@ import orjson
 
 from loadgen import values
 from loadgen.engines.page import PageReader, is_prometheus
-from loadgen.engines.vocabulary import is_known, map_series
+from loadgen.engines.vocabulary import Mapping as SeriesMap
+from loadgen.engines.vocabulary import is_tracked, map_series
 from loadgen.model import Fetch
-from loadgen.plan import read_option
+from loadgen.plan import read_option, split_role
 
 MAX_WORKERS = 1024
 PAGES = ("/metrics", "/prometheus/metrics")
+HOW_TO_ENABLE = "SGLang needs --enable-metrics, llama.cpp --metrics, and TensorRT-LLM return_perf_metrics"
+NO_ENGINE_SERIES = "its page has no engine's series; vLLM has none under --disable-log-stats"
 
 
 class Worker(NamedTuple):
     url: str  # of its metrics page
     role: str | None = None  # prefill, decode or frontend
+
+    @property
+    def base(self) -> str:
+        """Where its other routes are."""
+        return re.sub(r"(/prometheus)?/\w*metrics$", "", self.url)
 
     @property
     def pages(self) -> list[str]:
@@ -68,7 +76,8 @@ def named_workers(urls: Iterable[str], env: Mapping[str, str]) -> list[Worker]:
     """Those of `--metrics`, else those of the job's environment."""
     from_job = from_environment(env)
     roles = {worker.url: worker.role for worker in from_job}
-    return unique(Worker(w.url, roles.get(w.url)) for w in map(worker_at, urls)) or from_job
+    listed = [worker_at(url, role) for role, url in map(split_role, urls)]
+    return unique(Worker(each.url, each.role or roles.get(each.url)) for each in listed) or from_job
 
 
 async def find_workers(fetch: Fetch, frontend: str, named: list[Worker]) -> tuple[list[Worker], bool]:
@@ -109,16 +118,18 @@ async def fetch_page(fetch: Fetch, pages: list[str]) -> Page:
         if status == 0 or status >= 500:
             return Page(None, body.decode(errors="replace"))
         causes.append("not a Prometheus page" if status == 200 else f"HTTP {status}")
-    return Page(None, causes[0], wrong_kind=True)
+    return Page(None, f"{causes[0]}; {HOW_TO_ENABLE}", wrong_kind=True)
 
 
-async def read_now(fetch: Fetch, workers: list[Worker]) -> dict[str, dict[str, float] | None]:
-    """Each worker's quantities as they stand; None for one that gives no page."""
+async def read_page(fetch: Fetch, worker: Worker) -> tuple[SeriesMap, dict[str, float]] | None:
+    """The worker's quantities as they stand; None if it gives no page."""
+    if (body := (await fetch_page(fetch, worker.pages)).body) is None:
+        return None
+    series, changed = PageReader(is_tracked).read(body)
+    mapping = map_series(series)
+    return mapping, mapping.totals(np.array([changed[index] for index in range(len(series))]))
 
-    async def read(worker: Worker) -> dict[str, float] | None:
-        if (body := (await fetch_page(fetch, worker.pages)).body) is None:
-            return None
-        series, changed = PageReader(is_known).read(body)
-        return map_series(series).totals(np.array([changed[index] for index in range(len(series))]))
 
-    return dict(zip((worker.url for worker in workers), await asyncio.gather(*map(read, workers)), strict=True))
+async def read_now(fetch: Fetch, workers: list[Worker]) -> dict[str, tuple[SeriesMap, dict[str, float]] | None]:
+    pages = await asyncio.gather(*(read_page(fetch, worker) for worker in workers))
+    return {worker.url: page for worker, page in zip(workers, pages, strict=True)}

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from loadgen.model import Drafting
+
 BIAS = 0.02
 """Allowed whatever the sample: a reply's last step is cut short, and engines count that step differently."""
 SIGMAS = 4.0  # wide, because a run looks many times and at many workers
@@ -30,20 +32,24 @@ class Finding(NamedTuple):
     tolerance: float | None = None
 
 
-def standard_error(length: float, k: int, drafts: float) -> float:
-    """An upper bound: a step yields between 1 and K + 1 tokens."""
-    return math.sqrt(max(0.0, (length - 1) * (k + 1 - length)) / drafts)
+def standard_error(length: float, k: int, drafts: float, requests_per_draw: float = 1.0) -> float:
+    """An upper bound. A step yields between 1 and K + 1 tokens, and a pin draws one of the two nearest lengths."""
+    alone = max(0.0, (length - 1) * (k + 1 - length))
+    shared = (length % 1) * (1 - length % 1) * requests_per_draw
+    return math.sqrt(max(alone, shared) / drafts)
 
 
-def judge(golden: float, k: int, measured: float | None, counters: dict[str, float]) -> Finding:
-    drafts = counters.get("drafts")
+def judge(golden: float, k: int, seen: Drafting) -> Finding:
+    drafts, measured = seen.drafts, seen.acceptance_length
     if drafts is None:
-        return Finding("not verified", "it exposes no draft counters" if counters else "no counters were measured")
-    if not drafts and counters.get("generated_tokens", 0) - counters.get("requests", 0) > LEAST_TOKENS:
+        return Finding("not verified", "it exposes no draft counters")
+    if not drafts and seen.decoded_tokens > LEAST_TOKENS:
         return Finding("mismatch", "it generated tokens but drafted none")
     if measured is None or drafts < LEAST_DRAFTS:
         return Finding("not verified", f"only {drafts:.0f} drafts were counted")
-    tolerance = BIAS * golden + SIGMAS * standard_error(golden, k, drafts)
+    if seen.k is not None and abs(seen.k - k) >= 0.5:  # a draft near the end of the window can be shorter
+        return Finding("mismatch", f"it drafts {seen.k:.3g} tokens a step, but the golden point is for K={k}")
+    tolerance = BIAS * golden + SIGMAS * standard_error(golden, k, drafts, seen.requests_per_draw)
     figures = f"measured AL {measured:.3f} against golden {golden:.2f} ± {tolerance:.2f}, over {drafts:,.0f} drafts"
     if abs(measured - golden) > tolerance:
         return Finding("mismatch", figures, tolerance)

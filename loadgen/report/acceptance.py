@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loadgen.engines.vocabulary import acceptance_length
+from loadgen.engines.counters import acceptance_length
 from loadgen.golden.verify import judge
 from loadgen.model import Json
 from loadgen.report import stats
@@ -17,7 +17,7 @@ def summarize(golden: Json | None, workers: list[WorkerView], totals: Json, ok: 
         measured = acceptance_length(worker.counters)
         row: Json = {"url": worker.window.url, "measured": measured, "drafts": worker.counters.get("drafts")}
         if golden is not None:
-            row |= judge(golden["length"], golden["k"], measured, worker.counters)._asdict()
+            row |= judge(golden["length"], golden["k"], worker.drafting())._asdict()
         rows.append(row)
     status, reason = _verdict(rows) if golden else (None, None)
     return {

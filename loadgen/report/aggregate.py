@@ -9,6 +9,7 @@ from loadgen import values as v
 from loadgen.model import Json
 from loadgen.plan import read_option
 from loadgen.report import stats
+from loadgen.report.latency import harness_latencies
 from loadgen.rundir.table import Floats, Table
 from loadgen.version import __version__
 
@@ -78,7 +79,8 @@ def job_fields(env: Environment) -> Json:
 
 def aggregate(run: "Run", fields: Json, dataset: Json | None) -> Json:
     summary, table = run.summary, run.folder.table
-    ok, values = run.successes()
+    ok, _ = run.successes()
+    values = harness_latencies(ok, summary["latency_from"] == "due")
     kept = table.where(~table.has("phase", "probe") & (table.has("outcome", "ok") | table.has("outcome", "failed")))
     kinds = {kind: count for kind in kept.labels["error"] if kind and (count := int(kept.has("error", kind).sum()))}
     servers = _server_metrics(summary)
@@ -122,6 +124,7 @@ def _described(values: Floats) -> Json:
 
 
 def _inverted(values: Floats) -> Json:
+    values = values[values > 0]
     return {name: _described(1 / values)[name] if name == "std" else 1 / x for name, x in _described(values).items()}
 
 

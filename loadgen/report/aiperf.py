@@ -5,11 +5,12 @@ from datetime import datetime
 
 import numpy as np
 
-from loadgen.clock import NS_PER_MS, NS_PER_S
+from loadgen.clock import NS_PER_S
 from loadgen.model import Json, outcome
 from loadgen.report import stats
 from loadgen.report.aiperf_metrics import write_server_metrics
 from loadgen.report.export import csv_rows
+from loadgen.report.latency import harness_latencies
 from loadgen.report.run import Run
 from loadgen.rundir.folder import line, write_json, write_whole
 from loadgen.rundir.table import Floats
@@ -44,7 +45,7 @@ def write_aiperf(run: Run, labels: Json | None = None) -> None:
 
 def _records(run: Run) -> Iterator[Json]:
     """As in the harness, without cancelled requests and context overflows: its readers would count them."""
-    start = "due_ns" if run.summary["latency_from"] == "due" else "sent_ns"
+    values = harness_latencies(run.folder.table, run.summary["latency_from"] == "due")
     for number, record in enumerate(run.records()):
         error = record["error"]
         if record["phase"] not in PHASES or outcome(error and error["kind"]) not in ("ok", "failed"):
@@ -64,16 +65,14 @@ def _records(run: Run) -> Iterator[Json]:
         if error:
             yield {"metadata": metadata, "metrics": {}, "error": {"type": error["kind"], "message": error["message"]}}
         else:
-            yield {"metadata": metadata, "metrics": _metrics(record, record[start])}
+            own = {name: float(values[name][number]) for name in LATENCIES}
+            yield {"metadata": metadata, "metrics": _metrics(record, own)}
 
 
-def _metrics(record: Json, start_ns: int) -> Json:
-    first, last, tokens = record["first_token_ns"], record["last_token_ns"], record["output_tokens"]
-    spans = {} if first is None else {"ttft": first - start_ns, "e2el": last - start_ns}
-    if first is not None and (tokens or 0) > 1:
-        spans |= {"itl": (last - first) / (tokens - 1), "full_response_itl": (record["end_ns"] - first) / (tokens - 1)}
-    metrics = {LATENCIES[name]: {"value": ns / NS_PER_MS, "unit": "ms"} for name, ns in spans.items()}
-    counts = {"input_sequence_length": record["input_tokens"], "output_sequence_length": tokens}
+def _metrics(record: Json, latencies_s: dict[str, float]) -> Json:
+    known = {name: seconds for name, seconds in latencies_s.items() if not np.isnan(seconds)}
+    metrics = {LATENCIES[name]: {"value": round(seconds * 1e3, 9), "unit": "ms"} for name, seconds in known.items()}
+    counts = {"input_sequence_length": record["input_tokens"], "output_sequence_length": record["output_tokens"]}
     counts["usage_prompt_cache_read_tokens"] = record["cached_tokens"]
     return metrics | {name: {"value": count, "unit": "tokens"} for name, count in counts.items() if count is not None}
 
@@ -94,7 +93,8 @@ def _distribution(values: Floats, unit: str) -> Json | None:
 
 def _figures(run: Run) -> Json:
     summary = run.summary
-    ok, values = run.successes()
+    ok, _ = run.successes()
+    values = harness_latencies(ok, summary["latency_from"] == "due")
     figures = {theirs: _distribution(values[ours] * 1e3, "ms") for ours, theirs in LATENCIES.items()}
     figures |= {
         f"{kind}_sequence_length": _distribution(ok[f"{kind}_tokens"], "tokens") for kind in ("input", "output")

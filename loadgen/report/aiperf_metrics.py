@@ -20,7 +20,7 @@ FIELDS = ("avg", "min", "max", "total", "rate", "count", "sum")
 
 
 def write_server_metrics(run: Run, window_ns: tuple[int, int], about: Json) -> None:
-    windows = [view.window for view in run.workers]
+    windows = [view.window for view in run.workers if not view.window.mixed]
     step = 1 + sum(len(window.tracked) * len(window.times_s) for window in windows) // MAX_SLICES
     metrics: Json = {}
     for window in windows:

@@ -6,13 +6,14 @@ from loadgen.model import Json
 from loadgen.report import stats
 from loadgen.rundir.table import Floats, Mask, Table
 
-CAUSES = ("first_sight", "reframed", "evicted", "other_worker", "unknown")
+CAUSES = ("first_sight", "reframed", "evicted", "other_worker", "caching_off", "unknown")
 ROUNDING_BLOCKS = 2  # engines cache whole blocks of their own size
 LOOKBACK_TURNS = 16
 SCATTERED = 0.35
 """Sessions scatter if this share of the turns that lost tokens hit exactly as far as an older turn had reached."""
 HEADROOM = 1.5  # no cache holds exactly its even share
 FULL = 0.9
+TRANSFERRED = 0.9  # a decode worker is sent every whole block of a prompt
 
 
 def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
@@ -27,9 +28,13 @@ def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
         "source": None,
         "lost_tokens": None,
         "scattered": None,
+        "foreign_share": None,
+        "usage_counts_transfers": _usage_counts_transfers(ok, engines),
     }
-    per_request = not np.isnan(ok["cached_tokens"]).all()
-    if not size.sum() or not (per_request or engines["totals"]["hit_rate"] is not None):
+    per_request = not (np.isnan(ok["cached_tokens"]).all() or result["usage_counts_transfers"])
+    # Counters that hold other traffic too say nothing of this run's hits.
+    others = engines["cross_check"].get("prompt_tokens", {}).get("verdict") == "more"
+    if not size.sum() or not (per_request or (engines["totals"]["hit_rate"] is not None and not others)):
         return result
     block = ok["block_size"] * size / np.fmax(1, ok["planned_input_tokens"])
     reusable = np.minimum(size, ok["reusable_blocks"] * block)
@@ -47,11 +52,15 @@ def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
     stale = _stale(table, earlier, cached, slack) & (missed > 0) & per_request
     scattered = bool(stale.sum() >= 3 and stale.sum() >= SCATTERED * (missed > 0).sum())
     evicted, elsewhere = _blame(table, ok, earlier[0], stale, scattered, engines)
+    caching = {worker["prefix_caching"] for worker in _cache_holders(engines)}
+    caching_off = np.full(len(ok), caching == {False})
+    evicted, elsewhere = evicted & ~caching_off, elsewhere & ~caching_off
     lost = {
         "reframed": np.maximum(0, ideal - np.maximum(framed, cached)).sum(),
+        "caching_off": missed[caching_off].sum(),
         "evicted": missed[evicted].sum(),
         "other_worker": missed[elsewhere].sum(),
-        "unknown": missed[~evicted & ~elsewhere].sum(),
+        "unknown": missed[~(evicted | elsewhere | caching_off)].sum(),
     }
     lost["first_sight"] = (size - cached).sum() - sum(lost.values())
     return result | {
@@ -59,7 +68,33 @@ def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
         "source": "usage" if per_request else "engines",
         "lost_tokens": {cause: round(lost[cause]) for cause in CAUSES},
         "scattered": bool(lost["other_worker"] > 0.01 * size.sum()),
+        "foreign_share": float(_foreign_tokens(ok, cached, ideal, slack, per_request) / size.sum()),
     }
+
+
+def _foreign_tokens(ok: Table, cached: Floats, ideal: Floats, slack: Floats, per_request: bool) -> float:
+    """Hits beyond the ideal, the template's opening and the system message, which any earlier run may have left."""
+    unstated = np.where(ok["turn"] == 0, ok["input_tokens"], 0)  # older records do not give the system message's size
+    system = np.where(np.isnan(ok["system_tokens"]), unstated, ok["system_tokens"])
+    excess = cached - np.fmax(ideal, system) - slack
+    return float(np.maximum(0, excess).sum() if per_request else max(0, excess.sum()))
+
+
+def _usage_counts_transfers(ok: Table, engines: Json) -> bool:
+    """A decode worker may report the KV that prefill sent it as cached."""
+    uncached = ok["input_tokens"] - ok["cached_tokens"]
+    if np.isnan(uncached).all():
+        return False
+    if (uncached <= 1).sum() >= 0.9 * len(ok) and (ok["hit_blocks"] < ok["total_blocks"]).sum() > 0.5 * len(ok):
+        return True  # whole prompts, with text that was never sent before
+    by_prefill = engines["totals"]["hit_rate"] if "prefill" in engines["roles"] else None
+    by_usage = stats.ratio(np.nansum(ok["cached_tokens"]), np.nansum(ok["input_tokens"])) or 0
+    return by_prefill is not None and by_usage > max(TRANSFERRED, by_prefill + 0.02)
+
+
+def _cache_holders(engines: Json) -> list[Json]:
+    workers = [w for w in engines["workers"] if w["samples"] and w["role"] not in ("decode", "frontend")]
+    return [worker for worker in workers if worker["engine"] not in (None, "dynamo")]
 
 
 def _earlier_turns(table: Table) -> Floats:
@@ -82,12 +117,11 @@ def _stale(table: Table, earlier: Floats, cached: Floats, slack: Floats) -> Mask
 
 def _blame(table: Table, ok: Table, previous: Floats, stale: Mask, scattered: bool, engines: Json) -> tuple[Mask, Mask]:
     """Which requests lost their reusable tokens to eviction, and which to routing."""
-    workers = [w for w in engines["workers"] if w["samples"] and w["role"] not in ("decode", "frontend")]
-    workers = [w for w in workers if w["engine"] not in (None, "dynamo")]
+    workers = _cache_holders(engines)
     caches = sum(max(1, len(worker["ranks"])) for worker in workers)
     unscraped = any(check["verdict"] == "fewer" for check in engines["cross_check"].values())
-    alone = caches == 1 and not unscraped
-    capacities = [worker["capacity_tokens"] for worker in workers]
+    alone = caches == 1 and not unscraped and not any(worker["mixed_processes"] for worker in workers)
+    capacities = [w["capacity_tokens"] and max(w["capacity_tokens"], w["host_capacity_tokens"] or 0) for w in workers]
     never = np.zeros(len(ok), bool)
     if capacities and all(capacities):
         could_evict = _working_set(table, ok, previous) * (HEADROOM if caches > 1 else 1.1) / caches >= min(capacities)

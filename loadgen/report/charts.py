@@ -155,18 +155,18 @@ def _panels(view: WorkerView, rows: Any) -> dict[tuple[str, str], Floats]:
     def per(quantity: str) -> Floats:
         return np.where(step(quantity) > 0, step(quantity), np.nan)
 
-    counted = "accepted_tokens" in view.mapping.parts
-    gained = (
-        step("accepted_tokens") + step("drafts")
-        if counted
-        else step("generated_tokens") - np.nan_to_num(step("requests"))
-    )
+    if "live_drafts" in view.mapping.parts:
+        length = step("live_tokens") / per("live_drafts")
+    elif "accepted_tokens" in view.mapping.parts:
+        length = 1 + step("accepted_tokens") / per("drafts")
+    else:
+        length = (step("generated_tokens") - np.nan_to_num(step("requests"))) / per("drafts")
     return {
         ("Queue", "requests waiting"): view.over_time("waiting")[rows],
         ("Batch", "requests running"): view.over_time("running")[rows],
         ("KV use", "% of capacity"): view.over_time("kv_usage")[rows] * 100,
         ("Prefix hit rate on GPU", "% of prompt tokens"): step("gpu_hits") / per("prefix_queries") * 100,
-        ("Acceptance length", "tokens a step"): gained / per("drafts"),
+        ("Acceptance length", "tokens a step"): length,
     }
 
 

@@ -91,12 +91,26 @@ def warnings(folder: RunFolder, summary: Json, ok: Table, values: dict[str, Floa
         yield f"{uncounted} replies had no usage, so they are missing from ITL and throughput"
     if cancelled := summary["requests"]["cancelled"]:
         yield f"{cancelled} request(s) were cancelled at the end; the longest replies are missing from the figures"
-    if cache["ideal_hit"] is not None and (cache["actual_hit"] or 0) > cache["ideal_hit"] + NOTICEABLE_LOSS:
+    if (cache["foreign_share"] or 0) > NOTICEABLE_LOSS:
         yield f"the cache hit, {percent(cache['actual_hit'])}, is above the ideal: it held text from other sessions"
+    if cache["usage_counts_transfers"]:
+        source = "is the prefill workers'" if cache["source"] else "is unknown; give --metrics prefill=URL,decode=URL"
+        yield f"usage counts KV that was transferred under disaggregation as cached, so the cache hit {source}"
     if cache["scattered"]:
-        advice = "check the router's policy" if folder.plan["affinity"] else "drop --affinity none"
-        yield f"sessions scatter over workers{' despite the routing headers' * bool(folder.plan['affinity'])}; {advice}"
+        yield _scatter_warning(folder.plan["affinity"], summary["engines"]["workers"])
+    if (canary := summary["canary"]) and canary["status"] == "not checked":
+        cause = "the idle server did not reliably give its known answer" if canary["probes"] else "no probe ended"
+        yield f"the canary could judge nothing: {cause}"
     yield from _engine_warnings(summary)
+
+
+def _scatter_warning(affinity: list[str], workers: list[Json]) -> str:
+    holders = [worker for worker in workers if worker["role"] not in ("decode", "frontend")]
+    if len(holders) == 1 and len(holders[0]["ranks"]) > 1 and "rank" not in affinity:
+        return "sessions scatter over data-parallel ranks; pin them with --affinity rank, or with a router"
+    if affinity:
+        return "sessions scatter over workers despite the routing headers; check the router's policy"
+    return "sessions scatter over workers; drop --affinity none"
 
 
 def _sample_warnings(ok: Table, values: dict[str, Floats]) -> Iterator[str]:
@@ -122,8 +136,13 @@ def _engine_warnings(summary: Json) -> Iterator[str]:
             yield f"no metrics at {worker['url']}: {worker['gaps'][0]['cause']}"
         elif worker["gaps"]:
             yield f"{worker['url']} has {len(worker['gaps'])} gap(s) in its metrics: {worker['gaps'][0]['cause']}"
+        if worker["mixed_processes"]:
+            advice = "name each worker in --metrics"
+            yield f"different processes answer at {worker['url']}, so its counters give no figure; {advice}"
         if worker["restarts"]:
             yield f"{worker['url']} restarted {worker['restarts']} time(s); what it did after its last sample is lost"
+    if inferred := [f"{w['role']}={w['url']}" for w in engines["workers"] if w["role_inferred"]]:
+        yield f"prefill and decode roles were inferred from the counters; give --metrics {','.join(inferred)}"
     meaning = {"more": "other traffic, or a router's retries", "fewer": "a worker that is not scraped, or a gap"}
     for name, check in engines["cross_check"].items():
         if check["verdict"] != "agree":
@@ -143,6 +162,10 @@ def limited_by(summary: Json) -> tuple[str, str]:
     if not requests["ok"] or requests["failed"] > 0.01 * requests["ok"]:
         first = summary["errors"][0] if summary["errors"] else None
         return "errors", f"errors: {first['message']} ({first['count']} of them)" if first else "no measured reply"
+    caching_off = any(each["prefix_caching"] is False and each["role"] != "decode" for each in summary["servers"])
+    if caching_off and (cache["ideal_hit"] or 0) - (cache["actual_hit"] or 0) > NOTICEABLE_LOSS:
+        ideal = percent(cache["ideal_hit"])
+        return "no_prefix_cache", f"the lack of a prefix cache: it is off, and could spare {ideal} of prompt tokens"
     lost = cache["lost_tokens"] or dict.fromkeys(("evicted", "other_worker"), 0)
     prompt_tokens = max(1, summary["tokens"]["input_total"])
     cause = max(("evicted", "other_worker"), key=lost.__getitem__)

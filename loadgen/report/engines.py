@@ -2,11 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from loadgen.engines.vocabulary import COUNTERS, GAUGES, Mapping, acceptance_length, map_series
-from loadgen.model import Json
+from loadgen.engines import identity
+from loadgen.engines.counters import Counts, acceptance_length, drafting, hit_tokens, read_counters
+from loadgen.engines.discovery import Worker
+from loadgen.engines.identity import Server
+from loadgen.engines.vocabulary import COUNTERS, Mapping, map_series
+from loadgen.model import Drafting, Json
 from loadgen.report import stats
 from loadgen.report.samples import Window
 from loadgen.rundir.table import Floats, Table
@@ -15,9 +20,11 @@ SHOWN_GAUGES = ("running", "waiting", "kv_usage", "host_kv_usage")
 AGREEMENT = 0.02
 
 
-@dataclass
+@dataclass(eq=False)
 class WorkerView:
     window: Window
+    described: Server | None = None  # by itself, before the run
+    inferred_role: str | None = None
 
     @cached_property
     def mapping(self) -> Mapping:
@@ -25,11 +32,27 @@ class WorkerView:
 
     @cached_property
     def matrix(self) -> Floats:
-        return self.window.matrix
+        return self.window.matrix * np.nan if self.window.mixed else self.window.matrix
 
     @property
     def role(self) -> str | None:
-        return self.window.role or self.mapping.role
+        return self.window.role or self.server["role"] or self.inferred_role
+
+    @cached_property
+    def totals(self) -> Counts:
+        """Counters as increases over the window, and gauges as they last stood."""
+        return self.mapping.totals(self.matrix[-1]) if len(self.matrix) else {}
+
+    @cached_property
+    def counters(self) -> Counts:
+        return read_counters(self.mapping, self.totals) if len(self.matrix) > 1 and self.totals else {}
+
+    @cached_property
+    def server(self) -> Server:
+        """Its own description, completed by what its metrics showed during the run."""
+        server = identity.from_metrics(Worker(self.window.url).base, self.window.role, self.mapping, self.totals)
+        stated = {name: value for name, value in (self.described or {}).items() if value}
+        return cast(Server, server | stated | {"prefix_caching": (self.described or server)["prefix_caching"]})
 
     def over_time(self, quantity: str) -> Floats:
         if quantity == "host_kv_usage" and "host_used" in self.mapping.parts:
@@ -37,56 +60,73 @@ class WorkerView:
             return self.over_time("host_used") / np.where(capacity > 0, capacity, np.nan)
         return self.mapping.total(quantity, self.matrix)
 
-    @cached_property
-    def counters(self) -> dict[str, float]:
-        totals = self.mapping.totals(self.matrix[-1]) if len(self.matrix) > 1 else {}
-        return {name: value for name, value in totals.items() if name in COUNTERS}
-
     def hit_tokens(self) -> float | None:
-        if "gpu_hits" not in self.counters:
-            return None
-        offloaded = (
-            0 if self.mapping.engine == "atom" or self.role == "decode" else self.counters.get("offload_hits", 0)
-        )
-        return self.counters["gpu_hits"] + offloaded
+        return hit_tokens(self.mapping.engine, self.role, self.counters)
 
-    def capacity_tokens(self) -> float | None:
-        """Of one rank."""
-        ranks = {name: list(self.mapping.by_rank(name, self.matrix[-1]).values()) for name in GAUGES}
-        if ranks["kv_tokens"]:
-            return _known(ranks["kv_tokens"][0])
-        if ranks["kv_blocks"] and ranks["block_tokens"]:
-            return _known(ranks["kv_blocks"][0] * ranks["block_tokens"][0])
-        return self.mapping.capacity_tokens
+    def drafting(self) -> Drafting:
+        if not self.counters:
+            return Drafting(None, None, None, 0, 1)
+        return drafting(self.mapping, self.totals, float(np.nan_to_num(self.over_time("running")).max()))
 
     def ranks(self) -> Json:
-        ranks: Json = {}
-        for quantity in self.mapping.parts.keys() & {*COUNTERS, *SHOWN_GAUGES}:
+        totals: dict[str, Counts] = {}
+        gauges: dict[str, Json] = {}
+        for quantity in self.mapping.parts:
             for rank, values in self.mapping.by_rank(quantity, self.matrix).items():
-                figure = _known(values[-1]) if quantity in COUNTERS else _gauge(values)
-                ranks.setdefault(rank, {})[quantity] = figure
-        return {rank: dict(sorted(figures.items())) for rank, figures in sorted(ranks.items()) if rank}
+                if quantity in SHOWN_GAUGES:
+                    gauges.setdefault(rank, {})[quantity] = _gauge(values)
+                elif not np.isnan(values[-1]):
+                    totals.setdefault(rank, {})[quantity] = float(values[-1])
+        ranks: Json = {}
+        for rank in sorted({*totals, *gauges} - {""}):
+            counters = read_counters(self.mapping, totals.get(rank, {}))
+            counters = {name: value for name, value in counters.items() if name in self.counters}
+            ranks[rank] = dict(sorted((counters | gauges.get(rank, {}) | self._rates(counters)).items()))
+        return ranks
 
     def summary(self) -> Json:
-        window, hits = self.window, self.hit_tokens()
+        window = self.window
         return {
             "url": window.url,
             "engine": self.mapping.engine,
             "role": self.role,
+            "role_inferred": self.inferred_role is not None,
             "samples": len(window.times_s),
             "gaps": [{"from_s": start, "to_s": end, "cause": cause} for start, end, cause in window.gaps],
-            "restarts": window.restarts,
+            "restarts": 0 if window.mixed else window.restarts,
+            "mixed_processes": window.mixed,
             **{name: self.counters.get(name) for name in COUNTERS},
             **{name: _gauge(self.over_time(name)) for name in SHOWN_GAUGES},
-            "hit_rate": None if hits is None else stats.ratio(hits, self.counters.get("prefix_queries", 0)),
-            "acceptance_length": acceptance_length(self.counters),
-            "capacity_tokens": self.capacity_tokens() if window.seen else None,
+            **self._rates(self.counters),
+            "capacity_tokens": self.server["gpu_kv_tokens"],
+            "host_capacity_tokens": self.server["host_kv_tokens"],
+            "prefix_caching": self.server["prefix_caching"],
             "ranks": self.ranks() if window.seen else {},
         }
 
+    def _rates(self, counters: Counts) -> Json:
+        hits = hit_tokens(self.mapping.engine, self.role, counters)
+        return {
+            "hit_rate": None if hits is None else stats.ratio(hits, counters.get("prefix_queries", 0)),
+            "acceptance_length": acceptance_length(counters),
+        }
 
-def _known(value: Floats) -> float | None:
-    return None if np.isnan(value) else float(value)
+
+def infer_roles(workers: list[WorkerView], during: Table) -> None:
+    """Where nobody gave them. Prefill and decode workers both count each prompt, and prefill gives one token."""
+    unknown = [
+        w for w in workers if w.role is None and w.counters.get("prompt_tokens") and w.mapping.engine != "dynamo"
+    ]
+    prefill = [w for w in unknown if w.counters.get("generated_tokens", np.inf) <= len(during)]
+    decode = [w for w in unknown if w not in prefill]
+    sent = np.nansum(np.fmax(during["input_tokens"], during["planned_input_tokens"]))
+    both_count = all(sum(w.counters["prompt_tokens"] for w in side) > 0.75 * sent for side in (prefill, decode))
+    if both_count and sent:
+        for worker in unknown:
+            worker.inferred_role = "prefill" if worker in prefill else "decode"
+    elif any(worker.role == "prefill" for worker in workers):  # Dynamo names only that role
+        for worker in unknown:
+            worker.inferred_role = "decode"
 
 
 def _gauge(values: Floats) -> Json | None:
@@ -110,14 +150,18 @@ def _counting(workers: list[WorkerView], quantity: str) -> list[WorkerView]:
 
 def summarize(workers: list[WorkerView], during: Table) -> Json:
     """`during` is every request that was sent in the measured window."""
+    infer_roles(workers, during)
     rows = [worker.summary() for worker in workers]
     totals: Json = {}
     for quantity in COUNTERS:
         counting = _counting(workers, quantity)
         totals[quantity] = sum(worker.counters[quantity] for worker in counting) if counting else None
     hitting = _counting(workers, "gpu_hits")
-    hits = sum(worker.hit_tokens() or 0 for worker in hitting)
-    totals["hit_rate"] = stats.ratio(hits, totals["prefix_queries"] or 0) if hitting else None
+    hits = [worker.hit_tokens() for worker in hitting]
+    queries = sum(worker.counters.get("prefix_queries", 0) for worker in hitting)
+    # A decode worker's own hits say nothing of what prefill had to compute.
+    unknown = None in hits or all(worker.role == "decode" for worker in hitting)
+    totals["hit_rate"] = None if unknown else stats.ratio(sum(filter(None, hits)), queries)
     roles: dict[str, dict[str, float]] = {}
     for worker in workers:
         for name, value in worker.counters.items() if worker.role else ():

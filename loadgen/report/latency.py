@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from loadgen.clock import NS_PER_S
 from loadgen.model import Json
 from loadgen.report import stats
 from loadgen.rundir.table import Floats, Table
@@ -12,15 +13,31 @@ METRICS = ("ttft", "itl", "e2el")
 def latencies(table: Table, from_due: bool) -> dict[str, Floats]:
     """In seconds; NaN where a reply cannot show one."""
     start, first, last = table["due" if from_due else "sent"], table["first_token"], table["last_token"]
-    tokens = table["output_tokens"]
-    # Divide by tokens, not chunks: speculative decoding puts several tokens in one chunk.
-    later_tokens = np.where(tokens > 1, tokens - 1, np.nan)
+    # Divide by tokens, not chunks: speculative decoding puts several tokens in one chunk. Reasoning that was never
+    # streamed came before the first token that we saw.
+    later_tokens = _positive(table["output_tokens"] - table["hidden_tokens"] - 1)
     return {
         "ttft": first - start,
         "e2el": last - start,
         "itl": _positive(last - first) / later_tokens,
         "full_response_itl": _positive(table["end"] - first) / later_tokens,
-        "e2el_per_token": (last - start) / _positive(tokens),
+        "e2el_per_token": (last - start) / _positive(table["output_tokens"]),
+    }
+
+
+def harness_latencies(table: Table, from_due: bool) -> dict[str, Floats]:
+    """As the AgentX harness has them: it times only chunks with text, and divides by every token that is counted."""
+    start = table["due" if from_due else "sent"]
+    no_text = (table["silent_chunks"] > 0) & (table["silent_chunks"] == table["chunks"])
+    first = np.where(no_text, np.nan, table["first_token"] + table["silent_head_ns"] / NS_PER_S)
+    last = np.where(no_text, np.nan, table["last_token"] - table["silent_tail_ns"] / NS_PER_S)
+    later_tokens = _positive(table["output_tokens"] - 1)
+    return {
+        "ttft": first - start,
+        "e2el": last - start,
+        "itl": (last - first) / later_tokens,
+        "full_response_itl": (table["end"] - first) / later_tokens,
+        "e2el_per_token": (last - start) / _positive(table["output_tokens"]),
     }
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from loadgen.clock import NS_PER_S, epoch_ns
+from loadgen.engines.discovery import Worker
 from loadgen.errors import InputError
 from loadgen.model import Json
 from loadgen.report.engines import WorkerView
@@ -49,7 +50,9 @@ class Run:
     @cached_property
     def workers(self) -> list[WorkerView]:
         origin_ns = self.folder.table.origin_ns if self.measured else epoch_ns()
-        return [WorkerView(window) for window in read_windows(self.path / names.METRICS, origin_ns)]
+        described = {server["url"]: server for server in self.folder.about.get("servers", [])}
+        windows = read_windows(self.path / names.METRICS, origin_ns)
+        return [WorkerView(window, described.get(Worker(window.url).base)) for window in windows]
 
     @property
     def load(self) -> float:

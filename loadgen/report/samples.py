@@ -7,13 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from loadgen.clock import NS_PER_S
-from loadgen.engines.vocabulary import is_known
+from loadgen.engines.vocabulary import is_known, is_tracked
 from loadgen.model import Series
 from loadgen.rundir.metrics import Endpoint, replay_metrics
 from loadgen.rundir.table import Floats
 
 START_TIME = "process_start_time_seconds"
-_ALSO_TRACKED = re.compile(rf"cache_config_info$|kv_offload_\w+_total$|cache_hit_rate$|realtime_tokens|^{START_TIME}$")
+_ALSO_TRACKED = re.compile(rf"kv_offload_\w+_total$|cache_hit_rate$|realtime_tokens|^{START_TIME}$")
+START_JITTER_S = 0.05
 ROUNDING = 0.001  # as values are stored
 CUMULATIVE = ("counter", "histogram", "summary")
 
@@ -35,6 +36,7 @@ class Window:
     times_s: list[float] = field(default_factory=list)
     gaps: list[tuple[float, float, str]] = field(default_factory=list)  # from, to, cause
     restarts: int = 0
+    mixed: bool = False  # different processes answered in turn, as behind a load balancer
     seen: bool = False
 
     def __post_init__(self) -> None:
@@ -42,7 +44,7 @@ class Window:
         self._cumulative = self._sentinels = np.empty(0, bool)
         self._start: int | None = None
         self._rows: list[Floats] = []
-        self._in_gap = self._refused = False
+        self._in_gap = self._refused = self._unexplained_drop = False
 
     @property
     def matrix(self) -> Floats:
@@ -61,6 +63,7 @@ class Window:
     def sample(self, endpoint: Endpoint, t: float, origin_s: float) -> None:
         values = endpoint.values
         self._extend(endpoint.series)
+        self._check_process(values)
         self._in_gap = False
         if t <= 0:  # the last of these is the baseline
             self.increase, self._rows, self.times_s, self.gaps = np.where(np.isnan(values), np.nan, 0), [], [], []
@@ -71,11 +74,20 @@ class Window:
         self.times_s.append(t)
         self.seen = True
 
+    def _check_process(self, values: Floats) -> None:
+        """A restart gives a later start time or leaves a gap. Counters that fall twice with neither are not one's."""
+        last, start = self._last, self._start
+        if start is not None and not np.isnan(values[start] - last[start]):
+            self.mixed |= bool(values[start] < last[start] - START_JITTER_S)
+        elif not self._in_gap and (values < last - ROUNDING)[self._sentinels].any():
+            self.mixed |= self._unexplained_drop
+            self._unexplained_drop = True
+
     def _add(self, values: Floats, origin_s: float) -> None:
         last, start = self._last, self._start
         restarted = bool((values < last - ROUNDING)[self._sentinels].any())
         if start is not None:
-            restarted |= bool(abs(values[start] - last[start]) > 0.05)
+            restarted |= bool(abs(values[start] - last[start]) > START_JITTER_S)
         if restarted:
             self.restarts += 1
             self._last = last = np.zeros(len(values))
@@ -94,7 +106,7 @@ class Window:
             return
         self.series += new
         self.tracked += (
-            known + i for i, each in enumerate(new) if is_known(each.name) or _ALSO_TRACKED.search(each.name)
+            known + i for i, each in enumerate(new) if is_tracked(each.name) or _ALSO_TRACKED.search(each.name)
         )
         self._start = next((i for i in self.tracked if self.series[i].name == START_TIME), None)
         self._cumulative = np.append(self._cumulative, list(map(cumulative, new)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from loadgen.engines.identity import Server
 from loadgen.model import Json
 from loadgen.report import acceptance, audit, cache, checks, engines, latency, stats
 from loadgen.report.engines import WorkerView
@@ -25,6 +26,7 @@ def summarize(folder: RunFolder, workers: list[WorkerView]) -> Json:
     details = {
         "simulated": bool(folder.setup.get("simulated")),
         "model": folder.setup.get("model", plan["model"]),
+        "servers": _servers(folder, workers),
         "conc": plan["conc"],
         "rate": plan["rate"],
         "measured_s": _measured_s(folder, measured),
@@ -60,6 +62,13 @@ def summarize(folder: RunFolder, workers: list[WorkerView]) -> Json:
         "warnings": list(dict.fromkeys(checks.warnings(folder, details, ok, values))),
     }
     return verdict | details
+
+
+def _servers(folder: RunFolder, workers: list[WorkerView]) -> list[Server]:
+    servers: dict[str, Server] = {server["url"]: server for server in folder.about.get("servers", [])}
+    for worker in workers:
+        servers[worker.server["url"]] = {**worker.server, "role": worker.role}
+    return [server for server in servers.values() if server["engine"] or server["version"]]
 
 
 def _measured_s(folder: RunFolder, measured: Table) -> float:
@@ -100,12 +109,14 @@ def _canary(folder: RunFolder) -> Json | None:
         return None
     probes = [event for event in folder.events if event["event"] == "canary"]
     bad = [
-        {key: probe[key] for key in ("size", "in_flight", "sample")} for probe in probes if probe["verdict"] != "right"
+        {key: probe[key] for key in ("size", "in_flight", "sample")}
+        for probe in probes
+        if probe["verdict"] == "corrupt"
     ]
     smallest = min(bad, key=lambda probe: (probe["size"], probe["in_flight"]), default=None)
     right = {probe["size"] for probe in probes if probe["verdict"] == "right"}
     return {
-        "status": "corrupt" if bad else "healthy" if probes else "not checked",
+        "status": "corrupt" if bad else "healthy" if right else "not checked",
         "probes": len(probes),
         "largest_right": max((size for size in right if not smallest or size < smallest["size"]), default=None),
         "smallest_bad": smallest,

@@ -1,5 +1,6 @@
 """A summary as headings, sentences and tables of plain text, for the terminal and the HTML report alike."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from loadgen.model import Json
@@ -48,6 +49,7 @@ def facts(summary: Json) -> list[tuple[str, str]]:
     ended = ", ".join(f"{requests[name]:,} {name}" for name in ("ok", "failed", "overflowed", "cancelled"))
     dropped = f", {requests['dropped']:,} dropped on purpose" if requests["dropped"] else ""
     rows = [
+        *(("Engine", text) for text in _servers(summary["servers"])),
         ("Requests", f"{ended}{dropped}; {requests['sessions']:,} sessions in {summary['measured_s']:.0f} s"),
         ("Throughput", _rates(rates)),
         ("Per GPU", rates["per_gpu"] and _rates(rates["per_gpu"])),
@@ -93,6 +95,31 @@ def error_grid(summary: Json) -> Grid:
     return Grid(["Error", "count", "commonest message"], rows)
 
 
+def _servers(servers: list[Json]) -> list[str]:
+    """Workers that are alike share a line."""
+    alike = Counter(map(_server, servers))
+    return [f"{count} x {text}" if count > 1 else text for text, count in alike.items()]
+
+
+def _server(server: Json) -> str:
+    parts = [" ".join(filter(None, [server["engine"], server["version"], server["role"]]))]
+    if server["model"]:
+        parts.append(server["model"])
+    each = ""
+    if (server["ranks"] or 1) > 1:
+        parts.append(f"{server['ranks']} ranks")
+        each = " a rank"
+    if server["gpu_kv_tokens"]:
+        parts.append(f"GPU KV {server['gpu_kv_tokens']:,} tokens{each}")
+    if server["host_kv_tokens"]:
+        parts.append(f"host KV {server['host_kv_tokens']:,} tokens{each}")
+    if server["prefix_caching"] is False:
+        parts.append("no prefix caching")
+    if speculation := server["speculation"]:
+        parts.append(f"{speculation['method'] or 'speculation'} K={speculation['k'] or UNKNOWN}")
+    return ", ".join(parts)
+
+
 def _rates(rates: Json) -> str:
     return (
         ", ".join(f"{number(rates[f'{kind}_tokens_per_s'])} {kind}" for kind in ("output", "input", "total")) + " tok/s"
@@ -131,5 +158,7 @@ def _slo(slo: Json) -> str:
 
 
 def _canary(canary: Json) -> str:
+    if canary["status"] == "not checked":
+        return f"not checked: {canary['probes']} probes, none of which could be judged"
     bad = f", wrong from {canary['smallest_bad']['size']:,}" if canary["smallest_bad"] else ""
     return f"{canary['status']}: {canary['probes']} probes, right up to {number(canary['largest_right'])} tokens{bad}"

@@ -23,6 +23,7 @@ class Assignment:
     corpus_size: int
     open_loop: bool
     recorded_times: list[float] | None
+    ranks: int = 1  # the data-parallel ranks to pin sessions to
     shards: int = 1
     shard: int = 0
     anchor_ns: int = 0  # places this shard's monotonic clock on the coordinator's epoch

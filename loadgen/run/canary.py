@@ -1,10 +1,10 @@
 """The canary: questions with known answers, at a ladder of prompt sizes, asked idle and then under load."""
 
 import asyncio
-import difflib
 import itertools
 import re
 from collections.abc import Callable
+from enum import Enum, auto
 
 from loadgen.model import Json
 from loadgen.prompt.bodies import marker
@@ -15,9 +15,18 @@ LADDER = tuple(256 << step for step in range(10))  # up to 131,072 tokens
 ANSWER_TOKENS = 48
 KEY = "mango7294"
 QUESTION = f"\n\nThe pass key is {KEY}. Remember it.\n\nWhat is the pass key? Answer with the key alone."
-ALIKE = 0.6
-TRIES = 3
+IDLE_ASKS = 4
+LOST_RUNNING, GARBLED_RUNNING = 6, 3
+"""How many answers in a row must lack the key, or be garbled, where the idle server's never did."""
 ROUNDS, LONGEST_PAUSE_S = 4, 15.0
+
+
+class Standard(Enum):
+    """What the idle server did every time at one size."""
+
+    KEY = auto()
+    WORDS = auto()  # it never garbled, but a weak model cannot be held to the key
+    NOTHING = auto()
 
 
 def garbled(text: str) -> bool:
@@ -26,58 +35,72 @@ def garbled(text: str) -> bool:
     return sum(map(str.isalnum, visible)) < len(visible) / 2 or (len(visible) > 16 and len(set(visible)) < 6)
 
 
-def acceptable(text: str, idle_text: str) -> bool:
+def standard_of(answers: list[str]) -> Standard:
+    if all(KEY in text for text in answers):
+        return Standard.KEY
+    return Standard.NOTHING if any(map(garbled, answers)) else Standard.WORDS
+
+
+def meets(text: str, standard: Standard) -> bool:
     """Batching changes rounding and so, now and then, the wording. Only a lost answer counts."""
-    if KEY in text or difflib.SequenceMatcher(None, text[:400], idle_text[:400]).ratio() >= ALIKE:
-        return True
-    return KEY not in idle_text and not garbled(text)
+    return KEY in text or (standard is Standard.WORDS and not garbled(text))
 
 
 class Canary:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._idle: dict[int, str] = {}
+        self._standards: dict[int, Standard] = {}
         self._bad_when_idle: list[Json] = []
         self._asked = 0
 
     async def learn(self, prober: Prober) -> None:
-        """The idle server's answers, up to the first size that it refuses or already gets wrong."""
+        """What the idle server does reliably, up to the first size that it refuses or always garbles."""
         for size in LADDER:
             if size + 2 * ANSWER_TOKENS > (self._setup.window or 2 * size):
                 return
-            for _ in range(TRIES):
-                text = await self._ask(prober, size, idle=True)
-                if text is None or KEY in text or not garbled(text):
-                    break
-            else:
-                self._bad_when_idle = [{"size": size, "in_flight": 0, "sample": (text or "")[:80]}]
+            answers = []
+            for _ in range(IDLE_ASKS):
+                if (text := await self._ask(prober, size, idle=True)) is None:
+                    return
+                answers.append(text)
+            if all(text.strip() and KEY not in text and garbled(text) for text in answers):
+                self._bad_when_idle = [{"size": size, "in_flight": 0, "sample": answers[0][:80]}]
                 return
-            if text is None:
-                return
-            self._idle[size] = text
+            if (standard := standard_of(answers)) is not Standard.NOTHING:
+                self._standards[size] = standard
 
     async def patrol(
         self, prober: Prober, duration_s: float, in_flight: Callable[[], int], tell: Callable[..., None]
     ) -> None:
-        """Until cancelled. A size is bad only if it is wrong twice running."""
+        """Until cancelled."""
         for finding in self._bad_when_idle:
             tell(verdict="corrupt", **finding)
-        sizes = list(self._idle)
+        sizes = list(self._standards)
         pause_s = min(LONGEST_PAUSE_S, duration_s / ROUNDS / (2 * len(sizes) or 1))
         for size in itertools.cycle(sizes):
             if size not in sizes:
                 continue
-            load, wrong = in_flight(), list[str]()
-            while len(wrong) < 2 and (text := await self._ask(prober, size)) is not None:
-                if acceptable(text, self._idle[size]):
-                    tell(verdict="right", size=size, in_flight=load)
-                    break
-                wrong.append(text)
-            if len(wrong) == 2:
-                tell(verdict="corrupt", size=size, in_flight=load, sample=wrong[0][:80])
-                if not (sizes := [smaller for smaller in sizes if smaller < size]):
+            load = in_flight()
+            if (found := await self._probe(prober, size)) is not None:
+                verdict, text = found
+                sample = {"sample": text[:80]} if verdict == "corrupt" else {}
+                tell(verdict=verdict, size=size, in_flight=load, **sample)
+                if verdict == "corrupt" and not (sizes := [smaller for smaller in sizes if smaller < size]):
                     return
             await asyncio.sleep(pause_s)
+
+    async def _probe(self, prober: Prober, size: int) -> tuple[str, str] | None:
+        """The verdict (right, corrupt or unjudged) and an answer; None if a request failed."""
+        standard, wrong = self._standards[size], list[str]()
+        while (text := await self._ask(prober, size)) is not None:
+            if meets(text, standard):
+                if wrong:  # the idle answers were lucky, and more tries would only wait for an unlucky row
+                    self._standards[size] = Standard.WORDS
+                return "right" if standard is Standard.KEY and not wrong else "unjudged", text
+            wrong.append(text)
+            if len(wrong) >= (GARBLED_RUNNING if all(map(garbled, wrong)) else LOST_RUNNING):
+                return "corrupt", wrong[0]
+        return None
 
     async def _ask(self, prober: Prober, size: int, idle: bool = False) -> str | None:
         """A fresh marker each time, so that the whole prompt is computed."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from loadgen.engines import discovery
-from loadgen.engines.vocabulary import COUNTERS, acceptance_length
+from loadgen.engines.counters import acceptance_length, read_counters
 from loadgen.errors import InputError, RunError
 from loadgen.golden.collect import estimate
 from loadgen.model import Json
@@ -21,6 +21,7 @@ from loadgen.run.console import Console
 from loadgen.run.fetcher import Fetcher
 from loadgen.run.probes import Prober
 from loadgen.run.readiness import wait_for_health
+from loadgen.run.servers import describe_servers
 from loadgen.run.setup import load_text, prepare
 from loadgen.run.threads import in_thread
 from loadgen.run.wording import named_files
@@ -44,18 +45,18 @@ class Collection:
         prober = Prober(plan, url, secrets.randbelow(MARKERS), lambda _: None)
         with contextlib.closing(Fetcher(plan)) as fetch, contextlib.closing(prober.client):
             loading = in_thread(lambda: load_text(plan, files)) if plan.tokenizer else None
-            setup = await prepare(plan, fixed_corpus(1, 1, 0), models, files, loading, prober)
+            named = discovery.named_workers(plan.metrics, os.environ)
+            servers = asyncio.create_task(describe_servers(plan, url, named))
+            setup = await prepare(plan, fixed_corpus(1, 1, 0), models, files, loading, prober, servers)
             on_model(setup.about["model"])
-            workers, _ = await discovery.find_workers(fetch, url, discovery.named_workers(plan.metrics, os.environ))
+            workers, _ = await discovery.find_workers(fetch, url, named)
             workers = [worker for worker in workers if worker.role not in ("prefill", "frontend")]
 
             async def counters() -> Counter[str]:
                 pages = await discovery.read_now(fetch, workers)
                 if missing := [name for name, page in pages.items() if page is None]:
                     raise RunError("metrics_missing", f"no metrics at {', '.join(missing)}; see --metrics")
-                return sum(
-                    (Counter({n: page[n] for n in COUNTERS if n in page}) for page in pages.values() if page), Counter()
-                )
+                return sum((Counter(read_counters(*page)) for page in pages.values() if page), Counter())
 
             readings, tokens = [await counters()], 0
             for start in range(0, len(self.prompts), plan.conc):

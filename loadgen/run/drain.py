@@ -28,10 +28,11 @@ async def drain(bench: Bench, how: Drain) -> None:
         workers, _ = await discovery.find_workers(fetch, bench.url, bench.workers)
         while True:
             pages = await discovery.read_now(fetch, workers)
+            totals = {url: page[1] for url, page in pages.items() if page}
             loads = {
-                url: page.get("running", 0) + page.get("waiting", 0)
-                for url, page in pages.items()
-                if page and page.keys() & {"running", "waiting"}
+                url: now.get("running", 0) + now.get("waiting", 0)
+                for url, now in totals.items()
+                if now.keys() & {"running", "waiting"}
             }
             answered |= loads.keys()
             if not answered:

@@ -10,7 +10,8 @@ import numpy as np
 import orjson
 
 from loadgen.clock import NS_PER_S
-from loadgen.engines.vocabulary import COUNTERS, acceptance_length
+from loadgen.engines.counters import Counts, drafting, increases
+from loadgen.engines.vocabulary import Mapping
 from loadgen.golden.verify import Point, judge
 from loadgen.model import Json, outcome
 from loadgen.report import stats
@@ -65,7 +66,8 @@ class Live:
         self.tokens.update(input=record["input_tokens"] or 0, output=tokens)
         if first is None:
             return
-        itl = (last - first) / (tokens - 1) if tokens > 1 else np.nan
+        streamed = tokens - record["hidden_tokens"]
+        itl = (last - first) / (streamed - 1) if streamed > 1 else np.nan
         latencies = [ns / NS_PER_S for ns in (first - record[self._start], itl, last - record[self._start])]
         for metric, value in zip(METRICS, latencies, strict=True):
             if not np.isnan(value):
@@ -79,14 +81,15 @@ class PinWatch:
 
     def __init__(self, golden: Point) -> None:
         self._golden = golden
-        self._first: dict[str, dict[str, float]] = {}
+        self._first: dict[str, Counts] = {}
+        self._peak_running: dict[str, float] = {}
 
-    def mismatch(self, url: str, role: str | None, totals: dict[str, float]) -> str | None:
-        now = {name: value for name, value in totals.items() if name in COUNTERS}
-        first = self._first.setdefault(url, now)
-        if any(value < first.get(name, 0) for name, value in now.items()):  # it restarted
-            first = self._first[url] = {}
-        change = {name: value - first.get(name, 0) for name, value in now.items()}
-        finding = judge(self._golden.length, self._golden.k, acceptance_length(change), change)
-        wrong = finding.status == "mismatch" and role not in ("prefill", "frontend")
-        return f"the pin did not take on {url}: {finding.reason}" if wrong else None
+    def mismatch(self, url: str, role: str | None, mapping: Mapping, totals: Counts) -> str | None:
+        if (role or mapping.role) in ("prefill", "frontend"):
+            return None
+        change = increases(self._first.setdefault(url, totals), totals)
+        if any(value < 0 for value in change.values()):  # it restarted
+            self._first[url], change = {}, totals
+        peak = self._peak_running[url] = max(self._peak_running.get(url, 0), totals.get("running", 0))
+        finding = judge(self._golden.length, self._golden.k, drafting(mapping, change, peak))
+        return f"the pin did not take on {url}: {finding.reason}" if finding.status == "mismatch" else None

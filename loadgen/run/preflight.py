@@ -16,7 +16,7 @@ from loadgen.run.probes import Prober
 from loadgen.run.wording import Wording
 
 QUESTION = " Reply with the single word yes"  # a model left alone would stop at once
-OUTPUT_TOKENS = 12
+OUTPUT_TOKENS, LONGER_OUTPUT_TOKENS = 12, 128
 SAMPLE_LINES = 24
 _FILLS = (" The file is open", " Read the next line", " It has no value", " Check the first result", " Now stop")
 
@@ -49,6 +49,8 @@ class Preflight:
         try:
             reply = await first
             short = Trial("u", [self._opening], self._judge(reply, served))
+            if reply.chunks == 1 and reply.output_tokens == OUTPUT_TOKENS:
+                await self._check_buffering()
             long, dialogue, roles = await others
         finally:
             others.cancel()
@@ -86,9 +88,13 @@ class Preflight:
             )
         elif reply.output_tokens > OUTPUT_TOKENS:
             self._warn(f"the output limit does not hold: asked for {OUTPUT_TOKENS} tokens, got {reply.output_tokens}")
-        elif reply.chunks == 1:
-            self._warn("a trial reply came in one piece; if something buffers the stream, TTFT and ITL are wrong")
         return reply.input_tokens
+
+    async def _check_buffering(self) -> None:
+        """Speculation or a stream interval can put a short reply into one chunk, but not a longer one."""
+        reply = await self._ask("u", [self._opening], LONGER_OUTPUT_TOKENS, attempts=1)
+        if reply.error is None and reply.chunks == 1:
+            self._warn("a trial reply came in one piece; if something buffers the stream, TTFT and ITL are wrong")
 
     async def _roles(self) -> Trial | None:
         """Finds the least merging that the server's template accepts."""

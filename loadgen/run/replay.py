@@ -1,6 +1,7 @@
 """One run, start to finish: claim its folder, get ready, put the load on, and report from what was written."""
 
 import asyncio
+import contextlib
 import platform
 import secrets
 from collections.abc import Coroutine
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from loadgen.clock import ANCHOR_NS, epoch_ns
 from loadgen.engines import health
+from loadgen.engines.identity import Server
 from loadgen.errors import InputError, RunError
 from loadgen.plan import Plan
 from loadgen.prompt.bodies import MARKERS
@@ -19,6 +21,8 @@ from loadgen.run.assignment import Assignment
 from loadgen.run.canary import Canary
 from loadgen.run.channel import CLOSED
 from loadgen.run.crew import Member
+from loadgen.run.fetcher import Fetcher
+from loadgen.run.flush import flush
 from loadgen.run.journal import Journal
 from loadgen.run.library import Shelf
 from loadgen.run.limits import processes_for, usable_cores
@@ -26,6 +30,7 @@ from loadgen.run.live import PinWatch
 from loadgen.run.measure import Measurement
 from loadgen.run.probes import Prober
 from loadgen.run.readiness import wait_for_health
+from loadgen.run.servers import describe_servers, ranks_to_pin
 from loadgen.run.setup import prepare
 from loadgen.run.threads import in_thread
 from loadgen.rundir.folder import Folder
@@ -90,8 +95,16 @@ class Replay:
                 plan, bench.url, journal.folder.path, bench.workers, ANCHOR_NS, bench.golden is not None
             )
             bench.scraper.channel.send("begin", scraping)
-        if bench.setup is None:
-            await self._patiently(self._set_up(models), "the preflight's trial requests and the tokenizer")
+        describing = asyncio.create_task(describe_servers(plan, bench.url, bench.workers))
+        try:
+            if bench.setup is None:
+                work = self._set_up(models, describing)
+                await self._patiently(work, "the preflight's trial requests and the tokenizer")
+            servers = await describing
+        finally:
+            describing.cancel()
+        journal.describe(servers=servers)
+        ranks = ranks_to_pin(servers) if "rank" in plan.affinity else 1
         assert bench.setup is not None and bench.shelf is not None
         setup, shelf = bench.setup, bench.shelf
         corpus, open_loop = setup.corpus, bench.open_loop
@@ -106,16 +119,18 @@ class Replay:
         elif plan.canary and bench.canary is None:
             bench.canary = Canary(setup)
             await self._patiently(bench.canary.learn(self._prober), "the idle server's answers to the canary")
+        if plan.flush_cache:
+            await self._flush_caches(servers)
         await in_thread(shelf.check)
         members = await bench.crew.muster(plan.join_timeout)
         processes = bench.tasks * processes_for(plan, -(-plan.conc // bench.tasks))
         folder, times = journal.folder.path.absolute(), corpus.arrivals()
-        job = Assignment(plan, bench.url, folder, setup.bodies, self._nonce, len(corpus), open_loop, times)
+        job = Assignment(plan, bench.url, folder, setup.bodies, self._nonce, len(corpus), open_loop, times, ranks)
         return job, members[: min(plan.conc, plan.requests or plan.conc, processes)]
 
-    async def _set_up(self, models: list[health.Served]) -> None:
+    async def _set_up(self, models: list[health.Served], servers: asyncio.Future[list[Server]]) -> None:
         bench = self._bench
-        setup = await prepare(self._plan, bench.corpus, models, bench.files, bench.loading, self._prober)
+        setup = await prepare(self._plan, bench.corpus, models, bench.files, bench.loading, self._prober, servers)
         bench.setup, bench.shelf = setup, Shelf(setup.corpus, setup.count)
 
     async def _measure(self, job: Assignment, members: list[Member]) -> None:
@@ -155,6 +170,15 @@ class Replay:
             task.cancel()
             await asyncio.wait([task])
         task.result()
+
+    async def _flush_caches(self, servers: list[Server]) -> None:
+        servers = [server for server in servers if server["role"] != "frontend"]
+        with contextlib.closing(Fetcher(self._plan)) as fetch:
+            causes = await asyncio.gather(*(flush(fetch, server) for server in servers))
+        for server, cause in zip(servers, causes, strict=True):
+            self._journal.event("flush", url=server["url"], emptied=cause is None)
+            if cause is not None:
+                self._journal.warn(f"--flush-cache: the cache of {server['url']} was not emptied: {cause}")
 
     async def _require_metrics(self) -> None:
         problems = [f"{url} ({cause})" for url, cause in (await self._found).items() if cause]

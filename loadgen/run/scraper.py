@@ -118,17 +118,15 @@ class Scraper:
             target.abandoned = page.wrong_kind and not target.reader.series
             self._writer.gap(url, self._now_ns(), target.problem)
             return
-        target.problem = None
         new, changed = target.reader.read(page.body)
         self._writer.sample(url, self._now_ns(), new, changed)
+        if new:
+            target.mapping = map_series(target.reader.series)
+            target.values = np.concatenate([target.values, np.full(len(new), np.nan)])
+        target.problem = None if target.mapping.engine else discovery.NO_ENGINE_SERIES
         if self._job.send_totals:
-            if new:
-                target.mapping = map_series(target.reader.series)
-                target.values = np.concatenate([target.values, np.full(len(new), np.nan)])
             target.values[list(changed)] = list(changed.values())
-            self._channel.send(
-                "totals", url, target.worker.role or target.mapping.role, target.mapping.totals(target.values)
-            )
+            self._channel.send("totals", url, target.worker.role, target.mapping, target.mapping.totals(target.values))
 
     def _now_ns(self) -> int:
         return monotonic_ns() + self._job.anchor_ns

@@ -4,6 +4,7 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic_ns
 
@@ -15,6 +16,15 @@ from loadgen.schedule.session import Dispatch
 
 ROUTING_HEADERS = {"session": "X-Session-ID", "smg": "X-SMG-Routing-Key", "dynamo": "X-Dynamo-Session-ID"}
 PARENT_HEADER = "X-Dynamo-Parent-Session-ID"
+RANK_HEADER = "X-Data-Parallel-Rank"
+
+
+@dataclass(slots=True)
+class _Planned:
+    """What a record needs of a prompt, which is gone by the time that the reply ends."""
+
+    input_tokens: int | None = None
+    system_tokens: int = 0
 
 
 class Sender:
@@ -28,7 +38,7 @@ class Sender:
         self._tasks: set[asyncio.Task[None]] = set()
         self._sent = 0
         given = {name.lower() for name in job.plan.header}
-        names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in job.plan.affinity)]
+        names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in job.plan.affinity if name != "rank")]
         self._stream_headers = [name for name in names if name.lower() not in given]
 
     def send(self, dispatch: Dispatch) -> None:
@@ -50,7 +60,7 @@ class Sender:
         self._pumping = bool(self._queue)
         if not self._pumping:
             return
-        dispatch, reply, planned = self._queue.popleft(), Reply(), [0]
+        dispatch, reply, planned = self._queue.popleft(), Reply(), _Planned()
         self._sent += 1
         request_id = f"{self._job.nonce:x}-{self._job.shard}-{self._sent}"
         task = self._loop.create_task(self._exchange(dispatch, request_id, reply, planned))
@@ -58,9 +68,11 @@ class Sender:
         self._tasks.add(task)
         self._loop.call_soon(self._pump)
 
-    async def _exchange(self, dispatch: Dispatch, request_id: str, reply: Reply, planned: list[int]) -> None:
+    async def _exchange(self, dispatch: Dispatch, request_id: str, reply: Reply, planned: _Planned) -> None:
+        if dispatch.messages and dispatch.messages[0].role == "system":
+            planned.system_tokens = dispatch.messages[0].tokens(dispatch.session.trace.block_size)
         try:
-            request, planned[0] = build_request(self._job, dispatch, self._headers(dispatch, request_id))
+            request, planned.input_tokens = build_request(self._job, dispatch, self._headers(dispatch, request_id))
         except KeyError as shape:
             reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
             return
@@ -71,10 +83,13 @@ class Sender:
         lines = [f"X-Request-ID: {request_id}", *(f"{h}: {session}-{dispatch.stream}" for h in self._stream_headers)]
         if dispatch.stream and "dynamo" in self._job.plan.affinity:
             lines.append(f"{PARENT_HEADER}: {session}-0")
+        if self._job.ranks > 1:
+            seat = dispatch.session.seat  # by lane, so that every rank has as many sessions at any time
+            lines.append(f"{RANK_HEADER}: {(seat.number if seat.lane is None else seat.lane) % self._job.ranks}")
         return "\r\n".join([*lines, ""]).encode()
 
     def _ended(
-        self, dispatch: Dispatch, request_id: str, reply: Reply, planned: list[int], task: asyncio.Task[None]
+        self, dispatch: Dispatch, request_id: str, reply: Reply, planned: _Planned, task: asyncio.Task[None]
     ) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
@@ -100,8 +115,9 @@ class Sender:
             turn=dispatch.position,
             at=turn.at,
             held_ns=0 if dispatch.stream or dispatch.position else session.held_ns,
-            planned_input_tokens=planned[0] or None,
+            planned_input_tokens=planned.input_tokens,
             planned_output_tokens=dispatch.max_tokens,
+            system_tokens=planned.system_tokens,
             block_size=session.trace.block_size,
             hit_blocks=turn.hit_blocks,
             total_blocks=turn.total_blocks,

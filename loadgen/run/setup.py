@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loadgen.engines.health import Served
+from loadgen.engines.identity import Server
 from loadgen.errors import InputError
 from loadgen.files import MB, read_text
 from loadgen.model import Json
@@ -59,6 +60,7 @@ async def prepare(
     files: ModelFiles | None,
     loading: asyncio.Future[Text] | None,
     prober: Prober,
+    servers: asyncio.Future[list[Server]],
 ) -> Setup:
     """`loading` is under way already if the user named the tokenizer."""
     warnings: list[str] = []
@@ -69,6 +71,9 @@ async def prepare(
     if loading is None:
         names = [name for name in (served and served.root, model) if name and not simulated]
         files = await in_thread(lambda: guessed_files(names)) if plan.tokenizer is None else None
+        if files is None and plan.tokenizer is None and not simulated:  # the served name may hide the model
+            names = [name for each in await servers for name in (each["tokenizer"], each["model"]) if name]
+            files = await in_thread(lambda: guessed_files(names))
         loading = in_thread(lambda: load_text(plan, files))
     wording = choose_wording(plan, model, files, simulated, warnings.append)
     preflight = Preflight(prober, wording, warnings.append)
@@ -96,7 +101,8 @@ async def prepare(
         warn = warnings.append if exact else lambda _: None
         bodies = fitting.with_overhead(bodies, replace(found, wording=wording), counter.count, warn)
     corpus = corpus or _fixed(plan, bodies, warnings)
-    if window is not None:
+    limits = [limit for limit in (window, *(each["max_input_tokens"] for each in await servers)) if limit]
+    if (window := min(limits, default=None)) is not None:  # SGLang's KV pool can be smaller than its context
         warnings += _misfits(await in_thread(corpus.peaks), window, plan)
     about = {
         "model": model,

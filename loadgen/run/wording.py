@@ -1,5 +1,6 @@
 """How prompts are worded for one model: its tokenizer files, its template, and the template's arguments."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -29,7 +30,8 @@ def named_files(plan: Plan) -> ModelFiles | None:
 
 def guessed_files(names: list[str]) -> ModelFiles | None:
     """The served model's own, if its name or root is a folder here or a hub id."""
-    for name in dict.fromkeys(names):
+    in_hub_cache = (re.search(r"models--([^/]+?)--([^/]+)", name) for name in names)  # on the server's own disk
+    for name in dict.fromkeys([*names, *(f"{found[1]}/{found[2]}" for found in in_hub_cache if found)]):
         if Path(name).is_dir() or (hub.REPO_ID.fullmatch(name) and ("/" in name or hub.cached(name))):
             try:
                 return tokenizer.locate(name)

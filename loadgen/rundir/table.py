@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadgen.clock import NS_PER_S
-from loadgen.model import outcome
+from loadgen.model import Record, outcome
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -19,10 +19,13 @@ NUMBERS = (
     *("shard", "lane", "generation", "turn", "connect_ns", "held_ns", "resent", "coarse", "chunks"),
     *("planned_input_tokens", "planned_output_tokens", "input_tokens", "output_tokens", "cached_tokens"),
     *("block_size", "hit_blocks", "total_blocks", "framed_blocks", "reusable_blocks"),
+    *("silent_chunks", "silent_head_ns", "silent_tail_ns", "hidden_tokens", "system_tokens"),
 )
 LABELS = ("phase", "session", "trace", "stream")
 KEYS = (*(f"{name}_ns" for name in TIMES), *NUMBERS, *LABELS, "error")
-_ROWS = msgspec.json.Decoder(msgspec.defstruct("Row", KEYS, gc=False))  # twice as fast as making dicts
+_DEFAULTS = {each.name: each.default for each in fields(Record) if each.default is not MISSING}
+_FIELDS = [(key, Any, _DEFAULTS[key]) if key in _DEFAULTS else key for key in KEYS]
+_ROWS = msgspec.json.Decoder(msgspec.defstruct("Row", _FIELDS, kw_only=True, gc=False))  # twice as fast as dicts
 
 
 @dataclass

@@ -1,55 +1,68 @@
-"""A simulated worker's metrics page, in each engine's names."""
+"""A simulated worker's pages, in each engine's names and with its habits.
+
+`$ended_…` counts a request only once it has ended. A line that starts with `?` is left out while it is zero.
+"""
 
 from string import Template
 
+from loadgen.model import Json
 from loadgen.sim.engine import Engine
+from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import BLOCK_TOKENS
 
+VERSION = "simulated"
 _PAGES = {
     "vllm": """vllm:num_requests_running{engine="0"} $running
 vllm:num_requests_waiting{engine="0"} $waiting
 vllm:kv_cache_usage_perc{engine="0"} $usage
-vllm:cache_config_info{engine="0",block_size="$block",num_gpu_blocks="$blocks"} 1
-vllm:prefix_cache_queries_total{engine="0"} $prompt
-vllm:prefix_cache_hits_total{engine="0"} $cached
+vllm:cache_config_info{engine="0",block_size="$block",num_gpu_blocks="$blocks",kv_cache_size_tokens="$capacity",\
+enable_prefix_caching="True"} 1
+vllm:prefix_cache_queries_total{engine="0"} $looked_up
+vllm:prefix_cache_hits_total{engine="0"} $found
 vllm:prompt_tokens_total{engine="0"} $prompt
+vllm:prompt_tokens_by_source_total{engine="0",source="local_compute"} $computed
+vllm:prompt_tokens_by_source_total{engine="0",source="local_cache_hit"} $cached
+vllm:prompt_tokens_by_source_total{engine="0",source="external_kv_transfer"} 0
 vllm:generation_tokens_total{engine="0"} $generated
-vllm:spec_decode_num_drafts_total{engine="0"} $drafts
-vllm:spec_decode_num_draft_tokens_total{engine="0"} $drafted
-vllm:spec_decode_num_accepted_tokens_total{engine="0"} $accepted""",
+vllm:request_success_total{engine="0",finished_reason="length"} $requests""",
     "sglang": """sglang:num_running_reqs{dp_rank="0",tp_rank="0"} $running
 sglang:num_queue_reqs{dp_rank="0",tp_rank="0"} $waiting
 sglang:token_usage{dp_rank="0",tp_rank="0"} $usage
 sglang:max_total_num_tokens{dp_rank="0",tp_rank="0"} $capacity
-sglang:cached_tokens_total{cache_source="device"} $cached
-sglang:prompt_tokens_total{is_streaming="true"} $prompt
-sglang:generation_tokens_total{is_streaming="true"} $generated
-sglang:num_requests_total{is_streaming="true"} $requests
-sglang:spec_verify_calls_total $drafts""",
+sglang:spec_num_steps{dp_rank="0",tp_rank="0"} $k
+sglang:spec_num_draft_tokens{dp_rank="0",tp_rank="0"} $verified
+sglang:prefill_effective_tokens_total{dp_rank="0",tp_rank="0",mode="input"} $computed
+sglang:prefill_effective_tokens_total{dp_rank="0",tp_rank="0",mode="device_hit"} $cached
+?sglang:realtime_tokens_total{dp_rank="0",tp_rank="0",mode="decode"} $decoded
+?sglang:cuda_graph_passes_total{dp_rank="0",tp_rank="0",mode="decode_none"} $decode_steps
+?sglang:cached_tokens_total{cache_source="device"} $ended_cached
+?sglang:prompt_tokens_total{is_streaming="true"} $ended_prompt
+?sglang:generation_tokens_total{is_streaming="true"} $ended_generated
+?sglang:num_requests_total{is_streaming="true"} $requests""",
     "trtllm": """trtllm_num_requests_running $running
 trtllm_num_requests_waiting $waiting
 trtllm_kv_cache_utilization $usage
 trtllm_kv_cache_max_blocks $blocks
 trtllm_kv_cache_tokens_per_block $block
-trtllm_prompt_cached_tokens_total $cached
-trtllm_prompt_tokens_total $prompt
-trtllm_generation_tokens_total $generated
-trtllm_spec_decode_drafted_tokens_total{token_position="0"} $drafts
-trtllm_spec_decode_num_draft_tokens_total $drafted
-trtllm_spec_decode_num_accepted_tokens_total $accepted""",
+?trtllm_prompt_cached_tokens_total $ended_cached
+trtllm_prompt_cached_tokens_per_request_sum $ended_cached
+?trtllm_prompt_tokens_total $ended_prompt
+?trtllm_generation_tokens_total $ended_generated
+?trtllm_request_success_total{finished_reason="length"} $requests""",
     "atom": """atom:requests_running $running
 atom:requests_waiting $waiting
 atom:kv_cache_usage_ratio $usage
 atom:prefix_cache_full_tokens_total $prompt
 atom:prefix_cache_cached_tokens_total $cached
-atom:prompt_tokens_total $prompt
-atom:generation_tokens_total $generated
-atom:mtp_decode_steps_total $drafts
+atom:prompt_tokens_total $ended_prompt
+atom:generation_tokens_total $ended_generated
+atom:requests_finished_total $requests
 atom:mtp_draft_tokens_total $drafted
 atom:mtp_accepted_tokens_total $accepted""",
-    "dynamo": """dynamo_frontend_inflight_requests $running
-dynamo_frontend_queued_requests $waiting
-dynamo_frontend_cached_tokens_sum $cached
+    "dynamo": """dynamo_frontend_inflight_requests $in_flight
+dynamo_frontend_queued_requests $before_first_token
+dynamo_frontend_cached_tokens_sum $ended_cached
+dynamo_frontend_cached_tokens_count $requests
 dynamo_frontend_input_sequence_tokens_sum $prompt
 dynamo_frontend_output_tokens_total $generated""",
     "llamacpp": """llamacpp:requests_processing $running
@@ -57,29 +70,71 @@ llamacpp:requests_deferred $waiting
 llamacpp:prompt_tokens_total $computed
 llamacpp:tokens_predicted_total $generated""",
 }
-_SPECULATIVE = ("$drafts", "$drafted", "$accepted")
+_WITH_SPECULATION = {
+    "vllm": """vllm:spec_decode_num_drafts_total{engine="0"} $drafts
+vllm:spec_decode_num_draft_tokens_total{engine="0"} $drafted
+vllm:spec_decode_num_accepted_tokens_total{engine="0"} $accepted""",
+    "sglang": """?sglang:realtime_spec_verify_calls_total{dp_rank="0",tp_rank="0"} $drafts
+?sglang:spec_verify_calls_total $ended_drafts""",
+    "trtllm": """?trtllm_spec_decode_drafted_tokens_total{token_position="0"} $ended_drafts
+?trtllm_spec_decode_drafted_tokens_total{token_position="1"} $ended_later_drafted
+?trtllm_spec_decode_accepted_tokens_total{token_position="0"} $ended_accepted""",
+    "atom": """atom:mtp_decode_steps_total{accepted_tokens="0"} $drafts""",
+}
+_COUNTS = (
+    *("prompt", "cached", "generated", "requests", "drafts", "accepted", "looked_up", "found", "decode_steps"),
+    *("ended_prompt", "ended_cached", "ended_generated", "ended_drafts", "ended_accepted"),
+)
 
 
 def metrics_path(dialect: str) -> str:
     return "/prometheus/metrics" if dialect == "trtllm" else "/metrics"
 
 
+def flush_path(dialect: str) -> str | None:
+    return {"vllm": "/reset_prefix_cache", "sglang": "/flush_cache"}.get(dialect)
+
+
+def self_description(settings: Settings) -> dict[str, Json]:
+    """By path."""
+    if settings.dialect != "sglang":
+        return {"/version": {"version": VERSION}}
+    info: Json = {"version": VERSION, "model_path": settings.model, "max_total_num_tokens": settings.cache_tokens}
+    info |= {"dp_size": 1, "max_running_requests": settings.max_batch, "max_req_input_len": settings.max_context}
+    if settings.k:
+        info |= {"speculative_algorithm": "EAGLE", "speculative_num_draft_tokens": settings.k + 1}
+    return {"/server_info": info}
+
+
 def metrics_page(engine: Engine) -> str:
-    settings, counts = engine.settings, engine.counters
-    values = {name: counts[name] for name in ("prompt", "cached", "generated", "requests", "drafts", "accepted")}
-    lines = []
-    for line in [*_PAGES[settings.dialect].splitlines(), f"process_start_time_seconds {engine.started}"]:
-        name = line.replace("{", " ").split()[0]
-        if settings.k or not line.endswith(_SPECULATIVE):
-            lines += [f"# TYPE {name} {'counter' if name.endswith(('_total', '_sum')) else 'gauge'}", line]
-    return Template("\n".join(["# Simulated figures.", *lines, ""])).substitute(
-        values,
-        running=len(engine.running),
-        waiting=len(engine.waiting),
-        usage=min(1.0, engine.held_tokens / settings.cache_tokens),
-        capacity=settings.cache_tokens,
-        block=BLOCK_TOKENS,
-        blocks=settings.cache_tokens // BLOCK_TOKENS,
-        computed=counts["prompt"] - counts["cached"],
-        drafted=counts["drafts"] * (settings.k or 0),
-    )
+    settings = engine.settings
+    template = [_PAGES[settings.dialect], f"process_start_time_seconds {engine.started}"]
+    if settings.k and settings.dialect in _WITH_SPECULATION:
+        template.append(_WITH_SPECULATION[settings.dialect])
+    lines = ["# Simulated figures."]
+    for line in Template("\n".join(template)).substitute(_values(engine)).splitlines():
+        if not (line.startswith("?") and line.endswith(" 0")):
+            name = line.removeprefix("?").replace("{", " ").split()[0]
+            kind = "counter" if name.endswith(("_total", "_sum", "_count")) else "gauge"
+            lines += [f"# TYPE {name} {kind}", line.removeprefix("?")]
+    return "\n".join([*lines, ""])
+
+
+def _values(engine: Engine) -> dict[str, float]:
+    settings, counts, k = engine.settings, engine.counters, engine.settings.k or 0
+    return {name: counts[name] for name in _COUNTS} | {
+        "running": len(engine.running),
+        "waiting": len(engine.waiting),
+        "in_flight": len(engine.running) + len(engine.waiting),
+        "before_first_token": len(engine.waiting) + sum(not job.generated for job in engine.running),
+        "usage": min(1.0, engine.held_tokens / settings.cache_tokens),
+        "capacity": settings.cache_tokens,
+        "block": BLOCK_TOKENS,
+        "blocks": settings.cache_tokens // BLOCK_TOKENS,
+        "computed": counts["prompt"] - counts["cached"],
+        "decoded": counts["decoded"],
+        "k": k,
+        "verified": k + 1 if k else 0,
+        "drafted": counts["drafts"] * k,
+        "ended_later_drafted": counts["ended_drafts"] * max(0, k - 1),
+    }

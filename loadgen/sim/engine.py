@@ -21,6 +21,8 @@ class Job:
     cached: int = 0
     to_prefill: int = 0
     generated: int = 0
+    drafts: int = 0
+    accepted: int = 0
 
     @property
     def footprint(self) -> int:
@@ -61,33 +63,50 @@ class Engine:
         return (decode_s + (PREFILL_CHUNK_TOKENS - budget) / settings.prefill_rate) * settings.slowdown
 
     def end_step(self) -> None:
-        for job in [job for job in self.running if not job.to_prefill]:
-            if not job.generated:
+        ready = [job for job in self.running if not job.to_prefill]
+        self.counters["decode_steps"] += any(job.generated for job in ready)
+        batch_draw = self._rng.random() if self.settings.dialect == "sglang" else None
+        for job in ready:
+            if job.generated:
+                tokens = min(self._decode(job, batch_draw), job.max_tokens - job.generated)
+            else:
+                tokens = 1
                 self.counters.update(prompt=job.prompt.tokens, cached=job.cached)
-            tokens = min(self._step_tokens() if job.generated else 1, job.max_tokens - job.generated)
             job.generated += tokens
             self.counters["generated"] += tokens
             if job.generated == job.max_tokens:
-                self.counters["requests"] += 1
+                self.counters.update(requests=1, ended_prompt=job.prompt.tokens, ended_cached=job.cached)
+                self.counters.update(ended_generated=job.generated, ended_drafts=job.drafts)
+                self.counters.update(ended_accepted=job.accepted)
                 self.remove(job)
             job.on_tokens(tokens)
+
+    def flush_cache(self) -> bool:
+        """Refused while a request runs, as in real engines."""
+        if not self.running:
+            self._cache = PrefixCache(self.settings.cache_tokens)
+        return not self.running
 
     def _admit(self) -> Job | None:
         if not self.waiting or len(self.running) >= self.settings.max_batch:
             return None
-        if self.running and self.held_tokens + self.waiting[0].footprint > self.settings.cache_tokens:
-            return None
-        job = self.waiting.popleft()
+        job = self.waiting[0]
         job.cached = self._cache.hit_tokens(job.prompt)
+        self.counters.update(looked_up=job.prompt.tokens, found=job.cached)  # again at each step that it waits for KV
+        if self.running and self.held_tokens + job.footprint > self.settings.cache_tokens:
+            return None
+        self.waiting.popleft()
         job.to_prefill = max(1, job.prompt.tokens - job.cached)
         self.running[job] = None
         self.held_tokens += job.footprint
         return job
 
-    def _step_tokens(self) -> int:
-        if self._acceptance is None:
-            return 1
-        tokens = int(self._acceptance + self._rng.random())
-        self.counters["drafts"] += 1
-        self.counters["accepted"] += tokens - 1
+    def _decode(self, job: Job, batch_draw: float | None) -> int:
+        tokens = 1
+        if self._acceptance is not None:
+            tokens = int(self._acceptance + (self._rng.random() if batch_draw is None else batch_draw))
+            job.drafts, job.accepted = job.drafts + 1, job.accepted + tokens - 1
+            self.counters["drafts"] += 1
+            self.counters["accepted"] += tokens - 1
+        self.counters["decoded"] += tokens
         return tokens

@@ -11,7 +11,7 @@ from loadgen.errors import InputError
 from loadgen.files import MB
 from loadgen.model import SIMULATOR, Json
 from loadgen.prompt import tokenizer
-from loadgen.sim.dialects import metrics_path
+from loadgen.sim.dialects import flush_path, metrics_path, self_description
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
 from loadgen.sim.worker import Worker
@@ -38,7 +38,7 @@ class Listener:
         model = {"id": settings.model, "object": "model", "owned_by": SIMULATOR, "max_model_len": settings.max_context}
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         pages = {"/health": _fixed({"status": "ok"}), "/v1/models": _fixed({"object": "list", "data": [model]})}
-        app.add_routes([web.get(path, handler) for path, handler in (pages | self._pages).items()])
+        app.add_routes([web.route("*", path, handler) for path, handler in (pages | self._pages).items()])
         app.add_routes([web.post(path, self._complete) for path in ("/v1/chat/completions", "/v1/completions")])
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
@@ -91,6 +91,9 @@ async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
     listeners = []
     for worker in workers:
         pages = {"/metrics": _fixed([]), metrics_path(settings.dialect): worker.metrics}
+        pages |= {path: _fixed(body) for path, body in self_description(settings).items()}
+        if path := flush_path(settings.dialect):
+            pages[path] = worker.flush_cache
         listeners.append(Listener(settings, 0 if routed else settings.port, worker.complete, pages))
         await listeners[-1].up()
     if routed:

@@ -13,6 +13,7 @@ import orjson
 from loadgen.model import SIMULATOR, Json
 from loadgen.prompt.codetext import NOUNS
 from loadgen.sim.engine import Job
+from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import Prompt, PromptReader
 
 DEFAULT_MAX_TOKENS = 16
@@ -63,13 +64,15 @@ def error(message: str, status: int) -> Json:
 
 
 class Replier:
-    def __init__(self, model: str, chat: bool) -> None:
+    def __init__(self, settings: Settings, chat: bool) -> None:
         self._chat = chat
+        self._finish = "stop" if settings.dialect == "atom" else "length"
+        self._finishes_with_text = settings.dialect == "vllm"  # the others give the finish reason a chunk of its own
         self._about = {
             "id": f"cmpl-{uuid.uuid4().hex}",
             "object": "chat.completion.chunk" if chat else "text_completion",
             "created": int(time.time()),
-            "model": model,
+            "model": settings.model,
             "system_fingerprint": SIMULATOR,
         }
         self._before, self._after = self._event([self._choice("\0", None)]).split(b"\\u0000")
@@ -78,13 +81,16 @@ class Replier:
         delta = {"role": "assistant", "content": ""}
         return self._event([{"index": 0, "delta": delta, "finish_reason": None}]) if self._chat else b": ready\n\n"
 
-    def tokens(self, text: str) -> bytes:
+    def tokens(self, text: str, last: bool) -> bytes:
         """`text` needs no escaping."""
+        if last and self._finishes_with_text:
+            return self._event([self._choice(text, self._finish)])
         return self._before + text.encode() + self._after
 
     def closing(self, job: Job, wants_usage: bool) -> bytes:
         usage = self._event([], usage=_usage(job)) if wants_usage else b""
-        return self._event([self._choice("", "length")]) + usage + b"data: [DONE]\n\n"
+        finish = b"" if self._finishes_with_text else self._event([self._choice("", self._finish)])
+        return finish + usage + b"data: [DONE]\n\n"
 
     def whole(self, job: Job, text: str) -> Json:
         content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}

@@ -51,6 +51,11 @@ class Worker:
     async def metrics(self, _: web.Request) -> web.Response:
         return web.Response(text=metrics_page(self.engine))
 
+    async def flush_cache(self, _: web.Request) -> web.Response:
+        emptied = self.engine.flush_cache()
+        status = 400 if self.settings.dialect == "sglang" and not emptied else 200
+        return web.json_response({"success": emptied}, status=status)
+
     async def complete(self, request: web.Request) -> web.StreamResponse:
         fault = self.faults.draw()
         if fault == "slow-read":
@@ -74,7 +79,7 @@ class Worker:
         engine.waiting.append(job)
         self._work.set()
         try:
-            return await self._answer(request, ask, job, steps, fault, wire.Replier(self.settings.model, chat))
+            return await self._answer(request, ask, job, steps, fault, wire.Replier(self.settings, chat))
         finally:
             engine.remove(job)
 
@@ -100,7 +105,8 @@ class Worker:
             while sent < job.max_tokens:
                 tokens = await steps.get()
                 sent += tokens
-                await response.write(replier.tokens("".join(itertools.islice(words, tokens))))
+                text = "".join(itertools.islice(words, tokens))
+                await response.write(replier.tokens(text, last=sent == job.max_tokens and fault is None))
                 if fault is not None:
                     self.engine.remove(job)
                     await _break(fault, request, response)

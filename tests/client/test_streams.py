@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgen.client.events import MAX_EVENT_BYTES
+from loadgen.client.events import MAX_EVENT_BYTES, failure
 from loadgen.client.readers import StreamReader
 from loadgen.model import Reply
 from tests.support import SHARED, STREAM_HEAD, chunk, ending, event, shared
@@ -135,3 +135,83 @@ def test_fuzzed_replies_end_with_an_outcome(edits):
         data[at % len(data) : at % len(data) + size] = new
     reply = read(cut(bytes(data), [edit[0] for edit in edits]))
     assert reply.end_ns is not None and (reply.error is not None or reply.chunks or reply.output_tokens)
+
+
+EMPTY = event({"content": ""})
+
+
+def paced(*events):
+    """Ten milliseconds apart."""
+    return streamed(*((10_000_000 * (n + 1), each) for n, each in enumerate(events)))
+
+
+def closing(tokens, finish="length", **usage):
+    return (
+        event({}, finish)
+        + event(usage={"prompt_tokens": 9, "completion_tokens": tokens, **usage})
+        + b"data: [DONE]\n\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("events", "tokens", "first_ms", "last_ms", "head_ms", "tail_ms"),
+    [
+        ([ROLE, TOKEN, TOKEN, EMPTY, EMPTY, EMPTY], 5, 20, 60, 0, 30),  # special tokens past the model's end
+        ([ROLE, EMPTY, EMPTY, TOKEN, TOKEN], 4, 20, 50, 20, 0),
+        ([ROLE, EMPTY, EMPTY, EMPTY], 3, 20, 40, 0, 0),  # no text at all
+        ([ROLE, EMPTY, EMPTY, TOKEN, TOKEN, EMPTY], 2, 40, 50, 0, 0),  # heartbeats: the text holds every token
+        ([EMPTY, TOKEN, TOKEN], 6, 20, 30, 0, 0),  # an opening with no role, then several tokens a chunk
+        ([ROLE, TOKEN, TOKEN, *[b": ping\n\n"] * 3], 6, 20, 70, 0, 40),  # a frontend that leaves empty chunks out
+    ],
+)
+def test_a_token_with_no_text_is_still_a_token(events, tokens, first_ms, last_ms, head_ms, tail_ms):
+    reply = read(paced(*events, closing(tokens)))
+    times = reply.first_token_ns, reply.last_token_ns, reply.silent_head_ns, reply.silent_tail_ns
+    assert reply.error is None and [ns / 1e6 for ns in times] == [first_ms, last_ms, head_ms, tail_ms]
+
+
+@pytest.mark.parametrize(("first", "hidden"), [(TOKEN, 90), (event({"reasoning": "a"}), 0)])
+def test_reasoning_that_is_counted_but_not_streamed_is_noted(first, hidden):
+    reply = read(paced(ROLE, first, *[TOKEN] * 9, closing(100, completion_tokens_details={"reasoning_tokens": 90})))
+    assert reply.hidden_tokens == hidden
+
+
+@pytest.mark.parametrize(
+    ("finish", "kind"),
+    [
+        *((finish, None) for finish in ("stop", "length", "tool_calls")),
+        *((finish, "aborted") for finish in ("abort", "error", "repetition", "cancelled", "timeout", "content_filter")),
+    ],
+)
+def test_only_a_normal_end_is_a_success(finish, kind):
+    reply = read(streamed(ROLE, TOKEN, closing(1, finish)))
+    assert (reply.finish_reason, reply.error and reply.error.kind) == (finish, kind)
+
+
+@pytest.mark.parametrize(("tokens", "kind"), [(2, "cut_off"), (5, None)])
+def test_without_a_finish_reason_only_the_whole_length_is_a_success(tokens, kind):
+    reader = StreamReader(Reply(), max_tokens=5)
+    reader.feed(b"".join(streamed(*[TOKEN] * tokens, b"data: [DONE]\n\n")), 0)
+    assert (reader.reply.error and reader.reply.error.kind) == kind
+
+
+@pytest.mark.parametrize("name", ["cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"])
+def test_cached_tokens_may_stand_at_the_top_of_usage(name):
+    assert read(streamed(TOKEN, closing(1, **{name: 7}))).cached_tokens == 7
+
+
+def test_real_engines_replies_are_read_rightly():
+    folder = shared("data/real-engines")
+
+    def reply_to(name):
+        events = (folder / name).read_bytes().split(b"\n\n")
+        return read(paced(*(each + b"\n\n" for each in events if each)))
+
+    tail = reply_to("vllm/chat_eos_tail.sse")
+    assert tail.error is None and tail.silent_tail_ns >= 10_000_000 * tail.silent_chunks > 0
+    assert reply_to("sglang/chat_aborted.sse").error.kind == "aborted"
+    for name in ("vllm/chat.sse", "vllm/rust_chat.sse", "vllm/chat_reasoning.sse", "vllm/completions.sse"):
+        reply = reply_to(name)
+        assert (reply.error, reply.finish_reason, reply.hidden_tokens) == (None, "length", 0), name
+    for path in folder.glob("*/*overflow*.json"):
+        assert failure("http_error", path.read_bytes()).kind == "overflow", path

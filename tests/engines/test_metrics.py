@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from loadgen.engines import discovery
+from loadgen.engines.counters import acceptance_length
 from loadgen.engines.page import PageReader
-from loadgen.engines.vocabulary import acceptance_length, map_series
+from loadgen.engines.vocabulary import map_series
 from loadgen.report.engines import WorkerView
 from loadgen.report.samples import read_windows
 from loadgen.rundir.metrics import MetricsWriter
@@ -15,7 +16,7 @@ IDLE = {"running": 0, "waiting": 0}
 CAPTURES = {
     "llama.cpp/metrics.txt": IDLE | {"computed_tokens": 172, "generated_tokens": 24},
     "dynamo/metrics.txt": IDLE
-    | {"prefix_queries": 2373, "gpu_hits": 128, "prompt_tokens": 2373, "generated_tokens": 6185},
+    | {"prefix_queries": 2373, "gpu_hits": 128, "hit_reports": 3, "prompt_tokens": 2373, "generated_tokens": 6185},
     "dynamo/worker_metrics.txt": IDLE | {"kv_usage": 0, "preemptions": 0},
     "dynamo/worker_metrics_sglang.txt": IDLE | {"requests": 4},
     "sglang-router/engine_metrics_from_mock.txt": {"running": 8101 + 8102},
@@ -107,3 +108,10 @@ def test_srt_slurms_endpoints_give_workers_their_roles():
     assert discovery.from_environment(env | {"SRTCTL_FRONTEND_TYPE": "dynamo"}) == []
     listed = env | {"AIPERF_SERVER_METRICS_URLS": "http://d:2/metrics"}
     assert discovery.from_environment(listed) == [("http://d:2/metrics", "decode")]
+
+
+@pytest.mark.parametrize("started", [(5, 3), ("NaN", "NaN")])
+def test_counters_of_processes_that_answer_in_turn_give_no_figure(tmp_path, started):
+    scrapes = [(9 + n, page((5000, 9000)[n % 2] + n, started[n % 2])) for n in range(6)]
+    found = window(tmp_path, *scrapes)
+    assert (found["mixed_processes"], found["generated_tokens"], found["restarts"]) == (True, None, 0)

@@ -7,6 +7,7 @@ import yaml
 
 from loadgen.golden.curves import load_curves
 from loadgen.golden.verify import judge
+from loadgen.model import Drafting
 from tests.support import ROOT, cli, shared
 
 POINT = ["minimaxm3_eagle3_gqa", "--thinking", "on", "--k", 3]
@@ -85,10 +86,12 @@ def test_a_new_curve_needs_no_release_and_may_be_saved_any_way(tmp_path, command
 
 
 def test_the_tolerance_allows_for_the_sample():
-    verdicts = [judge(2.78, 3, 3.0, {"drafts": drafts}).status for drafts in (10, 300, 5000)]
-    assert verdicts == ["not verified", "not verified", "mismatch"]
-    assert judge(2.78, 3, 2.8, {"drafts": 5000}).status == "verified"
-    assert judge(2.78, 3, None, {}).status == "not verified"
+    def status(length, drafts):
+        return judge(2.78, 3, Drafting(drafts, length, 3, 0, 1)).status
+
+    assert [status(3.0, drafts) for drafts in (10, 300, 5000)] == ["not verified", "not verified", "mismatch"]
+    assert status(2.8, 5000) == "verified"
+    assert status(None, None) == "not verified"
 
 
 def test_the_table_of_curves_lists_them_all(command):

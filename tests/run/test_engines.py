@@ -60,7 +60,8 @@ def test_dead_slow_and_wrong_workers_are_named_and_never_zero(tmp_path, sim):
         asked = [path for path, _, _ in wrong.seen]
         required = replay(tmp_path / "required", sim, *SMALL, "--metrics", dead, "--require-metrics")
     engines = ran.summary["engines"]
-    assert not ran.reasons and asked == ["/metrics", "/prometheus/metrics"]
+    assert not ran.reasons
+    assert asked.count("/metrics") == asked.count("/prometheus/metrics") == 2  # to describe it, and the first scrape
     assert all(worker["gaps"] and worker["generated_tokens"] is None for worker in engines["workers"])
     assert engines["totals"]["prompt_tokens"] is None and engines["missing"]["prompt_tokens"]
     assert all(url in ran.warnings for url in (dead, wrong.url, slow.url))

@@ -84,9 +84,11 @@ def test_shards_send_the_same_sessions_and_no_run_finds_anothers_cache(tmp_path,
     assert "above the ideal" not in runs[1].warnings
 
 
-def test_a_hit_rate_above_the_ideal_is_reported(tmp_path, sim):
+def test_a_system_prompt_that_sessions_share_is_not_called_foreign_text(tmp_path, sim):
     traces = growing(tmp_path / "traces", count=1, turns=1, system_tokens=1000)
-    assert "above the ideal" in replay(tmp_path / "run", sim, "--traces", traces, "--conc", 1, "--requests", 5).warnings
+    ran = replay(tmp_path / "run", sim, "--traces", traces, "--conc", 1, "--requests", 5)
+    assert ran.summary["cache"]["actual_hit"] > ran.summary["cache"]["ideal_hit"] + 0.5
+    assert "above the ideal" not in ran.warnings
 
 
 def test_it_waits_for_health_and_says_for_what(tmp_path):

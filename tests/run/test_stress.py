@@ -1,3 +1,4 @@
+import itertools
 import json
 import threading
 import time
@@ -5,7 +6,7 @@ import time
 import pytest
 
 from loadgen import load_run
-from loadgen.run.canary import KEY, acceptable
+from loadgen.run.canary import KEY, Standard, meets, standard_of
 from loadgen.run.steps import Step
 from tests.report.folders import record, write_run
 from tests.support import SMALL, Mock, cli, replay, simulator
@@ -72,10 +73,30 @@ def test_the_canary_names_the_smallest_size_that_goes_bad(tmp_path, fault, size)
 
 
 def test_the_canary_allows_other_wording_but_not_a_lost_answer():
-    assert acceptable(f"It is {KEY}.", f"The key is {KEY}")
-    assert acceptable("I cannot say what it is", "I do not know the key")
-    assert not acceptable("The weather is fine today", f"{KEY}")
-    assert not acceptable("!!!!!!!!", "I do not know the key")
+    reliable, lucky = standard_of([KEY, f"The key is {KEY}"]), standard_of([KEY, "I do not know the key"])
+    assert meets(f"It is {KEY}.", reliable) and not meets("The weather is fine today", reliable)
+    assert meets("I cannot say what it is", lucky) and not meets("!!!!!!!!", lucky)
+    assert standard_of([KEY, "!!!!!!!!"]) is Standard.NOTHING
+
+
+@pytest.mark.parametrize(
+    ("answers", "status"),
+    [
+        (itertools.repeat(KEY), "healthy"),
+        (itertools.repeat("no idea"), "not checked"),
+        (itertools.chain([KEY], itertools.repeat("no idea")), "not checked"),
+        (itertools.chain([KEY] * 4, itertools.repeat("no idea")), "corrupt"),
+    ],
+)
+def test_the_canary_holds_a_server_only_to_what_it_did_reliably_when_idle(tmp_path, answers, status):
+    def answer(exchange):
+        asked = "pass key" in exchange.body["messages"][0]["content"]
+        exchange.stream(text=next(answers), tokens=1) if asked else exchange.stream()
+
+    with Mock(answer, {"/v1/models": {"data": [{"id": "mock", "max_model_len": 400}]}}) as mock:
+        ran = replay(tmp_path, mock.url, *SMALL, "--rate", 20, "--duration", 1, "--canary")
+    assert ran.summary["canary"]["status"] == status
+    assert ("could judge nothing" in ran.warnings) == (status == "not checked")
 
 
 @pytest.mark.parametrize(("late_s", "inconclusive"), [(0.004, False), (0.2, True)])

@@ -1,0 +1,176 @@
+#!/usr/bin/env python3
+"""loadgen against real vLLM on a GPU, held against the engine's own figures, in about five minutes.
+
+Two servers with random weights in the shape of a 1B Llama share the GPU, and take 50 GB of it unless --kv-tokens
+is lowered. The plain one gets a sweep of real traces; the other drafts with EAGLE, pinned at 2.78, and must be
+verified. OUT gets each run as it ends, and the engines' logs.
+"""
+
+import argparse
+import json
+import shlex
+import shutil
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from common import LOADGEN, TOKENIZER, expect, failures, records, replay, run
+from real_engine import LENGTH, Counts, Engine, K, Run, golden, isolate, started, unwind_on_sigterm
+
+WINDOW, MAX_CONTEXT = 131_072, 64_000
+PINNED_KV_TOKENS = 400_000
+KV_BYTES_A_TOKEN = 32_768
+LLAMA_1B = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "vocab_size": 49152,
+    "max_position_embeddings": 2 * WINDOW,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000.0,
+    "hidden_act": "silu",
+    "tie_word_embeddings": False,
+    "torch_dtype": "bfloat16",
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+FLAGS = f"""--served-model-name llama-1b --host 127.0.0.1 --port {{port}} --load-format dummy --max-model-len {WINDOW}
+    --gpu-memory-utilization 0.05 --max-num-seqs 128 --max-num-batched-tokens 8192 --enable-prompt-tokens-details
+    --disable-uvicorn-access-log""".split()
+ENV = {
+    "HF_HUB_OFFLINE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_SERVER_DEV_MODE": "1",  # for /reset_prefix_cache and /server_info
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_LOOPBACK_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+
+
+def write_models(folder: Path, tokenizer: str) -> None:
+    """A config for the model, and one of a single layer for its drafter."""
+    source = Path(tokenizer)
+    if not source.is_dir():
+        from huggingface_hub import snapshot_download
+
+        source = Path(snapshot_download(tokenizer, allow_patterns=["tokenizer.json", "tokenizer_config.json"]))
+    for name, layers in ("model", 16), ("eagle", 1):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / "config.json").write_text(json.dumps(LLAMA_1B | {"num_hidden_layers": layers}))
+    shutil.copyfile(source / "tokenizer.json", folder / "model/tokenizer.json")
+    settings = json.loads((source / "tokenizer_config.json").read_text())
+    (folder / "model/tokenizer_config.json").write_text(json.dumps(settings | {"model_max_length": 2 * WINDOW}))
+
+
+def watched(engine: Engine, *command: Any) -> list[tuple[int, Counts]]:
+    """Runs the command, and gives the engine's counts over that time, each with when its reading ended."""
+    player = threading.Thread(target=run, args=command, daemon=True)
+    readings = [(0, engine.counts())]
+    player.start()
+    while player.is_alive():
+        player.join(0.25)
+        counts = engine.counts()
+        readings.append((time.time_ns(), counts))
+    return readings
+
+
+def sweep(engine: Engine, out: Path, points: list[int], load: list[Any]) -> None:
+    """The engine rests for a second between points, so the last reading before a point divides it from the last."""
+    flags = ("--url", engine.url, "--out", out, "--conc", ",".join(map(str, points)), "--flush-cache")
+    readings = watched(engine, *LOADGEN, "replay", *flags, *load)
+    folders = [out / f"conc_{point}" for point in points]
+    folders = [folder for folder in folders if (folder / "summary.json").exists()]
+    expect(len(folders) == len(points), f"the sweep ran {len(folders)} of {len(points)} points")
+    borders = []
+    for folder in folders:
+        first_ns = min(row["due_ns"] for row in records(folder, "probe", "warmup", "profile"))
+        borders.append([counts for at_ns, counts in readings if at_ns < first_ns][-1])
+    borders.append(readings[-1][1])
+    for number, folder in enumerate(folders):
+        result = Run(folder.name, folder, engine, borders[number + 1].since(borders[number]))
+        result.check_valid()
+        result.check_tokens()
+        result.check_server()
+        result.check_no_loss()
+    flushes = engine.log.read_text().count("Successfully reset prefix cache")
+    expect(flushes == len(points), f"the engine's log has {flushes} flushes, for {len(points)} points")
+
+
+def pinned(engine: Engine, out: Path, load: list[Any]) -> None:
+    before = engine.counts()
+    replay(out, engine.url, "--conc", 8, *load, *golden())
+    result = Run("pinned", out, engine, engine.counts().since(before))
+    result.check_valid()
+    result.check_tokens()
+    result.check_server(k=K)
+    result.check_verified()
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path, help="a new folder for the results")
+    parser.add_argument("traces", type=Path, help=f"real traces; those within {MAX_CONTEXT:,} tokens are played")
+    parser.add_argument("--serve", default="vllm serve", help="starts vLLM, given a model and flags (%(default)s)")
+    parser.add_argument("--flags", default="", help="more flags for both servers, as --flags='...'")
+    parser.add_argument("--tokenizer", default=TOKENIZER, help="SmolLM2's, as a hub id or a folder")
+    parser.add_argument("--conc", type=int, nargs="+", default=[4, 8, 16], help="the sweep's points, at least two")
+    parser.add_argument("--duration", type=int, default=20, help="seconds a point (%(default)s)")
+    parser.add_argument("--kv-tokens", type=int, default=1_000_000, help="of the plain server (%(default)s)")
+    parser.add_argument("--host-network", action="store_true", help="do without `unshare`; torch opens a port to all")
+    args = parser.parse_args()
+    if len(args.conc) < 2:
+        parser.error("--conc needs at least two points")
+    if not args.traces.exists():
+        parser.error(f"there are no traces at {args.traces}")
+    if (args.out / "plain.log").exists():
+        parser.error(f"{args.out} holds results already")
+    return args
+
+
+def main() -> None:
+    args, began = options(), time.monotonic()
+    out = args.out.absolute()
+    if not (out / "model/tokenizer_config.json").exists():
+        write_models(out, args.tokenizer)
+    if not args.host_network:
+        isolate()
+    unwind_on_sigterm()
+    speculation = {
+        "method": "eagle",
+        "model": str(out / "eagle"),
+        "num_speculative_tokens": K,
+        "rejection_sample_method": "synthetic",
+        "synthetic_acceptance_length": LENGTH,
+    }
+    serve = [*shlex.split(args.serve), out / "model", *FLAGS, *shlex.split(args.flags), "--kv-cache-memory-bytes"]
+    graphs = [
+        "-cc",
+        json.dumps({"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}),
+    ]  # no torch.compile: it takes minutes
+    drafting = ["--enforce-eager", "--speculative-config", json.dumps(speculation)]
+    plain_command = [*serve, args.kv_tokens * KV_BYTES_A_TOKEN, *graphs]
+    pinned_command = [*serve, PINNED_KV_TOKENS * KV_BYTES_A_TOKEN, *drafting]
+    load = ["--traces", args.traces, "--max-context-length", MAX_CONTEXT, "--speedup", 10, "--warmup", 0]
+    load += ["--apply-chat-template", "--require-metrics", "--wait", 30, "--grace", 6, "--gpus", 1]
+    with (
+        started("vllm", plain_command, out / "plain.log", ENV) as plain,
+        started("vllm", pinned_command, out / "pinned.log", ENV | {"VLLM_USE_V2_MODEL_RUNNER": "0"}) as eagle,
+    ):
+        plain.wait()
+        print(f"       vLLM {plain.version()} was ready in {time.monotonic() - began:.0f} s", flush=True)
+        sweep(plain, out / "sweep", args.conc, [*load, "--duration", args.duration])
+        eagle.wait()
+        pinned(eagle, out / "pinned", [*load, "--duration", 2 * args.duration])
+    print(f"{len(failures)} failed, in {time.monotonic() - began:.0f} s; the runs and the engines' logs are in {out}")
+
+
+if __name__ == "__main__":
+    main()
+    sys.exit(bool(failures))

@@ -8,16 +8,16 @@ from loadgen.errors import InputError, RunError
 from loadgen.version import __version__
 
 if TYPE_CHECKING:
-    from loadgen.report.run import Run
+    from loadgen.figures.run import Run
 
 __all__ = ["InputError", "RunError", "__version__", "load_run", "replay"]
 
 
 def replay(*, quiet: bool = True, **options: Any) -> "Run":
     """One run of `loadgen replay`, whose flags are the keywords. A run that fails is returned, marked invalid."""
+    from loadgen.console import Console
+    from loadgen.jobs.sweep import Sweep
     from loadgen.plan import make_plan
-    from loadgen.run.console import Console
-    from loadgen.run.sweep import Sweep
 
     plan = make_plan(**options)
     runs = Sweep((plan.conc,) if options.get("conc") else ()).run(plan, Console(quiet))
@@ -28,6 +28,6 @@ def replay(*, quiet: bool = True, **options: Any) -> "Run":
 
 def load_run(path: str | os.PathLike[str]) -> "Run":
     """Open a run folder, finished or not. Nothing is written."""
-    from loadgen.report.run import Run
+    from loadgen.figures.run import Run
 
     return Run(Path(path))

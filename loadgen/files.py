@@ -1,13 +1,19 @@
 """Reading files as people save them, and finding the files that ship with loadgen."""
 
 import codecs
+import csv
+import io
+import itertools
+import os
 import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from loadgen.errors import InputError
+from loadgen.model import Json
 
 MB = 1 << 20
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -53,3 +59,50 @@ def plain(text: object, limit: int = 2000) -> str:
     """Someone else's text as one line that cannot steer a terminal."""
     line = _CONTROL.sub(" ", str(text))
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
+    """Readers see the old file or the new one, never half."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chunks)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, data: object) -> None:
+    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
+    write_whole(path, [orjson.dumps(data, option=options)])
+
+
+BATCH = 1000
+
+
+def safe(cell: object) -> object:
+    formula = isinstance(cell, str) and (
+        cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
+    )
+    return f"'{cell}" if formula else cell
+
+
+def csv_rows(rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
+    rows = iter(rows)
+    while batch := list(itertools.islice(rows, BATCH)):
+        text = io.StringIO()
+        csv.writer(text).writerows([map(safe, row) for row in batch])
+        yield text.getvalue().encode()
+
+
+def csv_lines(items: Iterable[Json]) -> Iterator[bytes]:
+    """The first item's keys are the header."""
+
+    def rows() -> Iterator[Sequence[object]]:
+        head: list[str] = []
+        for item in items:
+            if not head:
+                yield (head := list(item))
+            yield [item.get(key) for key in head]
+
+    return csv_rows(rows())

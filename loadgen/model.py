@@ -5,13 +5,38 @@ Messages, turns and streams are named tuples because shards unpickle them on the
 
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Json = dict[str, Any]
 Ref = tuple[int, int]
 """A turn within its trace: (index of the stream, index of the turn)."""
 Fetch = Callable[[str], Awaitable[tuple[int, bytes]]]
 """GET a URL and give its status and body. Status 0 means no answer, and the body then says why."""
+
+Phase = Literal["probe", "warmup", "profile"]
+Outcome = Literal["ok", "failed", "overflowed", "cancelled", "dropped"]
+ErrorKind = Literal[
+    "rate_limited",
+    "server_error",
+    "http_error",
+    "stream_error",
+    "empty",
+    "aborted",
+    "connect",
+    "reset",
+    "cut_off",
+    "slow_read",
+    "timeout",
+    "stall",
+    "garbage",
+    "oversize",
+    "local",
+    "template",
+    "overflow",
+    "cancelled",
+    "dropped",
+]
+"""docs/metrics.md says what each means."""
 
 ID_BYTES = 8
 SIMULATOR = "loadgen-sim"
@@ -54,6 +79,8 @@ class Turn(NamedTuple):
 
 
 class Stream(NamedTuple):
+    """The turns of one agent, the root or a subagent, in order."""
+
     id: str
     turns: tuple[Turn, ...]
     spawned_by: int | None = None  # a root turn
@@ -71,6 +98,8 @@ class Stream(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
+    """One recorded session."""
+
     id: str
     block_size: int
     streams: tuple[Stream, ...]  # the root first
@@ -78,6 +107,8 @@ class Trace:
 
 
 class Request(NamedTuple):
+    """One streaming request, ready to be written."""
+
     path: str
     headers: bytes  # those of this request alone, each line ending in CRLF
     parts: list[bytes]  # the body, joined only as it is written
@@ -87,8 +118,11 @@ class Request(NamedTuple):
     max_tokens: int = 0  # as the body asks, if the server is to obey it exactly
 
 
-class Failure(NamedTuple):
-    kind: str
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why a request did not succeed."""
+
+    kind: ErrorKind
     message: str
 
 
@@ -130,7 +164,7 @@ class Record:
     """One line of `requests.jsonl`. Times are monotonic, anchored to the epoch. An unknown is None."""
 
     request_id: str
-    phase: str
+    phase: Phase
     shard: int | None = None
     lane: int | None = None
     generation: int = 0
@@ -165,7 +199,7 @@ class Record:
     total_blocks: int = 0
     framed_blocks: int = 0
     reusable_blocks: int = 0  # of the framed blocks, those that this run has really sent
-    error: dict[str, str] | None
+    error: Failure | None
 
     @classmethod
     def of(cls, reply: Reply, due_ns: int, now_ns: int, anchor_ns: int, **known: Any) -> "Record":
@@ -191,7 +225,7 @@ class Record:
             input_tokens=reply.input_tokens,
             output_tokens=reply.output_tokens,
             cached_tokens=reply.cached_tokens,
-            error=None if reply.error is None else reply.error._asdict(),
+            error=reply.error,
             **known,
         )
 
@@ -214,8 +248,9 @@ class Drafting(NamedTuple):
     requests_per_draw: float  # how many requests share one draw of a pinned length
 
 
-def outcome(error_kind: str | None) -> str:
+def outcome(error_kind: str | None) -> Outcome:
     """Which count a request falls under. Only `failed` is held against the server's failure limit."""
     if error_kind is None:
         return "ok"
-    return {"overflow": "overflowed", "cancelled": "cancelled", "dropped": "dropped"}.get(error_kind, "failed")
+    others: dict[str, Outcome] = {"overflow": "overflowed", "cancelled": "cancelled", "dropped": "dropped"}
+    return others.get(error_kind, "failed")

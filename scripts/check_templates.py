@@ -15,9 +15,9 @@ from common import TOKENIZER, expect, failures
 from transformers import AutoTokenizer
 
 from loadgen.plan import make_plan
+from loadgen.preflight.setup import offline_bodies
 from loadgen.prompt import tokenizer
-from loadgen.run.setup import offline_bodies
-from loadgen.run.wording import choose_wording
+from loadgen.prompt.format import choose_format
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.weka import read_trace
 
@@ -30,7 +30,7 @@ for path in [None, *sys.argv[1:]]:
     turns = rendered = joined = counted = 0
     for thinking in ("on", "off"):
         options = {"tokenizer": TOKENIZER, "chat_template": path, "apply_chat_template": True, "thinking": thinking}
-        wording = choose_wording(make_plan(**options), "model", files, True, notes.append)
+        wording = choose_format(make_plan(**options), "model", files, True, notes.append)
         (chat, count, mark), (text, _, _) = (
             offline_bodies(make_plan(**options, endpoint=endpoint), notes.append)
             for endpoint in ("chat", "completions")

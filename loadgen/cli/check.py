@@ -6,11 +6,11 @@ from collections import Counter
 from loadgen.cli.options import Parser, given, print_json
 from loadgen.errors import InputError
 from loadgen.files import plain
-from loadgen.golden.check import NOT_CHECKED, check_file
 from loadgen.golden.curves import load_curves
-from loadgen.golden.rules import ASK, BREACH, NOTE, UNDECIDED
 from loadgen.model import Json
 from loadgen.plan import Plan, make_plan
+from loadgen.recipes.check import NOT_CHECKED, check_file
+from loadgen.recipes.rules import ASK, BREACH, NOTE, UNDECIDED
 
 
 def main(argv: list[str]) -> int:

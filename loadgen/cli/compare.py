@@ -5,12 +5,12 @@ from pathlib import Path
 
 from loadgen import values
 from loadgen.cli.options import Parser, print_json
+from loadgen.figures.compare import compare, regressions
 from loadgen.files import plain
+from loadgen.jobs.compare import read_side
 from loadgen.model import Json
 from loadgen.plan import read_option
-from loadgen.report.compare import compare, grid, regressions
-from loadgen.report.sides import read_side
-from loadgen.report.tables import Grid
+from loadgen.report.tables import Grid, grid
 from loadgen.report.terminal import grid_text
 
 

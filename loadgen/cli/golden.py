@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 from loadgen import values as v
+from loadgen.cli.golden_pin import add_curve_flags, pin, read_curve_flags
 from loadgen.cli.options import Parser, dispatch, given, print_json
-from loadgen.cli.pin import add_curve_flags, pin, read_curve_flags
 from loadgen.files import plain
-from loadgen.golden import collect
+from loadgen.golden import curve_file
 from loadgen.golden.curves import find_curve, load_curves
-from loadgen.golden.yamlfile import dump
 from loadgen.model import Json
 from loadgen.plan import Plan, make_plan, read_option
+from loadgen.yamlfile import dump
 
 MEASURE_OPTIONS = (
     *("url", "model", "endpoint", "header", "extra_body", "wait", "request_timeout", "conc", "metrics"),
@@ -81,9 +81,9 @@ def _show(argv: list[str]) -> int:
 
 def _measure(argv: list[str]) -> int:
     """measure a point of a new curve on an unpinned server"""
-    from loadgen.run.collect import Collection
-    from loadgen.run.console import Console
-    from loadgen.rundir.folder import write_whole
+    from loadgen.console import Console
+    from loadgen.files import write_whole
+    from loadgen.jobs.measure_curve import Collection
 
     parser = Parser(
         "golden measure",
@@ -109,13 +109,13 @@ def _measure(argv: list[str]) -> int:
 
     def open_file(model: str) -> None:
         path = arguments.out or Path(re.sub(r"[^\w.-]", "_", model).lstrip(".") + ".yaml")
-        files[path] = collect.open_curve(path, model, str(plan.thinking), k, arguments.replace)
+        files[path] = curve_file.open_curve(path, model, str(plan.thinking), k, arguments.replace)
 
-    collection = Collection(plan, collect.read_prompts(arguments.prompts), k, max_tokens, console)
+    collection = Collection(plan, curve_file.read_prompts(arguments.prompts), k, max_tokens, console)
     length, evidence = asyncio.run(collection.run(open_file))
     path, curve = files.popitem()
     interval = "95% interval {:.2f} to {:.2f}".format(*evidence["interval"]) if evidence["interval"] else "no interval"
     print(f"{'simulated ' * evidence['simulated']}AL {length:.2f} ({interval}) over {evidence['drafts']:,} drafts")
-    write_whole(path, [collect.with_point(curve, str(plan.thinking), k, length, evidence).encode()])
+    write_whole(path, [curve_file.with_point(curve, str(plan.thinking), k, length, evidence).encode()])
     console.say(f"added K={k}, thinking {plan.thinking}, to {path}")
     return 0

@@ -4,8 +4,8 @@ import os
 
 from loadgen.cli.options import Parser
 from loadgen.files import plain
+from loadgen.inferencex.environment import job_dataset
 from loadgen.prompt import tokenizer
-from loadgen.run.jobenv import job_dataset
 from loadgen.workload import sources
 from loadgen.workload.corpus import open_corpus
 

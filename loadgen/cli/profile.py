@@ -4,13 +4,13 @@ import os
 import textwrap
 from typing import TYPE_CHECKING
 
+from loadgen.console import Console
+from loadgen.inferencex import flags
+from loadgen.jobs.sweep import Sweep
 from loadgen.plan import make_plan
-from loadgen.run import harness
-from loadgen.run.console import Console
-from loadgen.run.sweep import Sweep
 
 if TYPE_CHECKING:
-    from loadgen.report.run import Run
+    from loadgen.figures.run import Run
 
 HELP = """usage: loadgen profile --scenario NAME --url URL --concurrency N [the harness's options]
 
@@ -30,15 +30,15 @@ example:
 
 def main(argv: list[str]) -> int:
     if {"-h", "--help"} & set(argv):
-        read = " ".join([*harness.FLAGS, *harness.LISTS, *harness.SWITCHES, *harness.FIXED])
+        read = " ".join([*flags.FLAGS, *flags.LISTS, *flags.SWITCHES, *flags.FIXED])
         wrap = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False).fill
-        print(HELP.format(read=wrap(read), harmless=wrap(harness.HARMLESS)))
+        print(HELP.format(read=wrap(read), harmless=wrap(flags.HARMLESS)))
         return 0
-    options, labels = harness.translate(argv, os.environ)
+    options, labels = flags.translate(argv, os.environ)
     plan = make_plan(**options)
 
     def export(run: "Run") -> None:
-        from loadgen.report.aiperf import write_aiperf
+        from loadgen.inferencex.export import write_aiperf
 
         write_aiperf(run, labels)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from loadgen import values
 from loadgen.cli.options import Parser
+from loadgen.console import Console
 from loadgen.errors import InputError
 from loadgen.plan import read_option
-from loadgen.run.console import Console
-from loadgen.run.proxy import record
+from loadgen.record.proxy import record
 
 
 def main(argv: list[str]) -> int:

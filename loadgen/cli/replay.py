@@ -1,9 +1,9 @@
 """loadgen replay"""
 
 from loadgen.cli.options import Parser, given
+from loadgen.console import Console
+from loadgen.jobs.sweep import Sweep, read_points
 from loadgen.plan import Plan, make_plan
-from loadgen.run.console import Console
-from loadgen.run.sweep import Sweep, read_points
 
 CONC_HELP = (
     "lanes, each playing one session after another, or a list such as 8,16,32 for a sweep; with --rate or an "

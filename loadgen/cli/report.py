@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 
 from loadgen.cli.options import Parser, print_json
+from loadgen.console import Console
 from loadgen.errors import InputError
-from loadgen.report.aiperf import write_aiperf
-from loadgen.report.export import csv_lines, flat_record
-from loadgen.report.run import write_reports
-from loadgen.report.sweep import summarize, write_sweep
-from loadgen.run.console import Console
-from loadgen.rundir.folder import CSV, RUN, write_whole
+from loadgen.figures.sweep import summarize
+from loadgen.files import csv_lines, write_whole
+from loadgen.inferencex.export import write_aiperf
+from loadgen.report.sweep import write_sweep
+from loadgen.report.write import flat_record, run_text, write_reports
+from loadgen.rundir.folder import CSV, RUN
 from loadgen.rundir.read import find_runs
 
 
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
             write_aiperf(run)
     single = arguments.folders == [runs[0].path]
     if single:
-        text = runs[0].text()
+        text = run_text(runs[0])
     else:
         parent = Path(os.path.commonpath([folder.resolve() for folder in found]))
         out = arguments.out or (arguments.folders[0] if len(found) == 1 else parent / "frontier")

@@ -2,9 +2,9 @@
 
 from loadgen.cli.options import Parser, build, given
 from loadgen.cli.steps import run_steps
+from loadgen.jobs.search import Search
 from loadgen.model import Json
 from loadgen.plan import Plan, make_plan
-from loadgen.run.search import Search
 
 
 def main(argv: list[str]) -> int:

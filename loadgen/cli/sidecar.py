@@ -5,13 +5,13 @@ from pathlib import Path
 
 from loadgen.cli.options import Parser, given
 from loadgen.cli.replay import CONC_HELP, add_sweep_flags
+from loadgen.console import Console
 from loadgen.files import plain
+from loadgen.inferencex.environment import JobEnvironment
+from loadgen.jobs.sidecar import ARTIFACTS, Sidecar
+from loadgen.jobs.sweep import read_points
 from loadgen.plan import Plan, make_plan
-from loadgen.run import slurm
-from loadgen.run.console import Console
-from loadgen.run.jobenv import JobEnvironment
-from loadgen.run.sidecar import ARTIFACTS, Sidecar
-from loadgen.run.sweep import read_points
+from loadgen.process import slurm
 
 
 def main(argv: list[str]) -> int:

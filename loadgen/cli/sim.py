@@ -7,7 +7,7 @@ import signal
 import uvloop
 
 from loadgen.cli.options import Parser, build
-from loadgen.run.limits import raise_file_limit
+from loadgen.process.limits import raise_file_limit
 from loadgen.sim.server import serve
 from loadgen.sim.settings import Settings
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
+from loadgen.console import Console
 from loadgen.errors import InputError
+from loadgen.files import write_json
+from loadgen.jobs.search import Search
+from loadgen.jobs.stress import Stress
 from loadgen.model import Json
 from loadgen.plan import Plan
-from loadgen.run.console import Console
 from loadgen.run.job import open_bench
-from loadgen.run.search import Search
-from loadgen.run.stress import Stress
-from loadgen.rundir.folder import FORMAT, write_json
+from loadgen.rundir.folder import FORMAT
 from loadgen.rundir.read import find_runs
 
 

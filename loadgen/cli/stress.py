@@ -2,9 +2,9 @@
 
 from loadgen.cli.options import Parser, build, given
 from loadgen.cli.steps import run_steps
+from loadgen.jobs.stress import Stress
 from loadgen.model import Json
 from loadgen.plan import Plan, make_plan
-from loadgen.run.stress import Stress
 
 DEFAULTS: Json = {"conc": 1, "duration": 15, "grace": 30, "warmup": 0}
 DEFAULT_ISL = 1024

@@ -52,7 +52,7 @@ def _plan(argv: list[str]) -> int:
         for trace in (corpus.load(index) for corpus in corpora for index in range(len(corpus))):
             print_json(describe(trace), indent=False)
         return 0
-    from loadgen.run.setup import offline_bodies
+    from loadgen.preflight.setup import offline_bodies
 
     wanted = left = read_option("--body", v.whole(0), arguments.body)
     bodies, count, mark = offline_bodies(plan, lambda text: _say(f"warning: {text}"))
@@ -68,7 +68,7 @@ def _plan(argv: list[str]) -> int:
 
 def _stats(argv: list[str]) -> int:
     """show lengths, waits, fan-out, and the hit rate at each cache size"""
-    from loadgen.report import sizing
+    from loadgen.predict import cache_sizes
 
     parser = Parser(
         "traces stats",
@@ -86,13 +86,13 @@ def _stats(argv: list[str]) -> int:
     helps = {"conc": "lanes (default: 32)", "duration": "(default: 3600)", "speedup": "divide recorded times by this"}
     parser.add_fields(Plan, only=(*NARROWING, *schedule), **helps)
     arguments = parser.parse_args(argv)
-    plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": sizing.MAX_REQUESTS} | given(arguments, Plan))
+    plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": cache_sizes.MAX_REQUESTS} | given(arguments, Plan))
     sizes = sorted(read_option("--cache-tokens", v.listed(v.whole(1)), arguments.cache_tokens or CACHE_SIZES))
     token_s = read_option("--itl", v.some_seconds, arguments.itl)
-    speed = sizing.Speed(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
+    speed = cache_sizes.Speed(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
     corpus = _open(arguments.source, plan)
-    figures = sizing.describe_corpus(corpus)
-    rates = sizing.hit_rates(corpus, plan, speed, sizes)
+    figures = cache_sizes.describe_corpus(corpus)
+    rates = cache_sizes.hit_rates(corpus, plan, speed, sizes)
     figures["conc"] = None if corpus.format == "log" else plan.conc
     figures["cache"] = [{"tokens": size, "hit": rate} for size, rate in zip(sizes, rates, strict=True)]
     print_json(figures) if arguments.json else print(_stats_text(figures))
@@ -100,9 +100,9 @@ def _stats(argv: list[str]) -> int:
 
 
 def _stats_text(figures: Json) -> str:
+    from loadgen.figures.units import number, percent
     from loadgen.report.tables import Grid
     from loadgen.report.terminal import grid_text
-    from loadgen.report.words import number, percent
 
     columns = ("p50", "p90", "p99", "mean")
     names = ("input_tokens", "output_tokens", "wait_s", "turns_per_session", "streams_per_session")

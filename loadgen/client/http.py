@@ -3,6 +3,8 @@
 import re
 from enum import Enum, auto
 
+from loadgen.model import ErrorKind
+
 MAX_HEAD_BYTES = 64 * 1024
 _STATUS = re.compile(rb"HTTP/1\.([01]) (\d{3})(?: |\r|$)")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
@@ -10,7 +12,7 @@ _SIZE = re.compile(rb"([0-9a-fA-F]{1,12})[ \t]*(?:;[^\n]*)?\r?")
 
 
 class ProtocolError(Exception):
-    def __init__(self, kind: str, message: str) -> None:
+    def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
 

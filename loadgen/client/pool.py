@@ -13,7 +13,7 @@ from loadgen.client import batching
 from loadgen.client.connection import Connection
 from loadgen.client.readers import Reader, StreamReader
 from loadgen.files import plain
-from loadgen.model import Failure, Reply, Request
+from loadgen.model import ErrorKind, Failure, Reply, Request
 from loadgen.version import __version__
 
 PAGE_TIMEOUT_S = 10.0
@@ -120,6 +120,7 @@ class Client:
         self._addresses = []  # a restarted server may have moved
         remote = [error for error in errors if error.errno not in LOCAL_ERRORS]
         where = f"cannot connect to {self._host}:{self._port}"
+        kind: ErrorKind
         kind, cause = ("connect", remote[0]) if remote else ("local", errors[0])
         reader.fail(Failure(kind, f"{where} ({plain(cause, 200)})"), monotonic_ns())
         return None

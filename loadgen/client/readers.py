@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 
 from loadgen.client.batching import batch_chunks
-from loadgen.client.events import EventReader, failure
 from loadgen.client.http import ProtocolError, ResponseParser, State
+from loadgen.client.sse import EventReader, failure
 from loadgen.files import MB
-from loadgen.model import Failure, Reply
+from loadgen.model import ErrorKind, Failure, Reply
 
 MAX_ERROR_BYTES = 64 * 1024
 MAX_PAGE_BYTES = 64 * MB
@@ -64,7 +64,7 @@ class Reader:
         """A reply is judged by its status before its content type, which routers get wrong."""
         if (status := self.http.status) in (0, 200):
             return None
-        kind = "rate_limited" if status == 429 else "server_error" if status >= 500 else "http_error"
+        kind: ErrorKind = "rate_limited" if status == 429 else "server_error" if status >= 500 else "http_error"
         return failure(kind, bytes(self.body[:MAX_ERROR_BYTES]), f"HTTP {status}: ")
 
 

@@ -1,6 +1,6 @@
 """What a worker's counters mean, once each engine's habits are allowed for."""
 
-from loadgen.engines.vocabulary import COUNTERS, Mapping
+from loadgen.engines.metric_names import COUNTERS, SeriesMap
 from loadgen.model import Drafting
 
 RECOUNTED = 1.25  # times the prompt tokens: more lookups than this means that requests were counted again
@@ -13,7 +13,7 @@ def increases(first: Counts, last: Counts) -> Counts:
     return {name: value - first.get(name, 0) if name in counted else value for name, value in last.items()}
 
 
-def read_counters(mapping: Mapping, totals: Counts) -> Counts:
+def read_counters(mapping: SeriesMap, totals: Counts) -> Counts:
     """`totals` are the page's quantities, its counters as increases."""
     counters = {name: value for name, value in totals.items() if name in COUNTERS}
     if totals.get("live_drafts") and "live_tokens" in totals:  # SGLang's other counters move only as requests end
@@ -30,7 +30,7 @@ def read_counters(mapping: Mapping, totals: Counts) -> Counts:
     return counters
 
 
-def _would_count_drafts(mapping: Mapping, totals: Counts) -> bool:
+def _would_count_drafts(mapping: SeriesMap, totals: Counts) -> bool:
     if mapping.engine == "vllm":  # its draft counters exist whenever it speculates
         return "cache" in mapping.config
     return totals.get("verified_tokens") == 0 or "draft_tokens" in totals
@@ -60,7 +60,7 @@ def acceptance_length(counters: Counts) -> float | None:
     return None
 
 
-def drafting(mapping: Mapping, totals: Counts, peak_running: float) -> Drafting:
+def drafting(mapping: SeriesMap, totals: Counts, peak_running: float) -> Drafting:
     counters = read_counters(mapping, totals)
     drafts, k = counters.get("drafts"), None
     if drafts and "draft_tokens" in counters:

@@ -9,9 +9,8 @@ import numpy as np
 import orjson
 
 from loadgen import values
-from loadgen.engines.page import PageReader, is_prometheus
-from loadgen.engines.vocabulary import Mapping as SeriesMap
-from loadgen.engines.vocabulary import is_tracked, map_series
+from loadgen.engines.metric_names import SeriesMap, is_tracked, map_series
+from loadgen.engines.prometheus import PageReader, is_prometheus
 from loadgen.model import Fetch
 from loadgen.plan import read_option, split_role
 
@@ -37,7 +36,7 @@ class Worker(NamedTuple):
         return [self.url, other] if self.url.endswith(PAGES[0]) and not self.url.endswith(PAGES[1]) else [self.url]
 
 
-class Page(NamedTuple):
+class Scrape(NamedTuple):
     body: bytes | None
     cause: str = ""
     wrong_kind: bool = False  # it answered, but not with metrics
@@ -107,18 +106,18 @@ async def from_router(fetch: Fetch, frontend: str) -> list[Worker] | None:
         return None
 
 
-async def fetch_page(fetch: Fetch, pages: list[str]) -> Page:
+async def fetch_page(fetch: Fetch, pages: list[str]) -> Scrape:
     """Tries each page in turn, and moves the one that works to the front."""
     causes = []
     for url in list(pages):
         status, body = await fetch(url)
         if status == 200 and is_prometheus(body):
             pages[:] = [url]
-            return Page(body)
+            return Scrape(body)
         if status == 0 or status >= 500:
-            return Page(None, body.decode(errors="replace"))
+            return Scrape(None, body.decode(errors="replace"))
         causes.append("not a Prometheus page" if status == 200 else f"HTTP {status}")
-    return Page(None, f"{causes[0]}; {HOW_TO_ENABLE}", wrong_kind=True)
+    return Scrape(None, f"{causes[0]}; {HOW_TO_ENABLE}", wrong_kind=True)
 
 
 async def read_page(fetch: Fetch, worker: Worker) -> tuple[SeriesMap, dict[str, float]] | None:

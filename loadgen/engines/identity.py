@@ -9,7 +9,7 @@ import orjson
 
 from loadgen.engines.counters import Counts
 from loadgen.engines.discovery import Worker, read_page
-from loadgen.engines.vocabulary import Mapping
+from loadgen.engines.metric_names import SeriesMap
 from loadgen.files import plain
 from loadgen.model import Fetch, Json
 from loadgen.plan import SECRET_NAME
@@ -19,7 +19,7 @@ VLLM_SECTIONS = ("model", "cache", "parallel", "scheduler", "speculative", "kv_t
 _PLAIN_WORD = re.compile(r"[\w./+-]{1,200}")  # no URL, JSON or header, any of which may hold a key
 
 
-class Speculation(TypedDict):
+class Drafter(TypedDict):
     """How an engine drafts."""
 
     method: str | None
@@ -41,7 +41,7 @@ class Server(TypedDict):
     host_kv_tokens: int | None
     max_input_tokens: int | None
     prefix_caching: bool | None
-    speculation: Speculation | None
+    speculation: Drafter | None
     settings: dict[str, Setting]
 
 
@@ -53,13 +53,13 @@ async def describe(fetch: Fetch, worker: Worker, scrape: bool) -> Server:
                 return found
         return {}
 
-    async def page() -> tuple[Mapping, Counts] | None:
+    async def page() -> tuple[SeriesMap, Counts] | None:
         return await read_page(fetch, worker) if scrape else None
 
     metrics, info, version = await asyncio.gather(
         page(), document("/server_info?config_format=json"), document("/version")
     )
-    server = from_metrics(worker.base, worker.role, *metrics or (Mapping(), {}))
+    server = from_metrics(worker.base, worker.role, *metrics or (SeriesMap(), {}))
     if isinstance(info.get("vllm_config"), dict):
         _read_vllm(server, info["vllm_config"])
     elif "model_path" in info:
@@ -71,7 +71,7 @@ async def describe(fetch: Fetch, worker: Worker, scrape: bool) -> Server:
     return server
 
 
-def from_metrics(url: str, role: str | None, mapping: Mapping, totals: Counts) -> Server:
+def from_metrics(url: str, role: str | None, mapping: SeriesMap, totals: Counts) -> Server:
     """A stored run has at least this much."""
     settings: dict[str, Setting] = {}
     for section, labels in mapping.config.items():
@@ -157,10 +157,10 @@ def _from_label(text: str) -> Setting | None:
     return words.get(text, text)
 
 
-def _speculation(method: Any, k: Any, draft_model: Any = None) -> Speculation | None:
+def _speculation(method: Any, k: Any, draft_model: Any = None) -> Drafter | None:
     if not (method or _size(k)):
         return None
-    return Speculation(method=_text(method and str(method).lower()), k=_size(k), draft_model=_text(draft_model))
+    return Drafter(method=_text(method and str(method).lower()), k=_size(k), draft_model=_text(draft_model))
 
 
 def _size(value: Any) -> int | None:

@@ -1,1 +1,1 @@
-"""Golden acceptance-length curves, pinning, and the rules for recipes."""
+"""Golden acceptance-length curves, and verifying a run against one."""

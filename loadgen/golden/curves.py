@@ -10,8 +10,8 @@ from loadgen import values
 from loadgen.errors import InputError
 from loadgen.files import bundled
 from loadgen.golden.verify import Point
-from loadgen.golden.yamlfile import Map, bare, fold, read_yaml
 from loadgen.model import Json
+from loadgen.yamlfile import Map, bare, fold, read_yaml
 
 FORMAT = 1
 SUFFIXES = (".yaml", ".yml")

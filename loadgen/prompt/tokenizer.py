@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,11 @@ from loadgen import hub
 from loadgen.errors import InputError
 from loadgen.files import MB, parse_json, plain, read_text
 from loadgen.model import Json
+from loadgen.prompt.wordrule import WORD_RULE
 
 VOCABULARIES = ("tokenizer.json", "tiktoken.model")
 COMPANIONS = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
 MAX_FILE_BYTES = 256 * MB
-WORD_RULE = re.compile(r"[A-Za-z]+|[0-9]|\n|[^A-Za-z0-9\n ]+")
-"""The built-in tokenizer: a token is a run of letters, a digit, a newline or a run of other signs."""
 
 _UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"
 _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]"

@@ -1,1 +1,1 @@
-"""Statistics, tables, HTML and exports. Every figure comes from a run folder."""
+"""Drawing figures: tables, charts and pages."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from loadgen.figures.latency import METRICS
+from loadgen.figures.workers import WorkerView
 from loadgen.model import Json
-from loadgen.report.engines import WorkerView
-from loadgen.report.latency import METRICS
 from loadgen.rundir.table import Floats, Table
 
 MAX_POINTS, MAX_BARS, MAX_SESSIONS = 4000, 3000, 64

@@ -15,7 +15,7 @@ from loadgen.rundir.folder import SUMMARY
 from loadgen.version import __version__
 
 if TYPE_CHECKING:
-    from loadgen.report.run import Run
+    from loadgen.figures.run import Run
 
 ASSETS = Path(__file__).parent
 POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"

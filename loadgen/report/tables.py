@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
+from loadgen.figures.units import UNKNOWN, duration, number, percent
 from loadgen.model import Json
-from loadgen.report.words import UNKNOWN, duration, number, percent
 
 COLUMNS = ("p90", "p50", "p75", "p95", "p99", "mean")
 
@@ -162,3 +162,16 @@ def _canary(canary: Json) -> str:
         return f"not checked: {canary['probes']} probes, none of which could be judged"
     bad = f", wrong from {canary['smallest_bad']['size']:,}" if canary["smallest_bad"] else ""
     return f"{canary['status']}: {canary['probes']} probes, right up to {number(canary['largest_right'])} tokens{bad}"
+
+
+def grid(point: Json) -> Grid:
+    def row(found: Json) -> list[str]:
+        show = duration if found["statistic"] else number
+        name = f"{found['statistic']} {found['metric']}".upper() if found["statistic"] else "Output tok/s"
+        change = UNKNOWN if found["change"] is None else f"{found['change']:+.1%}"
+        interval = " to ".join(f"{end:+.1%}" for end in found["interval"]) if found["interval"] else UNKNOWN
+        return [name, show(found["a"]), show(found["b"]), change, interval, found["verdict"]]
+
+    return Grid(
+        [f"at {number(point['load'])}", "A", "B", "change", "95% interval", "B is"], list(map(row, point["rows"]))
+    )

@@ -1,1 +1,1 @@
-"""One module per job that wires the parts together."""
+"""The coordinator of one run."""

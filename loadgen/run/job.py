@@ -6,30 +6,32 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from loadgen.console import Console
 from loadgen.plan import Plan
-from loadgen.run import rendezvous, shard, slurm
-from loadgen.run.bench import Bench
-from loadgen.run.children import Children
-from loadgen.run.console import Console
+from loadgen.process import rendezvous, slurm
+from loadgen.process.children import Children
+from loadgen.process.slurm import SlurmStep
+from loadgen.run.coordinator import Coordinator
+from loadgen.shard import main
 
 
-def open_bench(plan: Plan, console: Console, fork: bool) -> Bench | None:
+def open_bench(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
     """Under `srun -n N` only task 0 gets a bench. The others lend it their cores, and return when it is done."""
     step = slurm.current_step(os.environ)
     out = Path(plan.out).expanduser() if plan.out else _default_folder(step)
     if step is None or step.rank == 0:
-        return Bench(plan, out, console, step)
+        return Coordinator(plan, out, console, step)
     own, *others = rendezvous.visit(out, step, plan.join_timeout)
     with contextlib.closing(Children(fork, inherited=[own])) as children:
         for connection in others:
-            children.start_on("shard", connection)
+            children.start_on("loadgen.shard.main", connection)
         console.say(f"task {step.rank} of {step.tasks} has joined; task 0 writes the results to {out}")
-        shard.main(own)  # in this very process, so that the task's death is noticed
+        main.main(own)  # in this very process, so that the task's death is noticed
         children.wait()
     return None
 
 
-def _default_folder(step: slurm.Step | None) -> Path:
+def _default_folder(step: SlurmStep | None) -> Path:
     if step is not None:
         return Path("runs", f"slurm-{step.name}")
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")

@@ -1,7 +1,7 @@
 """What happens in a run, said on the console and kept in the run folder. A failed write never raises."""
 
+from loadgen.console import Console
 from loadgen.model import Record
-from loadgen.run.console import Console
 from loadgen.rundir import folder as names
 from loadgen.rundir.folder import Folder
 

@@ -11,13 +11,13 @@ import orjson
 
 from loadgen.clock import NS_PER_S
 from loadgen.engines.counters import Counts, drafting, increases
-from loadgen.engines.vocabulary import Mapping
+from loadgen.engines.metric_names import SeriesMap
+from loadgen.figures import stats
+from loadgen.figures.latency import METRICS
+from loadgen.figures.units import duration
+from loadgen.figures.validity import TOKEN_GAP
 from loadgen.golden.verify import Point, judge
 from loadgen.model import Json, outcome
-from loadgen.report import stats
-from loadgen.report.checks import TOKEN_GAP
-from loadgen.report.latency import METRICS
-from loadgen.report.words import duration
 
 RECENT = 1000
 LEAST_FOR_GAP = 3
@@ -84,7 +84,7 @@ class PinWatch:
         self._first: dict[str, Counts] = {}
         self._peak_running: dict[str, float] = {}
 
-    def mismatch(self, url: str, role: str | None, mapping: Mapping, totals: Counts) -> str | None:
+    def mismatch(self, url: str, role: str | None, mapping: SeriesMap, totals: Counts) -> str | None:
         if (role or mapping.role) in ("prefill", "frontend"):
             return None
         change = increases(self._first.setdefault(url, totals), totals)

@@ -7,15 +7,17 @@ from time import monotonic, monotonic_ns
 from typing import TYPE_CHECKING, Any
 
 from loadgen.clock import Timeline
+from loadgen.console import Console
 from loadgen.errors import InputError
-from loadgen.run.assignment import Assignment
-from loadgen.run.channel import CLOSED
-from loadgen.run.console import Console
-from loadgen.run.crew import Member, ScraperLink
+from loadgen.process.channel import CLOSED
 from loadgen.run.journal import Journal
-from loadgen.run.library import Shelf
 from loadgen.run.live import Live
-from loadgen.schedule.conductor import Conductor, Order
+from loadgen.run.shards import ShardLink
+from loadgen.run.trace_loader import TraceLoader
+from loadgen.schedule.conductor import Conductor
+from loadgen.schedule.follower import Order
+from loadgen.scraper.link import ScraperLink
+from loadgen.shard.assignment import Assignment
 
 if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter
@@ -30,8 +32,8 @@ class Measurement:
     def __init__(
         self,
         job: Assignment,
-        members: list[Member],
-        shelf: Shelf,
+        members: list[ShardLink],
+        shelf: TraceLoader,
         scraper: ScraperLink,
         journal: Journal,
         console: Console,
@@ -76,7 +78,7 @@ class Measurement:
         self._journal.stop(code, reason)
         self.conductor.stop(code, reason, grace_s)
 
-    def hear(self, member: Member, verb: str, *arguments: Any) -> None:
+    def hear(self, member: ShardLink, verb: str, *arguments: Any) -> None:
         if member not in self._members:
             return
         shard = self._members.index(member)

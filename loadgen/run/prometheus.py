@@ -7,7 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from loadgen.errors import InputError
-from loadgen.report.latency import METRICS
+from loadgen.figures.latency import METRICS
 from loadgen.run.live import RECENT, Live
 
 

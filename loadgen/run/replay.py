@@ -10,38 +10,38 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from loadgen.client.pages import Fetcher
 from loadgen.clock import ANCHOR_NS, epoch_ns
 from loadgen.engines import health
 from loadgen.engines.identity import Server
 from loadgen.errors import InputError, RunError
 from loadgen.plan import Plan
+from loadgen.preflight.canary import Canary
+from loadgen.preflight.flush import flush
+from loadgen.preflight.probes import Prober
+from loadgen.preflight.readiness import wait_for_health
+from loadgen.preflight.servers import describe_servers, ranks_to_pin
+from loadgen.preflight.setup import prepare
+from loadgen.process.channel import CLOSED
+from loadgen.process.limits import processes_for, usable_cores
+from loadgen.process.threads import in_thread
 from loadgen.prompt.bodies import MARKERS
-from loadgen.run import scraper
-from loadgen.run.assignment import Assignment
-from loadgen.run.canary import Canary
-from loadgen.run.channel import CLOSED
-from loadgen.run.crew import Member
-from loadgen.run.fetcher import Fetcher
-from loadgen.run.flush import flush
 from loadgen.run.journal import Journal
-from loadgen.run.library import Shelf
-from loadgen.run.limits import processes_for, usable_cores
 from loadgen.run.live import PinWatch
 from loadgen.run.measure import Measurement
-from loadgen.run.probes import Prober
-from loadgen.run.readiness import wait_for_health
-from loadgen.run.servers import describe_servers, ranks_to_pin
-from loadgen.run.setup import prepare
-from loadgen.run.threads import in_thread
+from loadgen.run.shards import ShardLink
+from loadgen.run.trace_loader import TraceLoader
 from loadgen.rundir.folder import Folder
+from loadgen.scraper.main import ScrapeOrder
+from loadgen.shard.assignment import Assignment
 from loadgen.version import __version__
 
 if TYPE_CHECKING:
-    from loadgen.run.bench import Bench
+    from loadgen.run.coordinator import Coordinator
 
 
 class Replay:
-    def __init__(self, bench: "Bench", plan: Plan, out: Path, wait_s: float) -> None:
+    def __init__(self, bench: "Coordinator", plan: Plan, out: Path, wait_s: float) -> None:
         self._bench, self._plan, self._wait_s = bench, plan, wait_s
         self._nonce = secrets.randbelow(MARKERS)
         about = {
@@ -57,7 +57,7 @@ class Replay:
         self._prober = Prober(plan, bench.url, self._nonce, self._journal.probe)
         self._pins = bench.golden and PinWatch(bench.golden)
         self._found: asyncio.Future[dict[str, str | None]] = asyncio.get_running_loop().create_future()
-        self._readying: asyncio.Task[tuple[Assignment, list[Member]]] | None = None
+        self._readying: asyncio.Task[tuple[Assignment, list[ShardLink]]] | None = None
         self._measurement: Measurement | None = None
 
     async def run(self) -> None:
@@ -87,11 +87,11 @@ class Replay:
             self._journal.stop(code, reason)
             self._readying.cancel()
 
-    async def _get_ready(self) -> tuple[Assignment, list[Member]]:
+    async def _get_ready(self) -> tuple[Assignment, list[ShardLink]]:
         bench, plan, journal = self._bench, self._plan, self._journal
         models = await wait_for_health(plan, bench.url, self._wait_s, bench.console.say)
         if not plan.no_metrics:
-            scraping = scraper.Job(
+            scraping = ScrapeOrder(
                 plan, bench.url, journal.folder.path, bench.workers, ANCHOR_NS, bench.golden is not None
             )
             bench.scraper.channel.send("begin", scraping)
@@ -131,9 +131,9 @@ class Replay:
     async def _set_up(self, models: list[health.Served], servers: asyncio.Future[list[Server]]) -> None:
         bench = self._bench
         setup = await prepare(self._plan, bench.corpus, models, bench.files, bench.loading, self._prober, servers)
-        bench.setup, bench.shelf = setup, Shelf(setup.corpus, setup.count)
+        bench.setup, bench.shelf = setup, TraceLoader(setup.corpus, setup.count)
 
-    async def _measure(self, job: Assignment, members: list[Member]) -> None:
+    async def _measure(self, job: Assignment, members: list[ShardLink]) -> None:
         bench, journal = self._bench, self._journal
         assert bench.setup is not None and bench.shelf is not None
         about = journal.folder.about["setup"]

@@ -5,14 +5,14 @@ import os
 import queue
 import shutil
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import orjson
 
 from loadgen.clock import epoch_ns
 from loadgen.errors import InputError
-from loadgen.files import MB
+from loadgen.files import MB, write_json
 from loadgen.model import Json
 
 FORMAT = 1
@@ -29,22 +29,6 @@ def shard_folder(folder: Path, shard: int) -> Path:
 
 def line(item: object) -> bytes:
     return orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE)
-
-
-def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
-    """Readers see the old file or the new one, never half."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(chunks)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_json(path: Path, data: object) -> None:
-    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
-    write_whole(path, [orjson.dumps(data, option=options)])
 
 
 def refuse_existing(path: Path) -> None:

@@ -65,19 +65,19 @@ class MetricsWriter:
 
 
 @dataclass
-class Endpoint:
+class ScrapedPage:
     url: str
     role: str | None
     series: list[Series] = field(default_factory=list)
     values: Floats = field(default_factory=lambda: np.empty(0))
 
 
-def replay_metrics(path: Path) -> Iterator[tuple[Endpoint, int, str | None]]:
+def replay_metrics(path: Path) -> Iterator[tuple[ScrapedPage, int, str | None]]:
     """Each scrape in order: its endpoint with the values as they then stood, its time, and the cause of a gap."""
-    endpoints: dict[int, Endpoint] = {}
+    endpoints: dict[int, ScrapedPage] = {}
     for entry in _entries(path):
         if "url" in entry:
-            endpoints[entry["worker"]] = Endpoint(entry["url"], entry["role"])
+            endpoints[entry["worker"]] = ScrapedPage(entry["url"], entry["role"])
             continue
         endpoint = endpoints[entry["worker"]]
         new = entry.get("new", [])

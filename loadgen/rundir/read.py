@@ -7,7 +7,7 @@ from pathlib import Path
 import orjson
 
 from loadgen.errors import InputError
-from loadgen.files import MB, parse_json, read_text
+from loadgen.files import MB, parse_json, read_text, write_whole
 from loadgen.model import Json
 from loadgen.rundir import folder as names
 from loadgen.rundir.table import Table, tabulate
@@ -65,7 +65,7 @@ class RunFolder:
         """Write `requests.jsonl`: every whole record of every shard."""
         if (files := self.record_files()) != [self.path / names.REQUESTS]:
             intact = len(self.table) and not self.damaged_lines
-            names.write_whole(self.path / names.REQUESTS, _blocks(files) if intact else map(names.line, self.records()))
+            write_whole(self.path / names.REQUESTS, _blocks(files) if intact else map(names.line, self.records()))
 
     def _items(self, paths: list[Path]) -> Iterator[Json]:
         for text in (text for block in _blocks(paths) for text in block.split(b"\n") if text.strip()):

@@ -15,7 +15,7 @@ PREFETCH_TURNS = 3
 PREFETCH_ARRIVALS = 32
 
 
-class Library(Protocol):
+class TraceSource(Protocol):
     size: int
 
     def get(self, position: int, then: Callable[[Trace], None]) -> None:
@@ -26,7 +26,7 @@ class Player:
     """One shard's sessions. Whoever sends a dispatch reports its end to `ended`."""
 
     def __init__(
-        self, plan: Plan, timeline: Timeline, library: Library, send: Callable[[Dispatch], None], quota: int | None
+        self, plan: Plan, timeline: Timeline, library: TraceSource, send: Callable[[Dispatch], None], quota: int | None
     ) -> None:
         self.plan, self.timeline, self.library = plan, timeline, library
         self.speedup, self.idle_cap_ns = plan.speedup, to_ns(plan.idle_cap / plan.speedup)
@@ -90,7 +90,7 @@ class Lanes(Player):
         self,
         plan: Plan,
         timeline: Timeline,
-        library: Library,
+        library: TraceSource,
         send: Callable[[Dispatch], None],
         quota: int | None,
         numbers: Sequence[int],
@@ -183,7 +183,7 @@ class Arrivals(Player):
         self,
         plan: Plan,
         timeline: Timeline,
-        library: Library,
+        library: TraceSource,
         send: Callable[[Dispatch], None],
         quota: int | None,
         arrivals: Iterator[tuple[int, float]],

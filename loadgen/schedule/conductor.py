@@ -5,76 +5,12 @@ Statuses come up and orders go down, all in relative times, so no two hosts' clo
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.plan import SYSTEM_IDLE_CAP_S, Plan
-from loadgen.schedule.admission import Player
+from loadgen.schedule.follower import Order, Status
 
 LEAST_FOR_LIMIT = 10
-
-
-@dataclass
-class Status:
-    orders_seen: int = 0
-    in_flight: int = 0
-    warmed: bool = False
-    offset_ns: int | None = None  # once warmed: how soon its first stream would resume
-    idle_for_ns: int | None = None
-    finished: bool = False
-    warmup_ended: int = 0
-    outcomes: Counter[str] = field(default_factory=Counter)  # of the measured phase
-    fatal: str | None = None  # a root turn failed in warm-up
-
-
-class Order(NamedTuple):
-    verb: str  # measure, skip or stop
-    ns: int  # the shift, or the grace period
-
-
-class Follower:
-    """A shard's side: obeys orders, keeps the duration and the grace period, and states how things stand."""
-
-    def __init__(self, player: Player, cancel_all: Callable[[], None]) -> None:
-        self.player = player
-        self._cancel_all = cancel_all
-        self._status = Status()
-
-    def obey(self, order: Order) -> None:
-        player, timeline = self.player, self.player.timeline
-        self._status.orders_seen += 1
-        if order.verb == "measure":
-            player.measure(order.ns)
-            ends_ns = timeline.now_ns() + to_ns(player.plan.duration)
-            timeline.at(ends_ns, lambda _: self._stop(to_ns(player.plan.grace)), movable=False)
-        elif order.verb == "stop":
-            self._stop(order.ns)
-        elif not player.in_flight:
-            timeline.bring_forward(timeline.movable(), order.ns)
-
-    def count(self, warmup: bool, root: bool, outcome: str, message: str) -> None:
-        if not warmup:
-            self._status.outcomes[outcome] += 1
-            return
-        self._status.warmup_ended += 1
-        if root and outcome == "failed":
-            self._status.fatal = self._status.fatal or message
-
-    def status(self) -> Status:
-        status, player = self._status, self.player
-        idle = not player.in_flight
-        status.in_flight = player.in_flight
-        status.finished = idle and player.spent()
-        if not status.warmed and player.warmed():
-            status.warmed, status.offset_ns = True, player.earliest_offset_ns()
-        status.idle_for_ns = player.idle_for_ns() if idle and player.measuring else None
-        return status
-
-    def _stop(self, grace_ns: int) -> None:
-        self.player.stop()
-        timeline = self.player.timeline
-        timeline.at(timeline.now_ns() + grace_ns, lambda _: self._cancel_all(), movable=False)
 
 
 class Conductor:

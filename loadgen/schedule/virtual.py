@@ -7,13 +7,14 @@ from functools import partial
 from loadgen.clock import NS_PER_S, Timeline, to_ns
 from loadgen.model import Message, Trace
 from loadgen.plan import Plan
-from loadgen.schedule.admission import Lanes, Library, Player
-from loadgen.schedule.conductor import Conductor, Follower, Order
+from loadgen.schedule.admission import Lanes, Player, TraceSource
+from loadgen.schedule.conductor import Conductor
+from loadgen.schedule.follower import Follower, Order
 from loadgen.schedule.session import Dispatch
 
 Serve = Callable[[Dispatch], tuple[float, str]]
 """How many seconds a reply takes, and its outcome."""
-MakePlayer = Callable[[Timeline, Library, Callable[[Dispatch], None]], Player]
+MakePlayer = Callable[[Timeline, TraceSource, Callable[[Dispatch], None]], Player]
 
 
 @dataclass

@@ -6,7 +6,7 @@
 from string import Template
 
 from loadgen.model import Json
-from loadgen.sim.engine import Engine
+from loadgen.servermodel.engine import Engine
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import BLOCK_TOKENS
 

@@ -14,7 +14,7 @@ from loadgen.prompt import tokenizer
 from loadgen.sim.dialects import flush_path, metrics_path, self_description
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
-from loadgen.sim.worker import Worker
+from loadgen.sim.worker import SimulatedWorker
 
 MAX_BODY_BYTES = 256 * MB
 RESTART_DOWN_S = 1.0
@@ -59,7 +59,7 @@ def _fixed(body: Json | list[Json]) -> Handler:
     return handle
 
 
-def _router(workers: list[Worker], policy: str) -> Handler:
+def _router(workers: list[SimulatedWorker], policy: str) -> Handler:
     turns = itertools.cycle(workers)
 
     async def route(request: web.Request) -> web.StreamResponse:
@@ -86,7 +86,7 @@ async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
     _check(settings)
     named = settings.tokenizer not in (None, "builtin")
     reader = PromptReader(tokenizer.load(tokenizer.locate(str(settings.tokenizer))).count if named else None)
-    workers = [Worker(settings, number, reader) for number in range(settings.workers)]
+    workers = [SimulatedWorker(settings, number, reader) for number in range(settings.workers)]
     routed = settings.workers > 1 or settings.router is not None
     listeners = []
     for worker in workers:
@@ -109,7 +109,7 @@ async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
             await listener.down()
 
 
-async def _restarts(workers: list[Worker], listeners: list[Listener]) -> None:
+async def _restarts(workers: list[SimulatedWorker], listeners: list[Listener]) -> None:
     while (every_s := workers[0].faults.restart_every_s) is not None:
         await asyncio.sleep(every_s)
         await asyncio.gather(*(listener.down() for listener in listeners))

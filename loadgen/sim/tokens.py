@@ -5,31 +5,19 @@ from collections.abc import Callable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from loadgen.prompt.wordrule import token_starts
 
 BLOCK_TOKENS = 64
 MESSAGE_TOKENS = 4  # its own chat template: so many around each message...
 REPLY_TOKENS = 3  # ...and so many to open the reply
 REMEMBERED_BLOCKS = 1_000_000
 _SPACE, _LETTER, _SINGLE, _SIGN = range(4)
-_CLASSES = bytes(
-    _LETTER if bytes([b]).isalpha() else _SINGLE if b in b"0123456789\n" else _SPACE if b == 32 else _SIGN
-    for b in range(256)
-)
 
 
 class Prompt(NamedTuple):
     keys: list[int]  # each covers the whole prefix up to the end of its block
     sizes: list[int]
     tokens: int
-
-
-def token_starts(data: bytes) -> NDArray[np.intp]:
-    """The built-in word rule, on arrays."""
-    kind = np.frombuffer(b"\0" + data.translate(_CLASSES), np.uint8)
-    this = kind[1:]
-    return np.flatnonzero((this != _SPACE) & ((this != kind[:-1]) | (this == _SINGLE)))
 
 
 class PromptReader:

@@ -12,7 +12,7 @@ import orjson
 
 from loadgen.model import SIMULATOR, Json
 from loadgen.prompt.codetext import NOUNS
-from loadgen.sim.engine import Job
+from loadgen.servermodel.engine import EngineRequest
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import Prompt, PromptReader
 
@@ -87,12 +87,12 @@ class Replier:
             return self._event([self._choice(text, self._finish)])
         return self._before + text.encode() + self._after
 
-    def closing(self, job: Job, wants_usage: bool) -> bytes:
+    def closing(self, job: EngineRequest, wants_usage: bool) -> bytes:
         usage = self._event([], usage=_usage(job)) if wants_usage else b""
         finish = b"" if self._finishes_with_text else self._event([self._choice("", self._finish)])
         return finish + usage + b"data: [DONE]\n\n"
 
-    def whole(self, job: Job, text: str) -> Json:
+    def whole(self, job: EngineRequest, text: str) -> Json:
         content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
         about = self._about | {"object": "chat.completion"} if self._chat else self._about
         return about | {"choices": [{"index": 0, **content, "finish_reason": "length"}], "usage": _usage(job)}
@@ -104,7 +104,7 @@ class Replier:
         return b"data: " + orjson.dumps(self._about | {"choices": choices, **more}) + b"\n\n"
 
 
-def _usage(job: Job) -> Json:
+def _usage(job: EngineRequest) -> Json:
     return {
         "prompt_tokens": job.prompt.tokens,
         "completion_tokens": job.generated,

@@ -10,9 +10,9 @@ import time
 from aiohttp import web
 
 from loadgen.files import MB
+from loadgen.servermodel.engine import Engine, EngineRequest
 from loadgen.sim import wire
 from loadgen.sim.dialects import metrics_page
-from loadgen.sim.engine import Engine, Job
 from loadgen.sim.faults import Faults
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
@@ -22,7 +22,7 @@ ENDLESS_LINE_BYTES = 64 * MB  # past any reader's limit
 HANG_S = 3600
 
 
-class Worker:
+class SimulatedWorker:
     def __init__(self, settings: Settings, number: int, reader: PromptReader) -> None:
         self.settings, self._number, self._reader = settings, number, reader
         self.faults = Faults(settings.fault, settings.seed * 1000 + number)
@@ -75,7 +75,7 @@ class Worker:
         if limit is not None and (needed := ask.prompt.tokens + ask.max_tokens) > limit:
             return _refuse(400, f"This model's maximum context length is {limit} tokens, but {needed} were requested.")
         steps: asyncio.Queue[int] = asyncio.Queue()
-        job, engine = Job(ask.prompt, ask.max_tokens, steps.put_nowait), self.engine
+        job, engine = EngineRequest(ask.prompt, ask.max_tokens, steps.put_nowait), self.engine
         engine.waiting.append(job)
         self._work.set()
         try:
@@ -87,7 +87,7 @@ class Worker:
         self,
         request: web.Request,
         ask: wire.Ask,
-        job: Job,
+        job: EngineRequest,
         steps: asyncio.Queue[int],
         fault: str | None,
         replier: wire.Replier,

@@ -9,7 +9,7 @@ import orjson
 
 from loadgen.errors import InputError
 from loadgen.model import Json, Message, Stream, Trace, Turn
-from loadgen.workload.weka import fields_of
+from loadgen.workload.fields import fields_of
 
 BLOCK = 64
 UNANSWERED_TOKENS = 256

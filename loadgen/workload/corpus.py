@@ -11,7 +11,7 @@ import orjson
 from loadgen.errors import InputError
 from loadgen.files import bundled
 from loadgen.model import Trace
-from loadgen.workload import conversations, logs, sources, weka
+from loadgen.workload import arrivals, conversations, sources, weka
 from loadgen.workload.sources import Span
 
 BUNDLED = "synthetic.jsonl.xz"
@@ -79,7 +79,7 @@ def open_corpus(source: str | None) -> Corpus:
     strays = [span.name for span, found in files if found != kind]
     notes = [f"skipped {len(strays)} file(s) that are not {kind} traces, such as {strays[0]}"] if strays else []
     if kind in ("log", "table"):
-        log = logs.read_tables(spans) if kind == "table" else logs.read_rows(_all_documents(spans))
+        log = arrivals.read_tables(spans) if kind == "table" else arrivals.read_rows(_all_documents(spans))
         return Corpus(name, "log", range(len(log.rows)), log.trace, log.peak, spans, log.times(), notes=notes)
     documents = _all_documents(spans)
     if kind == "conversations":
@@ -97,7 +97,7 @@ def open_corpus(source: str | None) -> Corpus:
 
 def _format(head: bytes) -> str | None:
     if head.lstrip()[:1] not in (b"{", b"["):
-        return "table" if logs.is_table(head) else None
+        return "table" if arrivals.is_table(head) else None
     key = _KEY.search(head)
     return None if key is None else _FORMAT_OF_KEY.get(key[1].lower(), "weka")
 

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from loadgen.model import ID_BYTES, Message
-from loadgen.workload.calls import Call, shared_blocks
+from loadgen.workload.chains import Call, shared_blocks
 
 
 class Change(NamedTuple):

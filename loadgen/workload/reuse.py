@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from loadgen.model import Message, Ref
-from loadgen.workload.calls import Ids, shared_blocks
+from loadgen.workload.chains import Ids, shared_blocks
 
 
 class SeenBlocks:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.model import Ref, Stream, Trace, Turn
-from loadgen.workload.calls import SLACK_S, Call, Ids, shared_blocks, split
+from loadgen.workload.chains import SLACK_S, Call, Ids, shared_blocks, split
 from loadgen.workload.messages import changes
 from loadgen.workload.reuse import SeenBlocks, SeenMessages
 

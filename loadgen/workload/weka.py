@@ -3,20 +3,16 @@
 import json
 import math
 import re
-from array import array
 from typing import Any
-
-import numpy as np
 
 from loadgen.errors import InputError
 from loadgen.files import parse_json
 from loadgen.model import Json, Trace
-from loadgen.plan import MAX_TOKENS
-from loadgen.workload.calls import SLACK_S, Call, Ids
+from loadgen.workload.chains import SLACK_S, Call
+from loadgen.workload.fields import MAX_TIME_S, amount, block_ids, count, fields_of
 from loadgen.workload.streams import Subagent, assemble
 
 MAX_REQUESTS = 200_000
-MAX_TIME_S = 1e10
 _LENGTH = re.compile(rb'"(in|out)"\s*:\s*(\d{1,12})\s*[,}]')
 
 
@@ -61,46 +57,6 @@ def read_trace(raw: Any, place: str) -> Trace:
         raise InputError(f"{place}: 'requests' holds no request outside a subagent")
     block_size = count(top, "block_size", place, default=64, low=1)
     return assemble(str(name), block_size, _system_tokens(top, place), calls, _named_apart(subagents), scope != "local")
-
-
-def fields_of(raw: Any, place: str) -> Json:
-    if not isinstance(raw, dict):
-        raise InputError(f"{place}: expected a JSON object, found {type(raw).__name__}")
-    return {key.strip().lower(): value for key, value in raw.items()}
-
-
-def count(entry: Json, key: str, place: str, default: int | None = None, low: int = 0) -> int:
-    value = amount(entry, key, place, default)
-    if value != int(value) or not low <= value <= MAX_TOKENS:
-        raise InputError(f"{place}: '{key}' must be a whole number from {low} to {MAX_TOKENS:,}, not {value:g}")
-    return int(value)
-
-
-def amount(entry: Json, key: str, place: str, default: float | None = None) -> float:
-    value = entry.get(key)
-    if value is None:
-        if default is None:
-            raise InputError(f"{place}: '{key}' is missing")
-        return default
-    try:
-        if not isinstance(value, bool) and math.isfinite(result := float(value)):
-            return result
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(f"{place}: '{key}' must be a number, not {value!r:.40}")
-
-
-def block_ids(entry: Json, place: str) -> Ids:
-    ids = entry.get("hash_ids")
-    if ids is None or isinstance(ids, list):
-        for code in "qQ":  # hashes may be unsigned
-            try:
-                return np.frombuffer(array(code, ids or ()), np.int64)
-            except (OverflowError, TypeError):
-                continue
-        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids or ()):  # as a spreadsheet leaves them
-            return np.array(ids, float).astype(np.int64)
-    raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")
 
 
 def _requests(entry: Json, place: str) -> list[Any]:

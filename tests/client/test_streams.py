@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgen.client.events import MAX_EVENT_BYTES, failure
 from loadgen.client.readers import StreamReader
+from loadgen.client.sse import MAX_EVENT_BYTES, failure
 from loadgen.model import Reply
 from tests.support import SHARED, STREAM_HEAD, chunk, ending, event, shared
 

@@ -5,10 +5,10 @@ import pytest
 
 from loadgen.engines import discovery
 from loadgen.engines.counters import acceptance_length
-from loadgen.engines.page import PageReader
-from loadgen.engines.vocabulary import map_series
-from loadgen.report.engines import WorkerView
-from loadgen.report.samples import read_windows
+from loadgen.engines.metric_names import map_series
+from loadgen.engines.prometheus import PageReader
+from loadgen.figures.windows import read_windows
+from loadgen.figures.workers import WorkerView
 from loadgen.rundir.metrics import MetricsWriter
 from tests.support import shared
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgen.errors import InputError
-from loadgen.golden.check import check_file
 from loadgen.golden.curves import load_curves
-from loadgen.golden.recipes import launch_of, read_recipe
-from loadgen.golden.speculation import read_pin
+from loadgen.recipes.check import check_file
+from loadgen.recipes.speculation import read_pin
+from loadgen.recipes.srt import launch_of, read_recipe
 from tests.support import shared
 
 CURVES = load_curves()

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from loadgen.golden.check import check_file
 from loadgen.golden.curves import load_curves
-from loadgen.golden.launch import ENGINES
+from loadgen.recipes.check import check_file
+from loadgen.recipes.launch import ENGINES
 
 CURVES = load_curves()
 EAGLE3, MTP, DSPARK = "minimaxm3_eagle3_gqa", "dsv4_mtp", "dsv4-pro-0813-dspark"

@@ -6,10 +6,10 @@ import pytest
 
 from loadgen.errors import InputError
 from loadgen.plan import make_plan
+from loadgen.preflight.setup import offline_bodies
 from loadgen.prompt import tokenizer
 from loadgen.prompt.bodies import marker
 from loadgen.prompt.template import Refused, Template, thinking_kwargs
-from loadgen.run.setup import offline_bodies
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.weka import read_trace
 from tests.support import GPT2, SMOL, call, shared, weka

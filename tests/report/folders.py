@@ -4,9 +4,10 @@ from dataclasses import asdict
 
 import numpy as np
 
+from loadgen.files import write_json
 from loadgen.model import Record
 from loadgen.plan import make_plan
-from loadgen.rundir.folder import line, write_json
+from loadgen.rundir.folder import line
 
 ORIGIN_NS = 1_800_000_000 * 10**9
 OFFICIAL = {"url": "http://unused", "traces": "hf:semianalysisai/cc-traces-weka-062126"}

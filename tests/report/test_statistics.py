@@ -4,11 +4,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from loadgen.report import stats
-from loadgen.report.compare import compare
-from loadgen.report.frontier import frontier, gap_fillers
-from loadgen.report.sides import read_side
-from loadgen.run.search import Search
+from loadgen.figures import stats
+from loadgen.figures.compare import compare
+from loadgen.figures.frontier import frontier, gap_fillers
+from loadgen.jobs.compare import read_side
+from loadgen.jobs.search import Search
 from tests.report.folders import record, sessions, write_run
 from tests.support import shared
 

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from loadgen.run import harness, slurm
+from loadgen.inferencex import flags
+from loadgen.process import slurm
 from tests.support import SMALL, SMOL, Ran, cli, finish, growing, measuring, replay, start, wait_until
 
 PROFILE = """--scenario inferencex-agentx-mvp --endpoint /v1/chat/completions --endpoint-type chat --streaming
@@ -74,8 +75,8 @@ def test_profile_writes_the_harnesss_files(tmp_path, sim, offline):
 
 def test_profile_reads_the_routing_variables_and_refuses_what_it_lacks(refused, monkeypatch):
     line = [*PROFILE, "--url", "http://unused"]
-    assert harness.translate(line, {}).options["affinity"] == "none"
-    options = harness.translate(line, {"AIPERF_HTTP_X_SMG_ROUTING_KEY_FROM_CORRELATION_ID": "True"}).options
+    assert flags.translate(line, {}).options["affinity"] == "none"
+    options = flags.translate(line, {"AIPERF_HTTP_X_SMG_ROUTING_KEY_FROM_CORRELATION_ID": "True"}).options
     assert (options["affinity"], options["extra_body"]) == ("smg", {"thinking": True, "top_p": 0.9})
     for flag in ("--request-rate", "--use-dynamo-conv-aware-routing"):
         assert flag in refused("profile", *line, flag, 1)

@@ -186,7 +186,7 @@ def test_completions_get_one_bos_and_the_templates_switch_offline(tmp_path, mode
 
 
 def test_1500_requests_are_in_flight_at_once_under_a_low_soft_limit(tmp_path):
-    from loadgen.run.limits import raise_file_limit
+    from loadgen.process.limits import raise_file_limit
 
     raise_file_limit(1500)
     everyone = threading.Barrier(1500, timeout=60)

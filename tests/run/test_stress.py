@@ -6,8 +6,8 @@ import time
 import pytest
 
 from loadgen import load_run
-from loadgen.run.canary import KEY, Standard, meets, standard_of
-from loadgen.run.steps import Step
+from loadgen.jobs.steps import Step
+from loadgen.preflight.canary import KEY, Standard, meets, standard_of
 from tests.report.folders import record, write_run
 from tests.support import SMALL, Mock, cli, replay, simulator
 

@@ -1,0 +1,137 @@
+"""loadgen golden pin"""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import NoReturn
+
+from loadgen import values as v
+from loadgen.cli.options import Parser, print_json
+from loadgen.errors import InputError
+from loadgen.files import plain
+from loadgen.golden.curves import Curve, find_curve, load_curves
+from loadgen.golden.verify import Point
+from loadgen.plan import Plan, read_option
+from loadgen.recipes.choose import point_of
+from loadgen.recipes.launch import ENGINES, engine_named, engine_of
+from loadgen.recipes.pin import FLAGS_VARIABLE, Pinned, check_recipe, pin_command, pinned_recipe, recipe_edits
+from loadgen.recipes.speculation import pin_settings
+from loadgen.recipes.srt import launch_of, read_recipe
+from loadgen.yamlfile import dump
+
+
+def add_curve_flags(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_fields(Plan, only=("thinking", "k", "golden_dir"), thinking="the thinking mode", k="the draft length")
+
+
+def read_curve_flags(arguments: argparse.Namespace) -> tuple[str | None, int | None]:
+    thinking = None if arguments.thinking is None else read_option("--thinking", v.thinking, arguments.thinking)
+    return thinking, None if arguments.k is None else read_option("--k", v.whole(1, 1024), arguments.k)
+
+
+def pin(argv: list[str]) -> int:
+    """print an engine's pinned settings, launch it pinned, or pin a recipe"""
+    parser = Parser(
+        "golden pin",
+        f"Print an engine's environment and ${FLAGS_VARIABLE} for `eval`, launch its command pinned, or pin a recipe.",
+        f'eval "$(loadgen golden pin glm5.2_mtp --thinking on --k 3 --engine vllm)"; vllm serve M ${FLAGS_VARIABLE}',
+        "loadgen golden pin glm5.2_mtp --thinking on --k 3 -- python -m sglang.launch_server --model-path MODEL",
+        "loadgen golden pin --recipe agentic.yaml:override_c1 --model-prefix glm5.2 --thinking on --out pinned.yaml",
+        operands="[CURVE] [-- COMMAND...]",
+    )
+    parser.add_argument("curve", nargs="?", metavar="CURVE", help="a name from `loadgen golden list`, or a file")
+    parser.add_argument("--engine", metavar="|".join(ENGINES), help="(default: the one that COMMAND starts)")
+    parser.add_argument("--draft-model", metavar="MODEL", help="a name or a path (default: COMMAND's, or the curve's)")
+    parser.add_argument("--eval", action="store_true", help="take the pin out, for an accuracy run")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a new file for the pinned recipe (default: print it)")
+    add_curve_flags(parser)
+    parser.add_fields(Plan, only=("recipe", "model_prefix"), recipe="pin this recipe; it decides the curve and K")
+    split = argv.index("--") if "--" in argv else len(argv)
+    arguments, command = parser.parse_args(argv[:split]), argv[split + 1 :]
+    curves, (thinking, k) = load_curves(arguments.golden_dir), read_curve_flags(arguments)
+    if arguments.draft_model is not None and not (arguments.draft_model.strip() and arguments.curve):
+        parser.error("--draft-model needs a model's name or path, and a CURVE; a recipe names its own draft")
+    if arguments.recipe is not None:
+        if arguments.curve or arguments.engine or k or command:
+            parser.error("--recipe decides the curve, K and the engine, and takes no command")
+        return _pin_recipe(arguments, curves, thinking)
+    if arguments.out or not (arguments.curve or arguments.eval):
+        parser.error("--out needs --recipe" if arguments.out else "give a CURVE, or --recipe")
+    if (engine := engine_named(arguments.engine) if arguments.engine else engine_of(command)) is None:
+        parser.error(f"--engine must be one of {', '.join(ENGINES)}")
+    curve = find_curve(curves, arguments.curve) if arguments.curve else None
+    point = curve.point(thinking, k) if curve else None
+    pinned = pin_command(engine, command, curve, point, arguments.eval, arguments.draft_model)
+    _warn_of(point)
+    if arguments.json:
+        about = (point._asdict() if point else {}) | {"engine": engine, "pinned": not arguments.eval}
+        env = {name: value for name, value in pinned.env.items() if value is not None}
+        print_json(
+            about
+            | {
+                "args": pinned.words,
+                "env": env,
+                "unset": sorted(pinned.env.keys() - env.keys()),
+                "config": pinned.config,
+            }
+        )
+        return 0
+    if pinned.config:
+        print(f"the engine's YAML file must hold {json.dumps(pinned.config)}", file=sys.stderr)
+    if command:
+        _launch(pinned)
+    print(pinned.shell())
+    return 0
+
+
+def _warn_of(point: Point | None) -> None:
+    if point is not None and point.provisional:
+        print(plain(f"warning: the curve {point.curve} is provisional"), file=sys.stderr)
+
+
+def _launch(pinned: Pinned) -> NoReturn:
+    env = {name: value for name, value in (dict(os.environ) | pinned.env).items() if value is not None}
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the engine would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(pinned.words[0], pinned.words, env)
+    except OSError as error:
+        raise InputError(f"{pinned.words[0]}: cannot be started ({error.strerror})") from None
+
+
+def _pin_recipe(arguments: argparse.Namespace, curves: list[Curve], thinking: str | None) -> int:
+    document, variants = read_recipe(arguments.recipe)
+    document.refuse_repeats()
+    edits, rows, points = [], [], Counter[Point | None]()
+    for variant in variants:
+        launch = launch_of(document.name, variant)
+        point = None if arguments.eval else point_of(launch, curves, arguments.model_prefix, thinking)
+        if point is not None:
+            check_recipe(launch, next(curve for curve in curves if curve.name == point.curve))
+        edits.append((variant, recipe_edits(variant, launch, point)))
+        role = launch.generator
+        points[point] += 1
+        about = {"variant": variant.selector, "engine": role and role.engine, "role": role and role.name}
+        settings = pin_settings(str(role.engine), point.length) if role and point else None
+        rows.append(about | (point._asdict() if point else dict.fromkeys(Point._fields)) | {"settings": settings})
+    recipe = pinned_recipe(document, edits)
+    for point, count in points.items():
+        _warn_of(point)
+        text = f"pinned to AL {point}" if point else "left with real acceptance"
+        print(plain(f"{count} variant(s) {text}"), file=sys.stderr)
+    if arguments.out is not None:
+        try:
+            with arguments.out.open("x", encoding="utf-8") as file:
+                file.write(dump(recipe))
+        except OSError as error:
+            raise InputError(f"{arguments.out}: {error.strerror}") from None
+    if arguments.json:
+        print_json({"variants": rows, "recipe": recipe})
+    elif arguments.out is None:
+        print(dump(recipe), end="")
+    return 0

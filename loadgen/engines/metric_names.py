@@ -1,0 +1,218 @@
+"""One vocabulary over the engines' metric names, as a table.
+
+A cell lists the names to try, in order, without the engine's prefix. `name{label=a|b}` keeps those label values, and
+`one+other` adds two series. Names that are divided by each other are of one family, so that they move together.
+docs/engines.md says when each moves.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loadgen.model import Series
+
+PREFIXES = {
+    "vllm": "vllm",
+    "sglang": "sglang",
+    "trtllm": "trtllm",
+    "atom": "atom",
+    "llamacpp": "llamacpp",
+    "dynamo": "dynamo_frontend",
+    "dynamo-worker": "dynamo_component",
+}
+COUNTERS = (
+    *("prompt_tokens", "computed_tokens", "generated_tokens", "requests", "preemptions"),
+    *("prefix_queries", "gpu_hits", "offload_hits", "transferred_tokens"),
+    *("drafts", "draft_tokens", "accepted_tokens", "decode_steps"),
+)
+SHARES = ("kv_usage", "host_kv_usage")
+TABLE: dict[str, dict[str, str]] = {
+    "vllm": {
+        "running": "num_requests_running",
+        "waiting": "num_requests_waiting",
+        "kv_usage": "kv_cache_usage_perc gpu_cache_usage_perc",
+        "host_kv_usage": "cpu_kv_cache_usage_perc",
+        # The prefix_cache counters take a request again at each step that it waits, so they come last.
+        "prefix_queries": "prompt_tokens_by_source_total prefix_cache_queries_total",
+        "gpu_hits": "prompt_tokens_by_source_total{source=local_cache_hit} prefix_cache_hits_total",
+        "offload_hits": "prompt_tokens_cached_by_source_total{source=host|disk|external_unspecified} "
+        "prompt_tokens_by_source_total{source=external_kv_transfer} external_prefix_cache_hits_total",
+        "transferred_tokens": "prompt_tokens_cached_by_source_total{source=p2p}",
+        "preemptions": "num_preemptions_total",
+        "prompt_tokens": "prompt_tokens_total",
+        "generated_tokens": "generation_tokens_total",
+        "requests": "request_success_total",
+        "drafts": "spec_decode_num_drafts_total",
+        "draft_tokens": "spec_decode_num_draft_tokens_total",
+        "accepted_tokens": "spec_decode_num_accepted_tokens_total",
+    },
+    "sglang": {
+        "running": "num_running_reqs",
+        "waiting": "num_queue_reqs+num_prefill_bootstrap_queue_reqs+num_decode_prealloc_queue_reqs"
+        "+num_decode_transfer_queue_reqs",
+        "kv_usage": "token_usage",
+        "kv_tokens": "max_total_num_tokens",
+        "host_used": "hicache_host_used_tokens",
+        "host_tokens": "hicache_host_total_tokens",
+        "prefix_queries": "prefill_effective_tokens_total prompt_tokens_total",
+        "gpu_hits": "prefill_effective_tokens_total{mode=device_hit} cached_tokens_total{cache_source=device|total|}",
+        "offload_hits": "prefill_effective_tokens_total{mode=host_hit|storage_hit} "
+        "cached_tokens_total{cache_source=host|storage}",
+        "preemptions": "num_retracted_requests_total",
+        "prompt_tokens": "prompt_tokens_total",
+        "generated_tokens": "generation_tokens_total",
+        "requests": "num_requests_total",
+        "drafts": "spec_verify_calls_total",
+        "live_drafts": "realtime_spec_verify_calls_total",
+        "live_tokens": "realtime_tokens_total{mode=decode}",
+        "decode_steps": "cuda_graph_passes_total{mode=decode_none|decode_cuda_graph}",
+        "verified_tokens": "spec_num_draft_tokens",  # K + 1, or 0 without speculation
+    },
+    "trtllm": {
+        "running": "num_scheduled_requests num_requests_running",
+        "waiting": "num_requests_waiting",
+        "kv_usage": "kv_cache_utilization",
+        "host_kv_usage": "kv_cache_host_utilization",
+        "kv_blocks": "kv_cache_max_blocks",
+        "block_tokens": "kv_cache_tokens_per_block",
+        "prefix_queries": "prompt_tokens_total",
+        "gpu_hits": "prompt_cached_tokens_total prompt_cached_tokens_per_request_sum",  # of every tier
+        "prompt_tokens": "prompt_tokens_total",
+        "generated_tokens": "generation_tokens_total",
+        "requests": "request_success_total",
+        # The spec_decode_num counters are rank 0's alone, so they cannot be divided by these.
+        "drafts": "spec_decode_drafted_tokens_total{token_position=0}",
+        "draft_tokens": "spec_decode_drafted_tokens_total",
+        "accepted_tokens": "spec_decode_accepted_tokens_total",
+    },
+    "atom": {
+        "running": "requests_running",
+        "waiting": "requests_waiting",
+        "kv_usage": "kv_cache_usage_ratio",
+        "prefix_queries": "prefix_cache_full_tokens_total",
+        "gpu_hits": "prefix_cache_cached_tokens_total",  # holds the offload hits too
+        "offload_hits": "lmcache_loaded_tokens_total",
+        "preemptions": "preemptions_total",
+        "prompt_tokens": "prompt_tokens_total",
+        "generated_tokens": "generation_tokens_total",
+        "requests": "requests_finished_total",
+        "drafts": "mtp_decode_steps_total",
+        "draft_tokens": "mtp_draft_tokens_total",
+        "accepted_tokens": "mtp_accepted_tokens_total",
+    },
+    "llamacpp": {
+        "running": "requests_processing",
+        "waiting": "requests_deferred",
+        "computed_tokens": "prompt_tokens_total",  # leaves cached tokens out
+        "generated_tokens": "tokens_predicted_total",
+    },
+    "dynamo": {
+        "running": "active_requests inflight_requests",
+        "waiting": "router_queue_pending_requests",  # queued_requests also counts those in prefill
+        "prefix_queries": "input_sequence_tokens_sum",
+        "gpu_hits": "cached_tokens_sum",
+        "hit_reports": "cached_tokens_count",
+        "prompt_tokens": "input_sequence_tokens_sum",
+        "generated_tokens": "output_tokens_total",
+    },
+    "dynamo-worker": {
+        "running": "inflight_requests{dynamo_endpoint=generate}",
+        "kv_usage": "gpu_cache_usage_percent",
+    },
+}
+RANK_LABELS = ("dp_rank", "engine")
+COPY_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "attn_tp_rank", "attn_cp_rank", "pid")
+"""Series that differ only in these labels report the same scheduler."""
+ROLE_LABELS = ("engine_type", "dynamo_component")
+_NAME = re.compile(rf"({'|'.join(PREFIXES.values())})[:_](.+)")
+_TERM = re.compile(r"(\w+)(?:\{(\w+)=([\w|]*)\})?")
+_KNOWN = {(PREFIXES[e], m[1]) for e, row in TABLE.items() for cell in row.values() for m in _TERM.finditer(cell)}
+
+
+def is_known(name: str) -> bool:
+    found = _NAME.fullmatch(name)
+    return found is not None and (found[1], found[2]) in _KNOWN
+
+
+def is_tracked(name: str) -> bool:
+    """Whether `map_series` reads it."""
+    return is_known(name) or name.endswith("_config_info")
+
+
+@dataclass
+class SeriesMap:
+    """Which series of one page make up each quantity: quantity → rank → groups of copies."""
+
+    engine: str | None = None
+    role: str | None = None
+    config: dict[str, dict[str, str]] = field(default_factory=dict)  # the labels of each `*_config_info` series
+    config_ranks: int = 0  # how many ranks state their cache's configuration
+    parts: dict[str, dict[str, list[list[int]]]] = field(default_factory=dict)
+
+    def by_rank(self, quantity: str, values: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+        """`values` has the series on its last axis. Copies count once; shares are averaged and the rest summed."""
+        return {
+            rank: combine(quantity, [np.fmax.reduce(values[..., copies], axis=-1) for copies in groups])
+            for rank, groups in self.parts.get(quantity, {}).items()
+        }
+
+    def total(self, quantity: str, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        ranks = list(self.by_rank(quantity, values).values())
+        return combine(quantity, ranks) if ranks else np.full(values.shape[:-1], np.nan)
+
+    def totals(self, values: NDArray[np.float64]) -> dict[str, float]:
+        found = {quantity: float(self.total(quantity, values)) for quantity in self.parts}
+        return {quantity: value for quantity, value in found.items() if not np.isnan(value)}
+
+
+def combine(quantity: str, parts: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
+    """NaN only where every part is: absent is not zero."""
+    present = (~np.isnan(parts)).sum(axis=0)
+    total = np.nansum(parts, axis=0) / (np.maximum(present, 1) if quantity in SHARES else 1)
+    return np.where(present > 0, total, np.nan)
+
+
+def map_series(series: Sequence[Series]) -> SeriesMap:
+    mapping = SeriesMap()
+    by_name: dict[tuple[str, str], list[int]] = {}
+    for index, (name, labels, _) in enumerate(series):
+        if found := _NAME.fullmatch(name):
+            by_name.setdefault((found[1], found[2]), []).append(index)
+            roles = (labels.get(label) for label in ROLE_LABELS)
+            mapping.role = mapping.role or next((role for role in roles if role in ("prefill", "decode")), None)
+            if found[2].endswith("_config_info"):
+                mapping.config[found[2].removesuffix("_config_info")] = labels
+            if found[2] == "cache_config_info":
+                mapping.config_ranks += 1
+    for engine, row in TABLE.items():
+        for quantity, cell in row.items():
+            for terms in cell.split():
+                kept = [
+                    index
+                    for name, label, allowed in _TERM.findall(terms)
+                    for index in by_name.get((PREFIXES[engine], name), [])
+                    if not label or series[index].labels.get(label, "") in allowed.split("|")
+                ]
+                if kept and quantity not in mapping.parts:
+                    mapping.engine = mapping.engine or engine
+                    mapping.parts[quantity] = _ranks(series, kept)
+    return mapping
+
+
+def _ranks(series: Sequence[Series], indices: list[int]) -> dict[str, list[list[int]]]:
+    # With priorities on, SGLang's series with an empty priority is the sum of the others.
+    summed = {series[index].name for index in indices if series[index].labels.get("priority") == ""}
+    indices = [i for i in indices if series[i].name not in summed or series[i].labels.get("priority") == ""]
+    ranks: dict[str, dict[frozenset[tuple[str, str]], list[int]]] = {}
+    for index in indices:
+        labels = series[index].labels
+        rank = next((labels[label] for label in RANK_LABELS if label in labels), "")
+        if "worker_addr" in labels:  # the SGLang gateway's page of all its workers
+            rank = f"{labels['worker_addr']}@{rank}"
+        own = {name: value for name, value in labels.items() if name not in COPY_LABELS}
+        identity = frozenset([("__name__", series[index].name), *own.items()])
+        ranks.setdefault(rank, {}).setdefault(identity, []).append(index)
+    return {rank: list(groups.values()) for rank, groups in ranks.items()}

@@ -1,0 +1,1 @@
+"""Numbers from a run folder. No HTML and no terminal."""

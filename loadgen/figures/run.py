@@ -1,0 +1,70 @@
+"""A run folder opened for reporting, and the files that a report adds to it."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from loadgen.clock import NS_PER_S, epoch_ns
+from loadgen.engines.discovery import Worker
+from loadgen.errors import InputError
+from loadgen.figures.latency import latencies
+from loadgen.figures.summary import summarize
+from loadgen.figures.windows import read_windows
+from loadgen.figures.workers import WorkerView
+from loadgen.model import Json
+from loadgen.rundir import folder as names
+from loadgen.rundir.read import RunFolder
+from loadgen.rundir.table import Floats, Table
+
+
+class Run:
+    """Public: `path`, `plan`, `summary`, `valid` and `records()`. Every figure is computed from the folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = RunFolder(path)
+        self.plan = self.folder.plan
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @cached_property
+    def summary(self) -> Json:
+        try:
+            return summarize(self.folder, self.workers)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.path}: a file in it lacks a field or has a wrong one ({error})") from None
+
+    @property
+    def valid(self) -> bool:
+        return bool(self.summary["valid"])
+
+    def records(self) -> Iterator[Json]:
+        """Every request, as `requests.jsonl` has it."""
+        return self.folder.records()
+
+    @property
+    def measured(self) -> bool:
+        return self.folder.event("measure") is not None
+
+    @cached_property
+    def workers(self) -> list[WorkerView]:
+        origin_ns = self.folder.table.origin_ns if self.measured else epoch_ns()
+        described = {server["url"]: server for server in self.folder.about.get("servers", [])}
+        windows = read_windows(self.path / names.METRICS, origin_ns)
+        return [WorkerView(window, described.get(Worker(window.url).base)) for window in windows]
+
+    @property
+    def load(self) -> float:
+        """The rate if it has one, else the concurrency."""
+        load: float = self.plan["rate"] or self.plan["conc"]
+        return load
+
+    def successes(self) -> tuple[Table, dict[str, Floats]]:
+        """The measured requests that succeeded, and their latencies."""
+        table = self.folder.table
+        ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
+        return ok, latencies(ok, self.summary["latency_from"] == "due")
+
+    def seconds_since_measuring(self) -> float:
+        return (epoch_ns() - self.folder.table.origin_ns) / NS_PER_S

@@ -1,0 +1,1 @@
+"""The flags, variables and files of InferenceX and the AgentX harness."""

@@ -1,0 +1,151 @@
+"""An srt-slurm or InferenceX job's environment, as loadgen's options. Each is kept with where it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from loadgen import values as v
+from loadgen.engines.discovery import from_environment
+from loadgen.errors import InputError
+from loadgen.inferencex import flags
+from loadgen.inferencex.aggregate import job_shape
+from loadgen.jobs.drain import Drain
+from loadgen.model import Json
+from loadgen.plan import MAX_LANES, Plan, flag, read_option
+
+VARIABLES = {
+    "model": ("SERVED_MODEL_NAME", "MODEL"),
+    "tokenizer": ("MODEL",),
+    "conc": ("CONC_LIST", "CONC"),
+    "duration": ("DURATION",),
+    "grace": ("AIPERF_BENCHMARK_GRACE_PERIOD",),
+    "warmup": ("AIPERF_WARMUP_REQUESTS_PER_LANE",),
+    "warmup_timeout": ("AGENTIC_WARMUP_GRACE_PERIOD",),
+    "idle_cap": ("AIPERF_TRACE_IDLE_GAP_CAP_SECONDS",),
+    "failure_limit": ("AIPERF_LIVE_FAILED_REQUEST_THRESHOLD",),
+    "max_context_length": ("AIPERF_MAX_CONTEXT_LENGTH",),  # an inherited MAX_MODEL_LEN is not meant for the client
+    "apply_chat_template": ("AIPERF_APPLY_CHAT_TEMPLATE",),
+    "out": ("RESULT_DIR",),
+}
+DEFAULTS = {"duration": 3600, "grace": 30, "out": "/logs/agentic", "apply_chat_template": False}
+FULL_CONTEXT_PREFIXES = ("dsv4", "glm5.2", "glm5.3", "minimaxm3", "kimik3")
+FAST = {"duration": 1200, "warmup": 1}
+CONVERSATION_ROUTING = "AIPERF_USE_DYNAMO_CONV_AWARE_ROUTING"
+
+
+def job_dataset(env: Mapping[str, str]) -> tuple[Json, str]:
+    """The published corpus that the job plays, and the variable that decides it."""
+    suffix = "" if env.get("MODEL_PREFIX", "").startswith(FULL_CONTEXT_PREFIXES) else "_256k"
+    alias = env.get("WEKA_LOADER_OVERRIDE") or f"semianalysis_cc_traces_weka_{flags.LATEST}{suffix}"
+    source = next(filter(env.get, ("WEKA_LOADER_OVERRIDE", "MODEL_PREFIX")), "the default")
+    return read_option(source, flags.dataset_labels, alias), source
+
+
+@dataclass
+class JobEnvironment:
+    env: Mapping[str, str]
+    flags: Json
+    options: Json = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    labels: Json = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """The first source of an option wins."""
+        self.env = env = {name: value.strip() for name, value in self.env.items() if value.strip()}
+        for name, value in self.flags.items():
+            self._set(name, value, flag(name))
+        for name, value in FAST.items() if self.switch("AIPERF_EXPERIMENTAL_FAST") else ():
+            self._set(name, value, "AIPERF_EXPERIMENTAL_FAST")
+        readers = {each.name: each.metadata["read"] for each in fields(Plan)} | {
+            "conc": v.listed(v.whole(1, MAX_LANES))
+        }
+        for name, variables in VARIABLES.items():
+            found = next(filter(env.get, variables), None)
+            if found and name not in self.options and (name, env[found]) != ("max_context_length", "0"):
+                self._set(name, read_option(found, readers[name], env[found]), found)
+        if "conc" not in self.options:
+            raise InputError("the job sets neither CONC nor CONC_LIST, and --conc is not given")
+        self._frontend()
+        self._traces()
+        self._routing()
+        if pairs := env.get("AIPERF_EXTRA_INPUTS", "").split():
+            self._set(
+                "extra_body", read_option("AIPERF_EXTRA_INPUTS", flags.extra_inputs, pairs), "AIPERF_EXTRA_INPUTS"
+            )
+        if "TP" in env or "PREFILL_TP" in env:
+            self._set("gpus", job_shape(env)[1] or None, "TP and the other parallel sizes")
+        for name, value in DEFAULTS.items():
+            self._set(name, value, "the default")
+        self.labels |= {"scenario": "agentx", "unsafe_override": self.switch("AIPERF_UNSAFE_OVERRIDE")}
+        self.failure_limit = self._read("AIPERF_FAILED_REQUEST_THRESHOLD", v.share, 0.1)
+        self.drain = Drain(
+            self._read("AIPERF_DRAIN_POLL_SECONDS", v.some_seconds, Drain().poll_s),
+            self._read("AIPERF_DRAIN_TIMEOUT_SECONDS", v.some_seconds, Drain().timeout_s),
+        )
+        several = len(v.listed(str)(self.options["conc"])) > 1
+        self.per_point = several or "CONC_LIST" in env or self.switch("IS_MULTINODE")
+
+    def switch(self, name: str) -> bool:
+        return bool(self._read(name, v.switch, False))
+
+    def result_folder(self, out: Path, point: int) -> Path:
+        return out / f"conc_{point}" if self.per_point else out
+
+    def aggregate_path(self, point: int) -> Path | None:
+        if "RESULT_FILENAME" not in self.env:
+            return None
+        folder = self.env.get("AGENTIC_OUTPUT_DIR") or self.env.get("INFMAX_CONTAINER_WORKSPACE") or self.options["out"]
+        return Path(folder, f"{self.env['RESULT_FILENAME']}{f'_conc{point}' * self.per_point}.json")
+
+    def workers(self) -> tuple[str, str]:
+        named = from_environment(self.env)
+        source = "AIPERF_SERVER_METRICS_URLS" if "AIPERF_SERVER_METRICS_URLS" in self.env else "SRT_*_ENDPOINTS"
+        listing = ", ".join(worker.url + f" ({worker.role})" * bool(worker.role) for worker in named)
+        return (listing, source) if named else ("those that the frontend lists, else the frontend", "the default")
+
+    def _read(self, name: str, reader: v.Reader, default: Any) -> Any:
+        return read_option(name, reader, self.env[name]) if name in self.env else default
+
+    def _set(self, name: str, value: Any, source: str) -> None:
+        if name not in self.options and value is not None:
+            self.options[name], self.sources[name] = value, source
+
+    def _frontend(self) -> None:
+        env, host = self.env, self.env.get("SRT_FRONTEND_HOST", "")
+        host = f"[{host}]" if ":" in host and not host.startswith("[") else host
+        for source, url in (
+            ("SRT_FRONTEND_HOST and _PORT", host and f"http://{host}:{env.get('SRT_FRONTEND_PORT', 8000)}"),
+            ("AIPERF_SERVER_URL", env.get("AIPERF_SERVER_URL")),
+            ("PORT", "PORT" in env and f"http://localhost:{env['PORT']}"),
+        ):
+            if url and "url" not in self.options:
+                self._set("url", read_option(source, v.base_url, url), source)
+        if "url" not in self.options:
+            raise InputError("the job names no frontend: set SRT_FRONTEND_HOST and _PORT, AIPERF_SERVER_URL or PORT")
+
+    def _traces(self) -> None:
+        if self.options.keys() & {"traces", "isl"}:
+            return
+        self.labels["dataset"], source = job_dataset(self.env)
+        self._set("traces", f"hf:{self.labels['dataset']['hf_dataset_name']}", source)
+        self._set("max_traces", flags.SCENARIOS["agentx"]["max_traces"], "the default")
+
+    def _routing(self) -> None:
+        """An InferenceX job gets the headers that the harness would send; any other job gets all."""
+        theirs = flags.options_from_environment(self.env)
+        self._set("scrape_interval", theirs["scrape_interval"], "AIPERF_SERVER_METRICS_COLLECTION_INTERVAL")
+        by_body = self.env.get("FRAMEWORK", "").startswith("dynamo-") and "dynamo" not in theirs["affinity"]
+        if by_body and self._read(CONVERSATION_ROUTING, v.switch, True) and "affinity" not in self.options:
+            if CONVERSATION_ROUTING in self.env:
+                raise InputError(
+                    f"{CONVERSATION_ROUTING}: loadgen does not send nvext.session_control{flags.BY_HEADER}"
+                )
+            self._set(
+                "affinity",
+                f"{theirs['affinity']},dynamo",
+                "FRAMEWORK: Dynamo's header, in place of nvext.session_control",
+            )
+        if "RESULT_FILENAME" in self.env or any(map(self.env.get, flags.ROUTING_VARIABLES.values())):
+            self._set("affinity", theirs["affinity"], "AIPERF_HTTP_X_*_FROM_CORRELATION_ID")
+        self._set("affinity", "all", "the default")

@@ -1,0 +1,1 @@
+"""Several runs to one purpose: options in, a typed result out."""

@@ -1,0 +1,47 @@
+"""Waiting until the engines have finished what the last run left behind."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+from time import monotonic
+from typing import NamedTuple
+
+from loadgen.client.pages import Fetcher
+from loadgen.engines import discovery
+from loadgen.errors import RunError
+from loadgen.run.coordinator import Coordinator
+
+QUIET_POLLS = 3
+
+
+class Drain(NamedTuple):
+    poll_s: float = 0.5
+    timeout_s: float = 1800.0
+
+
+async def drain(bench: Coordinator, how: Drain) -> None:
+    """A worker that has answered once and then does not is taken to be busy."""
+    began, quiet, answered = monotonic(), 0, set[str]()
+    if bench.plan.no_metrics:
+        return
+    with contextlib.closing(Fetcher(replace(bench.plan, url=bench.url))) as fetch:
+        workers, _ = await discovery.find_workers(fetch, bench.url, bench.workers)
+        while True:
+            pages = await discovery.read_now(fetch, workers)
+            totals = {url: page[1] for url, page in pages.items() if page}
+            loads = {
+                url: now.get("running", 0) + now.get("waiting", 0)
+                for url, now in totals.items()
+                if now.keys() & {"running", "waiting"}
+            }
+            answered |= loads.keys()
+            if not answered:
+                return bench.console.say("no engine shows its load, so the next run starts without a drain")
+            quiet = 0 if any(loads.values()) or answered - loads.keys() else quiet + 1
+            if quiet == QUIET_POLLS:
+                return
+            state = f"{sum(loads.values()):.0f} requests are left on {len(loads)} of {len(answered)} workers"
+            if monotonic() - began > how.timeout_s:
+                raise RunError("drain", f"the engines had not drained after {how.timeout_s:g} s: {state}")
+            bench.console.progress(f"waiting for the engines to drain: {state}")
+            await asyncio.sleep(how.poll_s)

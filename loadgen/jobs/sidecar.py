@@ -1,0 +1,63 @@
+"""A job's points, each with the files that InferenceX looks for."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from loadgen.console import Console
+from loadgen.errors import InputError
+from loadgen.files import write_json
+from loadgen.inferencex.aggregate import aggregate, job_fields
+from loadgen.inferencex.environment import JobEnvironment
+from loadgen.inferencex.export import write_aiperf
+from loadgen.inferencex.export_metrics import NAME
+from loadgen.jobs.sweep import Sweep
+from loadgen.plan import Plan
+
+if TYPE_CHECKING:
+    from loadgen.figures.run import Run
+
+ARTIFACTS = "aiperf_artifacts"
+
+
+class Sidecar:
+    def __init__(self, job: JobEnvironment, plan: Plan, console: Console, resolved: str) -> None:
+        self._job, self._plan, self._console, self._resolved = job, plan, console, resolved
+        self._fields = job_fields(job.env)  # read now, so that a bad variable does not cost the run
+        self._failed = False
+
+    def run(self, points: tuple[int, ...], between: str | None, resume: bool) -> bool:
+        """Whether the job passes."""
+        folder_of = lambda out, point: self._job.result_folder(out, point) / ARTIFACTS  # noqa: E731
+        sweep = Sweep(points, between, resume, self._job.drain, folder_of, self._open_log, self._export)
+        runs = sweep.run(self._plan, self._console, fork=True)
+        return runs is None or (len(runs) == len(points) and all(run.valid for run in runs) and not self._failed)
+
+    def _open_log(self, folder: Path) -> None:
+        shown = {name: value for name, value in self._plan.saved().items() if name in self._job.options}
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            words = shlex.join(f"{name}={value}" for name, value in shown.items())
+            (folder.parent / "benchmark_command.txt").write_text(f"loadgen sidecar  # {' '.join(words.split())}\n")
+            if self._console.log is not None:
+                self._console.log.close()
+            self._console.log = (folder.parent / "benchmark.log").open("a", encoding="utf-8")
+            print(self._resolved, file=self._console.log)
+        except OSError as error:
+            raise InputError(f"{folder.parent}: cannot write results here ({error.strerror}); set RESULT_DIR") from None
+
+    def _export(self, run: "Run") -> None:
+        write_aiperf(run, self._job.labels)
+        if path := self._job.aggregate_path(run.plan["conc"]):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_json(path, aggregate(run, self._fields, self._job.labels.get("dataset")))
+        requests, exported = run.summary["requests"], run.path / f"{NAME}.json"
+        if requests["failed"] > self._job.failure_limit * (requests["ok"] + requests["failed"]):
+            self._fail(f"more than {self._job.failure_limit:.0%} of requests failed (AIPERF_FAILED_REQUEST_THRESHOLD)")
+        prefix = self._job.env.get("AIPERF_REQUIRED_SERVER_METRIC_PREFIX")
+        if prefix and not (exported.is_file() and f'"{prefix}'.encode() in exported.read_bytes()):
+            self._fail(f"no scraped metric starts with {prefix} (AIPERF_REQUIRED_SERVER_METRIC_PREFIX)")
+
+    def _fail(self, reason: str) -> None:
+        self._failed = True
+        self._console.say(f"the job fails: {reason}")

@@ -1,0 +1,1 @@
+"""From a plan and a URL to a setup: health, trial requests, token counts and the canary."""

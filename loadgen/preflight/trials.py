@@ -1,0 +1,123 @@
+"""The preflight: a few small requests that show whether an hour of load would mean anything."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import orjson
+
+from loadgen.errors import RunError
+from loadgen.model import SIMULATOR, Reply
+from loadgen.preflight.probes import Prober
+from loadgen.prompt import codetext
+from loadgen.prompt.bodies import marker
+from loadgen.prompt.format import PromptFormat
+from loadgen.prompt.framing import LIMITS, TRIAL_SHAPE
+
+QUESTION = " Reply with the single word yes"  # a model left alone would stop at once
+OUTPUT_TOKENS, LONGER_OUTPUT_TOKENS = 12, 128
+SAMPLE_LINES = 24
+_FILLS = (" The file is open", " Read the next line", " It has no value", " Check the first result", " Now stop")
+
+
+class Trial(NamedTuple):
+    shape: str
+    contents: list[str]
+    tokens: int  # as the server counted the prompt
+
+
+@dataclass
+class Findings:
+    wording: PromptFormat
+    short: Trial
+    long: Trial | None  # `short` and more text
+    dialogue: Trial | None
+    roles: Trial | None  # starts with a system message, if the template takes one
+    simulated: bool
+
+
+class Preflight:
+    def __init__(self, prober: Prober, wording: PromptFormat, warn: Callable[[str], None]) -> None:
+        self._prober, self._wording, self._warn = prober, wording, warn
+        self._opening = marker(prober.nonce, -1) + QUESTION
+
+    async def run(self, served: list[str]) -> Findings:
+        sample = f" {codetext.generate(SAMPLE_LINES).strip()} end"
+        first = asyncio.ensure_future(self._ask("u", [self._opening], OUTPUT_TOKENS))
+        others = asyncio.gather(self.with_text(sample), self._trial("uau"), self._roles())
+        try:
+            reply = await first
+            short = Trial("u", [self._opening], self._judge(reply, served))
+            if reply.chunks == 1 and reply.output_tokens == OUTPUT_TOKENS:
+                await self._check_buffering()
+            long, dialogue, roles = await others
+        finally:
+            others.cancel()
+            await asyncio.gather(others, return_exceptions=True)
+        return Findings(self._wording, short, long, dialogue, roles, reply.fingerprint == SIMULATOR)
+
+    async def with_text(self, text: str) -> Trial | None:
+        return await self._trial("u", [self._opening + text])
+
+    async def tokenize(self, text: str) -> int | None:
+        """By `/tokenize`, in vLLM's and llama.cpp's words at once."""
+        ask = {"model": self._wording.envelope.model, "prompt": text, "content": text, "add_special_tokens": False}
+        status, body = await self._prober.client.page("/tokenize", orjson.dumps(ask), timeout_s=3)
+        try:
+            tokens = orjson.loads(body)["tokens"] if status == 200 else None
+        except (ValueError, KeyError, TypeError):
+            return None
+        return len(tokens) if isinstance(tokens, list) and tokens else None
+
+    def _judge(self, reply: Reply, served: list[str]) -> int:
+        model = self._wording.envelope.model
+        unlisted = f"the server does not list {model!r}, only {', '.join(served[:5])}"
+        listed = model in served or not served or served == ["unknown"]
+        if reply.error is not None:
+            raise RunError(
+                "preflight", f"a trial request failed: {reply.error.message}" + f"; {unlisted}" * (not listed)
+            )
+        if reply.input_tokens is None or reply.output_tokens is None:
+            raise RunError("preflight", "the server's stream has no `usage`, so tokens cannot be counted")
+        if not listed:
+            self._warn(f"{unlisted}, but it answers")
+        if reply.output_tokens < OUTPUT_TOKENS:
+            self._warn(
+                f"ignore_eos does not hold: a trial asked for {OUTPUT_TOKENS} tokens and got {reply.output_tokens}"
+            )
+        elif reply.output_tokens > OUTPUT_TOKENS:
+            self._warn(f"the output limit does not hold: asked for {OUTPUT_TOKENS} tokens, got {reply.output_tokens}")
+        return reply.input_tokens
+
+    async def _check_buffering(self) -> None:
+        """Speculation or a stream interval can put a short reply into one chunk, but not a longer one."""
+        reply = await self._ask("u", [self._opening], LONGER_OUTPUT_TOKENS, attempts=1)
+        if reply.error is None and reply.chunks == 1:
+            self._warn("a trial reply came in one piece; if something buffers the stream, TTFT and ITL are wrong")
+
+    async def _roles(self) -> Trial | None:
+        """Finds the least merging that the server's template accepts."""
+        for limits in LIMITS[LIMITS.index(self._wording.limits) :]:
+            shape = limits.apply(TRIAL_SHAPE)
+            contents = self._contents(shape)
+            reply = await self._ask(shape, contents, 1, attempts=3)
+            if reply.error is None:
+                self._wording = replace(self._wording, limits=limits)
+                return None if reply.input_tokens is None else Trial(shape, contents, reply.input_tokens)
+            refused = reply.error.kind in ("http_error", "server_error", "stream_error")
+            if not refused or self._wording.envelope.completions:
+                break
+        return None
+
+    def _contents(self, shape: str) -> list[str]:
+        return [self._opening if index == shape.index("u") else _FILLS[index] for index in range(len(shape))]
+
+    async def _trial(self, shape: str, contents: list[str] | None = None) -> Trial | None:
+        contents = contents or self._contents(shape)
+        reply = await self._ask(shape, contents, 1, attempts=3)
+        return None if reply.error or reply.input_tokens is None else Trial(shape, contents, reply.input_tokens)
+
+    async def _ask(self, shape: str, contents: list[str], max_tokens: int, **patience: int) -> Reply:
+        body = self._wording.body(shape, contents, max_tokens)
+        return await self._prober.insist("preflight", self._wording.envelope.path, body, **patience)

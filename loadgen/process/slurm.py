@@ -1,0 +1,54 @@
+"""What a Slurm job tells us: this task's place among the others, and the time limit."""
+
+import re
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from loadgen import values
+from loadgen.plan import read_option
+
+MARGIN_S = 60.0
+
+
+class SlurmStep(NamedTuple):
+    rank: int
+    tasks: int
+    name: str
+    host: str | None  # how other nodes reach this one; None if all tasks share it
+
+
+def current_step(env: Mapping[str, str]) -> SlurmStep | None:
+    """None unless `srun` started several tasks. A batch script sees SLURM_NTASKS too, but is in no step."""
+    in_step = any(name.startswith("SLURM_STEP") for name in env) or "SLURM_JOB_ID" not in env
+    name = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in env else "SLURM_NTASKS"
+    if not (in_step and "SLURM_PROCID" in env and name in env):
+        return None
+    tasks = read_option(name, values.whole(1), env[name])
+    rank = read_option("SLURM_PROCID", values.whole(0, tasks - 1), env["SLURM_PROCID"])
+    spread = re.search(r"[,\[]", env.get("SLURM_STEP_NODELIST", "")) or env.get("SLURM_STEP_NUM_NODES", "1") != "1"
+    label = re.sub(r"[^\w.]", "_", f"{env.get('SLURM_JOB_ID', '0')}.{env.get('SLURM_STEP_ID', '0')}")
+    return SlurmStep(rank, tasks, label, socket.gethostname() if spread else None) if tasks > 1 else None
+
+
+def seconds_left(env: Mapping[str, str]) -> float | None:
+    """Until we must stop in order to have the results written before the job's limit."""
+    if env.get("SLURM_JOB_END_TIME", "").isdecimal():
+        left: float | None = int(env["SLURM_JOB_END_TIME"]) - time.time()
+    else:  # before Slurm 23.02
+        left = _ask_squeue(env.get("SLURM_JOB_ID", ""))
+    return None if left is None else left - min(MARGIN_S, left / 4)
+
+
+def _ask_squeue(job: str) -> float | None:
+    if not job.isdecimal() or not shutil.which("squeue"):
+        return None
+    try:
+        answer = subprocess.run(["squeue", "-h", "-j", job, "-o", "%L"], capture_output=True, text=True, timeout=3)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", answer.stdout.strip())
+    return found and sum(int(n or 0) * unit for n, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))

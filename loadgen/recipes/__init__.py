@@ -1,0 +1,1 @@
+"""Engine recipes and launchers: reading them, pinning them, and checking them."""

@@ -1,0 +1,88 @@
+"""Checking one recipe or launcher: every finding once, with the variants that it holds for."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from loadgen.errors import InputError
+from loadgen.files import read_text
+from loadgen.golden.curves import Curve
+from loadgen.model import Json
+from loadgen.recipes import rules
+from loadgen.recipes.launch import UNKNOWN, Setting
+from loadgen.recipes.rules import BREACH, UNDECIDED, RuleResult
+from loadgen.recipes.shell.follow import Script, TooIntricate
+from loadgen.recipes.srt import launch_of, select_variants, split_selector
+from loadgen.yamlfile import MAX_BYTES, Document
+
+NOT_CHECKED = (
+    "whether the model is deprecated, the changelog, waivers, green runs and evals need the repository or a person"
+)
+Found = Iterator[tuple[str | None, RuleResult]]
+
+
+def check_file(argument: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> list[Json]:
+    path, selector = split_selector(argument)
+    text = read_text(path, MAX_BYTES)
+    if "\0" in text or not text.strip():
+        raise InputError(f"{path}: {'is not text' if text.strip() else 'is empty'}")
+    found = (
+        _script(path, text, curves, model_prefix, thinking)
+        if _is_script(path, text)
+        else _recipe(path, text, selector, curves, model_prefix, thinking)
+    )
+    variants: dict[RuleResult, dict[str | None, None]] = {}
+    for variant, finding in found:
+        shown = finding._replace(line=max(1, finding.line), message=finding.message.replace(UNKNOWN, "…"))
+        variants.setdefault(shown, {})[variant] = None
+    return [
+        {"file": str(path), **each._asdict(), "variants": list(filter(None, variants[each]))}
+        for each in sorted(variants)
+    ]
+
+
+def _is_script(path: Path, text: str) -> bool:
+    suffix = path.suffix.lower()
+    return suffix in (".sh", ".bash", ".sbatch", ".slurm") or (
+        suffix not in (".yaml", ".yml") and text.lstrip().startswith("#!")
+    )
+
+
+def _recipe(
+    path: Path, text: str, selector: str | None, curves: list[Curve], model_prefix: str | None, thinking: str | None
+) -> Found:
+    document = Document(text, str(path))
+    for line, key in document.repeats:
+        yield (
+            None,
+            RuleResult(line, BREACH, "duplicate-key", f"the key {key!r} is repeated, and YAML keeps only the last"),
+        )
+    for variant in select_variants(document, selector):
+        config = variant.config
+        findings = list(rules.check_launch(launch_of(str(path), variant), curves, model_prefix, thinking))
+        for place in ("setup_script",), ("benchmark", "command"):
+            lines = re.sub(r"^\s*#.*", "", str(config.find(*place) or ""), flags=re.MULTILINE).splitlines()
+            findings += [
+                each for line in lines for each in rules.check_patches(Setting(line.strip(), config.line(*place)))
+            ]
+        if re.fullmatch(r"\S+", script := str(config.find("setup_script") or "")):
+            findings.append(
+                RuleResult(config.line("setup_script"), UNDECIDED, "engine-patch", f"a person must read {script}")
+            )
+        yield from ((variant.selector, finding) for finding in findings)
+
+
+def _script(path: Path, text: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Found:
+    script = Script(text, str(path))
+    try:
+        launches, cause = script.launches(), "it starts no engine itself"
+    except TooIntricate as limit:
+        launches, cause = [], str(limit)
+    if not launches:
+        yield None, RuleResult(1, UNDECIDED, "golden-al", f"{cause}, so its engine settings are not checked")
+    for launch in launches:
+        yield from ((None, finding) for finding in rules.check_launch(launch, curves, model_prefix, thinking))
+    for command in script.commands:
+        if command.words and command.words[0].text not in ("echo", "printf"):
+            line = Setting(" ".join(word.text for word in command.words), command.words[0].line)
+            yield from ((None, finding) for finding in rules.check_patches(line))

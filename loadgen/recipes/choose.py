@@ -1,0 +1,108 @@
+"""Which golden point a launch must be pinned to, by InferenceX's rule."""
+
+from loadgen.errors import InputError
+from loadgen.golden.curves import CONDITIONS, Curve, find_curve, load_curves
+from loadgen.golden.verify import Point
+from loadgen.plan import Plan
+from loadgen.recipes.launch import Launch, Role, Setting
+from loadgen.recipes.speculation import Pin, Speculation, config_line, read_pin, read_speculation
+from loadgen.recipes.srt import launch_of, read_recipe
+
+SAME = 0.005  # lengths are published to two places
+
+
+def method_of(speculation: Speculation, model_prefix: str) -> str:
+    if speculation.method == "eagle" and model_prefix.lower() == "minimaxm3":
+        return "eagle3"
+    return (
+        "mtp" if speculation.method in ("eagle", "nextn") or speculation.method.endswith("_mtp") else speculation.method
+    )
+
+
+def choose(
+    curves: list[Curve], speculation: Speculation, pin: Pin | None, model_prefix: str, thinking: str | None
+) -> Point:
+    """The row with the most conditions.
+
+    A synthetic sampler hides which verifier the launch would use, so a pin that fits either verifier's curve stands.
+    """
+    facts = {
+        "method": method_of(speculation, model_prefix),
+        "draft_family": "gqa" if "gqa" in (speculation.draft_model or "").lower() else "default",
+        "draft_sample": speculation.draft_sample,
+    }
+    own = [curve for curve in curves if model_prefix.lower() in curve.select.get("model_prefixes", ())]
+    if not own:
+        prefixes = sorted({prefix for curve in curves for prefix in curve.select.get("model_prefixes", ())})
+        raise InputError(f"no curve is for the model prefix {model_prefix!r}; the choices are: {', '.join(prefixes)}")
+
+    def best(verify: str | None) -> Point:
+        known = facts | {"verify": verify}
+        rows = [c for c in own if all(c.select.get(name, known[name]) == known[name] for name in CONDITIONS)]
+        most = [curve for curve in rows if len(curve.select) == max(len(each.select) for each in rows)]
+        if len(most) != 1:
+            stated = ", ".join(f"{name} {value or 'unstated'}" for name, value in facts.items())
+            choices = ", ".join(curve.name for curve in most or own)
+            raise InputError(
+                f"{'several curves fit' if most else 'no curve fits'} {stated}; the choices are: {choices}"
+            )
+        return most[0].point(thinking, speculation.k)
+
+    if speculation.verify != "synthetic":
+        return best(speculation.verify)
+    for verify in ("block", "standard", None):
+        try:
+            if pin and pin.length and abs((point := best(verify)).length - pin.length) < SAME:
+                return point
+        except InputError:
+            continue
+    return best("block")
+
+
+def unpinned_because(launch: Launch, speculation: Speculation | None) -> str | None:
+    """Why this launch must keep its real acceptance, if it must."""
+    if launch.evaluation:
+        return "it is an accuracy run"
+    if speculation is None or str(launch.client_env.get("SPEC_DECODING", Setting("")).value).lower() == "none":
+        return "it does not speculate"
+    if not launch.agentic:
+        return "it runs fixed lengths, not AgentX"
+    return "it uses adaptive verification" if speculation.adaptive else None
+
+
+def read_role(launch: Launch, role: Role) -> tuple[Speculation | None, Pin | None]:
+    try:
+        return read_speculation(role), read_pin(role)
+    except ValueError as error:
+        raise InputError(f"{launch.file}: line {config_line(role)}: {error}") from None
+
+
+def point_of(launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Point | None:
+    """None if it is not to be pinned."""
+    place = f"{launch.file}:{launch.variant}" if launch.variant else launch.file
+    if (role := launch.generator) is None or role.engine is None:
+        raise InputError(f"{place}: names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
+    speculation, pin = read_role(launch, role)
+    if speculation is None or unpinned_because(launch, speculation):
+        return None
+    if model_prefix is None:
+        raise InputError(f"{place}: a recipe does not hold its model prefix; give --model-prefix")
+    if speculation.k is None:
+        raise InputError(f"{place}: line {speculation.line}: the draft length K is not stated")
+    try:
+        return choose(curves, speculation, pin, model_prefix, thinking)
+    except InputError as error:
+        raise InputError(f"{place}: line {speculation.line}: {error}") from None
+
+
+def point_for(plan: Plan) -> Point | None:
+    if plan.golden is not None:
+        return find_curve(load_curves(plan.golden_dir), plan.golden).point(plan.thinking, plan.k)
+    assert plan.recipe is not None
+    (document, variants), curves = read_recipe(plan.recipe), load_curves(plan.golden_dir)
+    document.refuse_repeats()
+    points = {point_of(launch_of(document.name, each), curves, plan.model_prefix, plan.thinking) for each in variants}
+    if len(points) > 1:
+        choices = ", ".join(str(variant.selector) for variant in variants)
+        raise InputError(f"{document.name}: its variants are pinned differently; name one of: {choices}")
+    return points.pop()

@@ -1,0 +1,209 @@
+"""The rules of InferenceX's review checklist that a program can decide, on one launch."""
+
+import fnmatch
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from loadgen.errors import InputError
+from loadgen.golden.curves import Curve
+from loadgen.recipes import speculation as spec
+from loadgen.recipes.choose import SAME, choose, unpinned_because
+from loadgen.recipes.launch import UNKNOWN, Launch, Role, Setting
+from loadgen.recipes.speculation import Pin, Speculation
+
+BREACH, ASK, UNDECIDED, NOTE = "breach", "ask", "undecided", "note"
+OVERRIDES = ("hf-overrides", "json-model-override-args")
+UPSTREAM = {"vllm": "vllm/", "sglang": "lmsysorg/"}
+_SKIPS_WORK = ("use_index_cache", "index_topk_freq")
+_SIZES = re.compile(r"(num|n)_\w*(layers?|experts?|heads?)\w*|index_topk|\w*intermediate_size|moe_top_?k")
+_NEEDS_EVIDENCE = (
+    # the setting's name, its value, and what it is
+    (r"\w*QUICK_(ALL_?)?REDUCE_QUANTIZATION", r"int\d|fp[468]", "low-precision all-reduce"),
+    (r"online-quant-config", r".", "online quantization"),
+    (r"\w*SHARED_EXPERTS?_(FP[48]|\w*QUANT)\w*", r"^(1|true)$", "shared-expert quantization"),
+    (r"kv-cache-dtype", r"fp4", "an FP4 KV cache, unless the model ships so,"),
+    (r"mamba-ssm-(cache-)?dtype|\w*SSM_DTYPE", r"16|fp8", "a state cache below FP32"),
+)
+_PATCH = re.compile(
+    r"(^|[;&|] *)(sudo )?patch +[-<]|\bgit (-C \S+ )?(apply|am|cherry-pick)\b"
+    r"|^(bash|sh|source|\.|python3?) \S.*?[\w-]*(?<!dis)patch[\w-]*\.(sh|py)\b"
+    r"|(\b(sed -\w*i|perl -\w*i|cp|mv|tee|ln|rsync)\b|>).*(site|dist)-packages"
+    r"|\bpip3? install\b.*([ /\"'](vllm|sglang|tensorrt[-_]llm|atom)([-=@\[][^ r]\S*|\.git\S*)?([ \"']|$))"
+)
+
+
+class RuleResult(NamedTuple):
+    line: int
+    level: str
+    rule: str
+    message: str
+
+
+Findings = Iterator[RuleResult]
+
+
+def check_launch(launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Findings:
+    drafting = False
+    for role in launch.roles:
+        try:
+            speculation, pin = spec.read_speculation(role), spec.read_pin(role)
+        except ValueError as error:
+            computed = not all(s.known for name, s in role.args.items() if name.startswith(spec.CONFIG))
+            cause = f"{spec.CONFIG} is put together when the script runs" if computed else str(error)
+            yield RuleResult(spec.config_line(role), UNDECIDED if computed else BREACH, "golden-al", cause)
+            continue
+        drafting |= speculation is not None
+        if role is launch.generator:
+            yield from _golden(launch, role, speculation, pin, curves, model_prefix, thinking)
+        elif pin and launch.evaluation and speculation:
+            yield RuleResult(
+                pin.line, BREACH, "pin-in-eval", f"{pin.name} is set in {role.name}, but it is an accuracy run"
+            )
+        yield from _draft_precision(role, speculation is not None)
+        yield from _model_work(launch, role, model_prefix)
+        yield from _evidence(role)
+    if drafting and launch.untemplated and not launch.evaluation:
+        yield RuleResult(
+            launch.untemplated.line, BREACH, "chat-template", f"it speculates, but {launch.untemplated.value}"
+        )
+    if launch.generator is None or launch.generator.engine is None:
+        yield RuleResult(1, UNDECIDED, "golden-al", "it names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
+    elif launch.image and (owner := UPSTREAM.get(launch.generator.engine)):
+        yield from _image(launch.image, owner)
+
+
+def _golden(
+    launch: Launch,
+    role: Role,
+    speculation: Speculation | None,
+    pin: Pin | None,
+    curves: list[Curve],
+    model_prefix: str | None,
+    thinking: str | None,
+) -> Findings:
+    if (reason := unpinned_because(launch, speculation)) or speculation is None:
+        if pin is not None:
+            rule = "pin-in-eval" if launch.evaluation else "golden-al"
+            yield RuleResult(pin.line, BREACH if speculation else NOTE, rule, f"{pin.name} is set, but {reason}")
+        return
+    if pin is not None:
+        yield from _pin_form(role, pin)
+    if obstacle := spec.obstacle(role, speculation):
+        yield RuleResult(obstacle.line, BREACH, "golden-al", obstacle.cause)
+    line = pin.line if pin else speculation.line
+    if model_prefix is None or thinking is None:
+        yield RuleResult(line, UNDECIDED, "golden-al", "the golden value needs --model-prefix and --thinking")
+        return
+    if speculation.k is None or UNKNOWN in speculation.method or speculation.draft_model == UNKNOWN:
+        yield RuleResult(line, UNDECIDED, "golden-al", "the method, the draft or K is not stated in this file")
+        return
+    try:
+        point = choose(curves, speculation, pin, model_prefix, thinking)
+    except InputError as error:
+        yield RuleResult(speculation.line, BREACH, "golden-al", str(error))
+        return
+    golden = str(point)
+    if pin is None:
+        yield RuleResult(line, NOTE, "golden-al", f"not pinned here, so the launcher must inject AL {golden}")
+    elif pin.length is None:
+        yield RuleResult(
+            line, UNDECIDED, "golden-al", f"the value of {pin.name} is not in this file; AL must be {golden}"
+        )
+    elif abs(pin.length - point.length) >= SAME:
+        yield RuleResult(line, BREACH, "golden-al", f"{pin.name} pins AL {pin.length:g}, but golden is {golden}")
+    else:
+        later = (
+            choose(curves, speculation, None, model_prefix, thinking) if speculation.verify == "synthetic" else point
+        )
+        text = f"the pin is golden: {golden}"
+        if later != point:
+            text += f"; the rule for the block verifier would inject {later.length:g} ({later.curve})"
+        yield RuleResult(line, NOTE, "golden-al", text)
+
+
+def _pin_form(role: Role, pin: Pin) -> Findings:
+    for name, wanted in spec.SGLANG_COMPANIONS.items() if role.engine == "sglang" else ():
+        if (setting := role.env.get(name)) is None:
+            yield RuleResult(pin.line, ASK, "golden-al", f"{name} is not set beside the pin; it should be {wanted}")
+        elif setting.known and setting.value != wanted:
+            yield RuleResult(setting.line, BREACH, "golden-al", f"{name} is {setting.value}, not {wanted}")
+    if role.engine == "vllm" and spec.json_setting(role, spec.CONFIG).get(spec.VLLM_SAMPLER) != "synthetic":
+        yield RuleResult(pin.line, BREACH, "golden-al", f"{pin.name} needs {spec.VLLM_SAMPLER} synthetic")
+    if role.engine == "atom" and (rate := role.args.get(spec.ATOM_RATE)):
+        both = spec.ATOM_LENGTH in role.args
+        yield RuleResult(
+            rate.line, BREACH if both else ASK, "golden-al", f"pin with {spec.ATOM_LENGTH} alone, not {spec.ATOM_RATE}"
+        )
+
+
+def _draft_precision(role: Role, drafts: bool) -> Findings:
+    rule = "draft-precision"
+    for name, level in ("SGLANG_NVFP4_CKPT_FP8_NEXTN_MOE", BREACH), ("SGLANG_GLM_NEXTN_MOE_PTPC", ASK):
+        if (setting := role.env.get(name)) and (setting.on or not setting.known):
+            state = f"is on in {role.name}, which lowers" if setting.on else "is set by the job, and may lower"
+            yield RuleResult(
+                setting.line, level if setting.on else UNDECIDED, rule, f"{name} {state} the draft's precision"
+            )
+    if (setting := role.args.get("speculative-draft-model-quantization")) and setting.value != "unquant":
+        yield RuleResult(setting.line, ASK, rule, f"the draft is loaded as {setting.value}; was it shipped so?")
+    if role.engine == "vllm" and (quantization := spec.json_setting(role, spec.CONFIG).get("quantization")):
+        yield RuleResult(
+            spec.config_line(role), ASK, rule, f"the draft is loaded as {quantization}; was it shipped so?"
+        )
+    if drafts and (setting := role.args.get("online-quant-config")):
+        yield RuleResult(
+            setting.line, ASK, rule, "online quantization must exclude the draft's layers; does this list?"
+        )
+
+
+def _leaves(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    for key, item in value.items() if isinstance(value, dict) and depth < 64 else ():
+        yield from _leaves(item, depth + 1) if isinstance(item, dict) else [(str(key).rpartition(".")[2], item)]
+
+
+def _model_work(launch: Launch, role: Role, model_prefix: str | None) -> Findings:
+    if model_prefix is None:
+        is_dsv4 = (
+            re.search(r"deepseek-?v4(?!\.?\d)|dsv4(?!\d)", f"{launch.file} {launch.model}", re.IGNORECASE) is not None
+        )
+    else:
+        is_dsv4 = fnmatch.fnmatch(model_prefix.lower(), "dsv4*") and not model_prefix[4:5].isdigit()
+    for flag in OVERRIDES:
+        line = next((setting.line for name, setting in role.args.items() if name.partition(".")[0] == flag), 0)
+        try:
+            leaves = dict(_leaves(spec.json_setting(role, flag)))
+        except ValueError:
+            yield RuleResult(line, UNDECIDED, "model-work", f"{flag} cannot be read as JSON")
+            continue
+        idle = {"use_index_cache": ("false", "0", "none"), "index_topk_freq": ("1", "none")}
+        if skips := [key for key in _SKIPS_WORK if key in leaves and str(leaves[key]).lower() not in idle[key]]:
+            allowed = "" if is_dsv4 else "; allowed only where native to the model, or with accuracy evidence"
+            text = f"{flag} sets {' and '.join(skips)}, which skips indexer work{allowed}"
+            yield RuleResult(line, BREACH if is_dsv4 else ASK, "model-work", text)
+        if sizes := [key for key in leaves if _SIZES.fullmatch(key) and "nextn" not in key]:
+            text = f"{flag} sets {', '.join(sizes)}; fewer than the model ships with is less work"
+            yield RuleResult(line, BREACH if is_dsv4 else ASK, "model-work", text)
+
+
+def _evidence(role: Role) -> Findings:
+    for name, setting in (role.args | role.env).items():
+        for names, values, what in _NEEDS_EVIDENCE:
+            if re.fullmatch(names, name) and re.search(values, str(setting.value), re.IGNORECASE):
+                yield RuleResult(setting.line, ASK, "accuracy-evidence", f"{name}: {what} calls for accuracy evidence")
+
+
+def _image(image: Setting, owner: str) -> Findings:
+    name = re.sub(r"^([\w-]+\.[\w.:-]+)[/#]", "", str(image.value))  # without its registry
+    if "/" not in name or name.startswith("/"):
+        yield RuleResult(image.line, UNDECIDED, "upstream-image", f"the image {image.value} is a site's alias or file")
+    elif not name.startswith(owner):
+        yield RuleResult(
+            image.line, ASK, "upstream-image", f"the image is not from {owner}; only new hardware or models excuse that"
+        )
+
+
+def check_patches(command: Setting) -> Findings:
+    if len(command.value) < 10_000 and _PATCH.search(command.value):
+        text = f"this changes the engine, which needs a waiver: {command.value[:100]}"
+        yield RuleResult(command.line, ASK, "engine-patch", text)

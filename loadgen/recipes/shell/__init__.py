@@ -1,0 +1,1 @@
+"""Shell launchers, read and never run."""

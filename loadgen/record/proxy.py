@@ -1,0 +1,160 @@
+"""The recording proxy: passes every request and reply through as it comes, and notes the chat requests."""
+
+import asyncio
+import contextlib
+import re
+import signal
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import monotonic
+
+import aiohttp
+import orjson
+from aiohttp import web
+from yarl import URL
+
+from loadgen.errors import InputError, RunError
+from loadgen.files import MB, plain
+from loadgen.model import Json
+from loadgen.record.recorder import Exchange, Recorder
+
+MAX_BODY_BYTES = 256 * MB
+MAX_LINE_BYTES = 16 * MB
+FLUSH_S = 1.0
+CHAT_PATHS = ("/chat/completions", "/messages")
+SESSION_HEADERS = (
+    "X-Dynamo-Parent-Session-ID",  # a subagent belongs to its parent's trace
+    *("X-Session-ID", "X-Claude-Code-Session-Id", "Session_ID", "X-Dynamo-Session-ID", "X-SMG-Routing-Key"),
+)
+HOP_HEADERS = ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "host", "expect")
+_TOKEN = re.compile(rb'"(content|reasoning|reasoning_content|arguments|text|thinking|partial_json)": ?"[^"]')
+
+
+class Tally:
+    """Token counts from a reply in either API, streamed or whole."""
+
+    def __init__(self, streamed: bool) -> None:
+        self.first_s: float | None = None
+        self.chunks = 0
+        self.failed = False
+        self._streamed, self._held = streamed, bytearray()
+        self._usage: Json = {}
+
+    def feed(self, data: bytes) -> None:
+        if len(self._held) <= MAX_LINE_BYTES:
+            self._held += data
+        if self._streamed and b"\n" in data:
+            *lines, self._held = self._held.split(b"\n")
+            for line in lines:
+                self._read(bytes(line).removeprefix(b"data:"))
+
+    def tokens(self) -> tuple[int | None, int]:
+        self._read(bytes(self._held).removeprefix(b"data:"))
+        counts = {name: value for name, value in self._usage.items() if type(value) is int and value >= 0}
+        anthropic = sum(counts.get(f"{kind}input_tokens", 0) for kind in ("", "cache_read_", "cache_creation_"))
+        return counts.get("prompt_tokens", anthropic) or None, counts.get(
+            "completion_tokens", counts.get("output_tokens", self.chunks)
+        )
+
+    def _read(self, data: bytes) -> None:
+        if _TOKEN.search(data):
+            self.first_s, self.chunks = self.first_s or monotonic(), self.chunks + 1
+        if b'"usage"' in data or b'"error"' in data:
+            with contextlib.suppress(ValueError, AttributeError, TypeError):
+                event = orjson.loads(data)
+                self.failed |= bool(event.get("error"))
+                usage = event.get("usage") or (event.get("message") or {}).get("usage") or {}
+                self._usage |= {name: value for name, value in usage.items() if value is not None}
+
+
+def _passed(headers: Mapping[str, str], *dropped: str) -> list[tuple[str, str]]:
+    return [(name, value) for name, value in headers.items() if name.lower() not in (*HOP_HEADERS, *dropped)]
+
+
+class Proxy:
+    def __init__(self, upstream: str, session: aiohttp.ClientSession, note: Callable[[Exchange], object]) -> None:
+        self._upstream, self._session, self._note = upstream, session, note
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        start_s, body = monotonic(), await request.read()
+        # The reply is asked for uncompressed, so that its usage can be read as it passes.
+        headers = [*_passed(request.headers, "accept-encoding"), ("Accept-Encoding", "identity")]
+        url = URL(self._upstream + request.rel_url.raw_path_qs, encoded=True)
+        try:
+            reply = await self._session.request(
+                request.method, url, headers=headers, data=body or None, allow_redirects=False
+            )
+        except (aiohttp.ClientError, OSError) as error:
+            cause = {
+                "type": "upstream_unreachable",
+                "message": f"loadgen record: no reply from the upstream ({type(error).__name__})",
+            }
+            return web.json_response({"error": cause}, status=502)
+        async with reply:
+            response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=_passed(reply.headers))
+            tally, whole = Tally(reply.content_type == "text/event-stream"), False
+            try:
+                await response.prepare(request)
+                async for data in reply.content.iter_any():
+                    tally.feed(data)
+                    await response.write(data)
+                whole = True
+            except (aiohttp.ClientError, OSError):
+                if request.transport is not None:  # a reply that broke off must not look complete
+                    request.transport.abort()
+            finally:  # also when the agent hangs up as soon as it has the last event
+                counts, end_s = tally.tokens(), monotonic()
+                if (
+                    reply.status == 200
+                    and request.path.endswith(CHAT_PATHS)
+                    and (whole or tally.chunks)
+                    and not tally.failed
+                ):
+                    session = next(filter(None, map(request.headers.get, SESSION_HEADERS)), None)
+                    self._note(Exchange(body, session, start_s, tally.first_s or end_s, end_s, *counts))
+            return response
+
+
+async def record(upstream: str, out: Path, host: str, port: int, say: Callable[[str], None]) -> Recorder:
+    """Until SIGINT or SIGTERM."""
+    loop, stop, recorder = asyncio.get_running_loop(), asyncio.Event(), Recorder(out)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # engines close idle connections after 5 s
+        timeout=aiohttp.ClientTimeout(total=None),
+        auto_decompress=False,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("User-Agent", "Accept", "Content-Type"),
+        trust_env=False,
+    )
+    async with session:
+        with ThreadPoolExecutor(1) as worker:  # one, so that exchanges are noted in order
+            app = web.Application(client_max_size=MAX_BODY_BYTES)
+            app.router.add_route(
+                "*", "/{path:.*}", Proxy(upstream, session, lambda e: worker.submit(recorder.add, e)).handle
+            )
+            runner = web.AppRunner(
+                app, access_log=None, handler_cancellation=True, shutdown_timeout=1, auto_decompress=False
+            )
+            await runner.setup()
+            try:
+                await web.TCPSite(runner, host, port).start()
+            except OSError as error:
+                raise InputError(f"cannot listen on {host}:{port} ({error.strerror})") from None
+            say(f"recording into {out}; point the agent at http://{host}:{runner.addresses[0][1]}")
+            trouble = None
+            while runner.sites:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), FLUSH_S)
+                    await runner.cleanup()
+                try:
+                    await loop.run_in_executor(worker, recorder.flush)
+                    trouble = None
+                except OSError as error:  # the agent keeps working, and the next flush tries again
+                    if trouble is None:
+                        say(trouble := f"cannot write into {out} ({plain(error.strerror)})")
+    if trouble is not None:
+        raise RunError("disk_full", trouble)
+    return recorder

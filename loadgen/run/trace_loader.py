@@ -1,0 +1,69 @@
+"""Traces on demand. The coordinator parses them, so that a shard's timing loop only unpickles."""
+
+import asyncio
+import contextlib
+import pickle
+import queue
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+from loadgen.errors import InputError
+from loadgen.files import MB
+from loadgen.process.threads import yield_cpu
+from loadgen.workload.corpus import Corpus, Count
+
+KEPT_BYTES = 64 * MB
+CHECKED_BYTES, CHECKED_TRACES = 4 * MB, 64
+
+
+class TraceLoader:
+    """The coordinator's side."""
+
+    def __init__(self, corpus: Corpus, count: Count) -> None:
+        self.corpus = corpus
+        self.on_broken: Callable[[int, InputError], None] = lambda *_: None
+        """Told of a trace that cannot be read. The next one is given in its place."""
+        self._count = count
+        self._loop = asyncio.get_running_loop()
+        self._kept: OrderedDict[int, bytes] = OrderedDict()
+        self._size = 0
+        self._wanted: queue.SimpleQueue[tuple[int, Callable[[bytes], None]] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def check(self) -> None:
+        """Parse as many traces as take a moment, so that most bad input is refused before any load."""
+        corpus, size = self.corpus, 0
+        for index, position in enumerate(corpus.positions[: CHECKED_TRACES if corpus.format == "weka" else 0]):
+            self._packed(index)
+            if (size := size + corpus.spans[position].size) > CHECKED_BYTES:
+                return
+
+    def fetch(self, position: int, then: Callable[[bytes], None]) -> None:
+        self._wanted.put((position, then))
+
+    def close(self) -> None:
+        self._wanted.put(None)
+
+    def _packed(self, position: int) -> bytes:
+        with self._lock:
+            if position not in self._kept:
+                self._kept[position] = pickle.dumps(self.corpus.load(position, self._count), pickle.HIGHEST_PROTOCOL)
+                self._size += len(self._kept[position])
+            self._kept.move_to_end(position)
+            while self._size > KEPT_BYTES and len(self._kept) > 1:
+                self._size -= len(self._kept.popitem(last=False)[1])
+            return self._kept[position]
+
+    def _serve(self) -> None:
+        yield_cpu()
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while item := self._wanted.get():
+                position, then = item
+                for tried in (index % len(self.corpus) for index in range(position, position + len(self.corpus))):
+                    try:
+                        self._loop.call_soon_threadsafe(then, self._packed(tried))
+                        break
+                    except InputError as error:
+                        self._loop.call_soon_threadsafe(self.on_broken, tried, error)

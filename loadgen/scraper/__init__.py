@@ -1,0 +1,1 @@
+"""The process that samples the engines' metrics."""

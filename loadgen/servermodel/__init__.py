@@ -1,0 +1,1 @@
+"""A model of an inference server, with no I/O and no wall clock."""

@@ -1,0 +1,1 @@
+"""The timed process, which sends requests and stamps replies."""

@@ -1,0 +1,178 @@
+"""A shard: the process that sends requests and stamps replies. Nothing slow may run on its loop."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+from time import monotonic_ns
+from typing import Any
+
+import uvloop
+
+from loadgen.clock import NS_PER_S, TIMER_STEP_S, Timeline
+from loadgen.errors import InputError
+from loadgen.model import Record, outcome
+from loadgen.process.channel import CLOSED, Channel
+from loadgen.process.children import STOP_SIGNALS
+from loadgen.process.limits import raise_file_limit
+from loadgen.rundir import folder as names
+from loadgen.schedule.follower import Follower, Order
+from loadgen.schedule.session import Dispatch
+from loadgen.shard.assignment import Assignment
+from loadgen.shard.lag import LagWatch
+from loadgen.shard.sender import Sender
+from loadgen.shard.traces import TraceCache
+
+FLUSH_S = 0.25
+FLUSHES_PER_AUDIT = 4
+
+
+class Shard:
+    """One run's part. It lives from its assignment until it has nothing more to send or wait for."""
+
+    def __init__(self, job: Assignment, channel: Channel) -> None:
+        self._channel = channel
+        self._loop = asyncio.get_running_loop()
+        self._folder = names.shard_folder(job.folder, job.shard)
+        self._timeline = Timeline(monotonic_ns, self._arm)
+        self.library = TraceCache(job.corpus_size, lambda position: channel.send("want", position))
+        self._sender = Sender(job, self._ended)
+        self._player = job.player(self._timeline, self.library, self._send)
+        self._follower = Follower(self._player, self._sender.cancel_all)
+        self._appender, self._watch = names.Appender(), LagWatch(job.anchor_ns)
+        self._lines: list[bytes] = []
+        self._flushes = 0
+        self._alarm: asyncio.TimerHandle | None = None
+        self._report_due = self._seemed_idle = False
+        self.done: asyncio.Future[None] = self._loop.create_future()
+        self._player.warm_up()
+        self._beat()
+
+    def obey(self, order: Order) -> None:
+        if order.verb == "measure":
+            gc.freeze()  # the collector then never walks what was loaded so far
+            self._audit()
+        self._follower.obey(order)
+        self._report_soon()
+
+    def receive(self, position: int, packed: bytes) -> None:
+        self.library.receive(position, packed)
+        self._report_if_idle()
+
+    def _send(self, dispatch: Dispatch) -> None:
+        self._sender.send(dispatch)
+        if self._seemed_idle:
+            self._report_soon()
+
+    def _ended(self, dispatch: Dispatch, record: Record | None) -> None:
+        result = "cancelled"
+        if record is not None:
+            error = record.error
+            result = outcome(error.kind if error else None)
+            self._lines.append(names.line(record))
+            self._follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
+        self._player.ended(dispatch, result)
+        self._report_if_idle()
+
+    def _arm(self) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        if (due_ns := self._timeline.next_due_ns()) is not None and not self.done.done():
+            wait_s = (due_ns - monotonic_ns()) / NS_PER_S
+            self._alarm = self._loop.call_later(max(wait_s, TIMER_STEP_S) if wait_s > 0 else 0, self._fire)
+
+    def _fire(self) -> None:
+        self._timeline.fire()
+        self._arm()
+        self._report_if_idle()
+
+    def _report_if_idle(self) -> None:
+        if not self._player.in_flight:
+            self._report_soon()
+
+    def _report_soon(self) -> None:
+        if not self._report_due:
+            self._report_due = True
+            self._loop.call_soon(self._report)
+
+    def _report(self) -> None:
+        self._report_due = False
+        if self.done.done():
+            return
+        status = self._follower.status()
+        self._seemed_idle = not status.in_flight
+        if status.finished:
+            self._finish()
+        self._channel.send("status", status)
+
+    def _beat(self) -> None:
+        self._pulse: asyncio.TimerHandle = self._loop.call_later(FLUSH_S, self._beat)
+        self._flush()
+        if not self._flushes % FLUSHES_PER_AUDIT:
+            self._audit()
+        self._flushes += 1
+        self._report_soon()
+
+    def _flush(self) -> None:
+        if self._lines:
+            data, self._lines = b"".join(self._lines), []
+            self._appender.append(self._folder / names.RECORDS, data)
+            self._channel.send("records", data)
+        if self._appender.error is not None:
+            self._channel.send("unwritable", self._appender.error)
+
+    def _audit(self) -> None:
+        self._appender.append(self._folder / names.AUDIT, names.line(self._watch.take()))
+
+    def _finish(self) -> None:
+        self.done.set_result(None)
+        self._arm()
+        self._pulse.cancel()
+        self._watch.close()
+        self._sender.close()
+        self._audit()
+        self._flush()
+        self._appender.close()
+        self._flush()  # for an error in the last write
+        gc.unfreeze()
+
+
+async def _serve(connection: socket.socket) -> None:
+    loop = asyncio.get_running_loop()
+    closed = asyncio.Event()
+    shard: Shard | None = None
+
+    def hear(verb: str, *arguments: Any) -> None:
+        nonlocal shard
+        if verb == "begin":
+            try:
+                raise_file_limit(arguments[0].plan.conc // arguments[0].shards)
+                shard = Shard(arguments[0], channel)
+            except InputError as error:  # on another node
+                channel.send("refuse", str(error))
+        elif verb == CLOSED:
+            closed.set()
+        elif shard is not None and not shard.done.done():
+            (shard.obey if verb == "order" else shard.receive)(*arguments)
+
+    def crash(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """A lost callback would leave a lane waiting for ever. A dead shard is at least named."""
+        loop.default_exception_handler(context)
+        os._exit(1)
+
+    loop.set_exception_handler(crash)
+    channel = Channel(hear)
+    await channel.connect(connection)
+    for number in set(STOP_SIGNALS) - {signal.SIGHUP}:
+        loop.add_signal_handler(number, channel.send, "signal", number.name)
+    await closed.wait()
+    if shard is not None and not shard.done.done():  # the coordinator was killed
+        shard.obey(Order("stop", 0))
+        await shard.done
+
+
+def main(connection: socket.socket) -> None:
+    gc.freeze()
+    gc.set_threshold(2000, 5, 50)
+    uvloop.run(_serve(connection))

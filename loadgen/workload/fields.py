@@ -1,0 +1,55 @@
+"""Reading the fields of a trace file's rows, with the place named when one is wrong."""
+
+import math
+import re
+from array import array
+from typing import Any
+
+import numpy as np
+
+from loadgen.errors import InputError
+from loadgen.model import Json
+from loadgen.plan import MAX_TOKENS
+from loadgen.workload.chains import Ids
+
+MAX_TIME_S = 1e10
+
+
+def fields_of(raw: Any, place: str) -> Json:
+    if not isinstance(raw, dict):
+        raise InputError(f"{place}: expected a JSON object, found {type(raw).__name__}")
+    return {key.strip().lower(): value for key, value in raw.items()}
+
+
+def count(entry: Json, key: str, place: str, default: int | None = None, low: int = 0) -> int:
+    value = amount(entry, key, place, default)
+    if value != int(value) or not low <= value <= MAX_TOKENS:
+        raise InputError(f"{place}: '{key}' must be a whole number from {low} to {MAX_TOKENS:,}, not {value:g}")
+    return int(value)
+
+
+def amount(entry: Json, key: str, place: str, default: float | None = None) -> float:
+    value = entry.get(key)
+    if value is None:
+        if default is None:
+            raise InputError(f"{place}: '{key}' is missing")
+        return default
+    try:
+        if not isinstance(value, bool) and math.isfinite(result := float(value)):
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{place}: '{key}' must be a number, not {value!r:.40}")
+
+
+def block_ids(entry: Json, place: str) -> Ids:
+    ids = entry.get("hash_ids")
+    if ids is None or isinstance(ids, list):
+        for code in "qQ":  # hashes may be unsigned
+            try:
+                return np.frombuffer(array(code, ids or ()), np.int64)
+            except (OverflowError, TypeError):
+                continue
+        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids or ()):  # as a spreadsheet leaves them
+            return np.array(ids, float).astype(np.int64)
+    raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")

@@ -20,8 +20,8 @@ def replay(*, quiet: bool = True, **options: Any) -> "Run":
     from loadgen.plan import make_plan
 
     plan = make_plan(**options)
-    runs = Sweep((plan.conc,) if options.get("conc") else ()).run(plan, Console(quiet))
-    if runs is None:
+    runs = Sweep((plan.conc,) if options.get("conc") else ()).run(plan, Console(quiet)).runs
+    if not runs:
         raise SystemExit(0)  # a Slurm task other than the first has done its part
     return runs[0]
 

@@ -22,6 +22,8 @@ def to_ns(seconds: float) -> int:
 
 @dataclass(slots=True)
 class Timer:
+    """An action that is due at a time. An idle skip brings it forward only if it is movable."""
+
     due_ns: int
     action: Callable[[int], None] | None  # told when it was due; None once fired or cancelled
     movable: bool

@@ -12,6 +12,8 @@ LOG_INTERVALS_S = (5.0, 30.0)  # in a job's first minute, and after it
 
 
 class Console:
+    """Writes to the terminal and, if there is one, to a log. A failed write never raises."""
+
     def __init__(self, quiet: bool = False, log: TextIO | None = None) -> None:
         self.log = log
         self._quiet = quiet

@@ -109,7 +109,6 @@ class Trace:
 class Request(NamedTuple):
     """One streaming request, ready to be written."""
 
-    path: str
     headers: bytes  # those of this request alone, each line ending in CRLF
     parts: list[bytes]  # the body, joined only as it is written
     size: int

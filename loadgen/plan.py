@@ -51,6 +51,8 @@ def split_role(item: Any) -> tuple[str | None, str]:
 
 @dataclass(frozen=True)
 class Plan:
+    """The options of one run."""
+
     # fmt: off
     url: str | None = option("server", None, v.base_url, "URL",
         "the OpenAI-compatible frontend (default: start the simulator)")
@@ -174,12 +176,17 @@ def read_option(name: str, reader: v.Reader, value: Any) -> Any:
         raise InputError(f"{name}: {error}") from None
 
 
-def make_plan(**options: Any) -> Plan:
-    """Validate options given as text or as Python values. None means the default."""
-    readers = {each.name: each.metadata["read"] for each in fields(Plan)}
+def read_fields(source: type, options: Json) -> Json:
+    """Validate the options of a dataclass of `option` fields, given as text or as Python values. None is left out."""
+    readers = {each.name: each.metadata["read"] for each in fields(source)}
     if unknown := sorted(options.keys() - readers.keys()):
         raise InputError(f"unknown option {unknown[0]!r}")
-    given = {name: read_option(flag(name), readers[name], x) for name, x in options.items() if x is not None}
+    return {name: read_option(flag(name), readers[name], x) for name, x in options.items() if x is not None}
+
+
+def make_plan(**options: Any) -> Plan:
+    """An option of None takes its default."""
+    given = read_fields(Plan, options)
     defaults: Json = {} if "url" in given else {"duration": 30.0, "speedup": 100.0}
     if "isl" in given:
         defaults["warmup"] = 0

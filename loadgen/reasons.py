@@ -27,6 +27,7 @@ Code = Literal[
     "simulator",
     "drain",
     "between",
+    "golden_measure",
 ]
 
 
@@ -77,4 +78,5 @@ REASONS: dict[Code, Consequences] = {
     "simulator": _INTERRUPTED,
     "drain": _NEVER_READY,
     "between": _INTERRUPTED,
+    "golden_measure": _SERVER,
 }

@@ -109,8 +109,7 @@ def check_mismatch(result: Run) -> None:
 
 
 def check_loss(result: Run, code: str) -> None:
-    theirs, ideal = result.measured(), result.summary["cache"]["ideal_hit"]
-    hit = (theirs.gpu_hits + theirs.host_hits) / theirs.prompt
+    hit, ideal = result.engine_hit(), result.summary["cache"]["ideal_hit"]
     result.expect(hit < ideal - 0.05, f"the engine hit only {hit:.1%}, of an ideal {ideal:.1%}")
     result.check_diagnosis(code)
 
@@ -186,13 +185,16 @@ def ranks(case: Case) -> None:
         result.check_valid("--affinity rank")
         result.check_tokens()
         result.check_server(ranks=2)
-        check_loss(result, "routing")
+        result.check_diagnosis("routing")
+        scattered = result.engine_hit()
 
         before = tokens_by_rank(engine)
         result = case.replay(engine, "ranks with affinity", 6, 48, "--affinity", "rank", "--flush-cache")
         result.check_valid()
         result.check_tokens()
         result.check_no_loss()
+        pinned = result.engine_hit()
+        result.expect(pinned > scattered + 0.02, f"the engine hit {pinned:.1%}, and {scattered:.1%} without affinity")
         worked = [now - then for now, then in zip(tokens_by_rank(engine), before, strict=True)]
         result.expect(all(worked) and len(result.worker["ranks"]) == 2, f"both ranks generated: {worked}")
 

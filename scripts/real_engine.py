@@ -203,6 +203,10 @@ class Run:
         )
         return self.counted.since(Counts(prompt, generated, cached, 0, 0, 0))
 
+    def engine_hit(self) -> float:
+        theirs = self.measured()
+        return (theirs.gpu_hits + theirs.host_hits) / theirs.prompt
+
     def check_tokens(self) -> None:
         """Exactly, unless a request was cut off: the engine may have counted any part of that one."""
         summary, worker, theirs = self.summary, self.worker, self.measured()
@@ -221,7 +225,7 @@ class Run:
         self.same("client's output tokens", summary["tokens"]["output_total"], theirs.generated, cut_output)
         self.same("worker's prompt tokens", worker["prompt_tokens"], theirs.prompt, late * theirs.prompt)
         self.same("worker's output tokens", worker["generated_tokens"], theirs.generated, late * theirs.generated)
-        hit = (theirs.gpu_hits + theirs.host_hits) / theirs.prompt
+        hit = self.engine_hit()
         self.same("worker's hit rate", worker["hit_rate"], hit, late)
         self.same("total hit rate", summary["engines"]["totals"]["hit_rate"], hit, late)
         self.same("client's hit rate", summary["cache"]["actual_hit"], hit, cut_prompt / theirs.prompt)
@@ -243,8 +247,7 @@ class Run:
 
     def check_no_loss(self) -> None:
         """Whether requests queue depends on the host's speed; whether the cache holds them does not."""
-        theirs = self.measured()
-        hit, ideal = (theirs.gpu_hits + theirs.host_hits) / theirs.prompt, self.summary["cache"]["ideal_hit"]
+        hit, ideal = self.engine_hit(), self.summary["cache"]["ideal_hit"]
         # It can pass the ideal, since sessions of one trace share their system message.
         self.expect(hit > max(0, ideal - 0.02), f"the engine hit {hit:.1%}, of an ideal {ideal:.1%}")
         if self.worker["waiting"]["mean"] >= 1:

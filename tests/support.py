@@ -49,6 +49,10 @@ def cli(*arguments, **options):
     return finish(start(*arguments, **options))
 
 
+class HostTooBusy(Exception):
+    """The test's host starved the client. pytest plays such a test again, and fails it if that keeps happening."""
+
+
 @dataclass
 class Ran:
     path: Path
@@ -60,8 +64,10 @@ class Ran:
 
     @property
     def reasons(self):
-        """A busy test host can really starve the client, which is not what most tests are about."""
-        return [reason for reason in self.summary["invalid_reasons"] if reason != "client_starved"]
+        reasons = self.summary["invalid_reasons"]
+        if "client_starved" in reasons:
+            raise HostTooBusy(self.summary["invalid_explanations"]["client_starved"])
+        return reasons
 
     @property
     def warnings(self):
@@ -72,9 +78,10 @@ class Ran:
         return [row for row in rows if not phases or row["phase"] in phases]
 
 
-def replay(out, url, *flags, **options):
+def replay(out, url, *flags, valid=True, **options):
+    """A run that must be valid, or must not be."""
     ran = Ran(out, cli("replay", "--out", out, *(["--url", url] if url else []), *flags, **options))
-    assert ran.done.returncode == int(not ran.summary["valid"]), ran.done.stderr
+    assert (not ran.reasons, ran.done.returncode) == (valid, 0 if valid else 1), ran.done.stdout + ran.done.stderr
     return ran
 
 
@@ -177,7 +184,7 @@ class Mock(socketserver.ThreadingTCPServer):
         self.answer, self.seen = answer, []
         self.pages = {"/v1/models": {"data": [{"id": "mock"}]}} | (pages or {})
         self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
-        self.url = f"http{'s' * bool(tls)}://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
+        self.url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def __exit__(self, *_):

@@ -1,36 +1,85 @@
 import ast
+import graphlib
 import re
+from collections import Counter
+
+import pytest
 
 import loadgen
 from tests.support import ROOT
 
-LEVELS = [
-    "version errors",
-    "files model clock",
-    "values hub",
-    "plan",
-    "workload prompt schedule client engines golden rundir",
-    "report sim",
-    "run",
-    "__init__ cli",
-    "__main__",
-]
-LEVEL_OF = {name: level for level, names in enumerate(LEVELS) for name in names.split()}
+PAGE = (ROOT / "docs/architecture.md").read_text()
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text())
+    for path in (ROOT / "loadgen").rglob("*.py")
+}
 
 
-def test_imports_point_one_way():
-    for path in (ROOT / "loadgen").rglob("*.py"):
-        own = path.relative_to(ROOT / "loadgen").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("loadgen"):
-                parts = node.module.split(".")
-                for other in [parts[1]] if len(parts) > 1 else [alias.name for alias in node.names]:
-                    assert other == own or LEVEL_OF[other] < LEVEL_OF[own], f"{path} imports {other}"
+def levels():
+    """From the table on the architecture page, so that the page cannot fall behind."""
+    rows = re.findall(r"^\| (\d+) \| `(\w+)` \| \S", PAGE, re.MULTILINE)
+    return {name: int(level) for level, name in rows}
 
 
-def test_the_architecture_page_names_every_package():
-    page = (ROOT / "docs/architecture.md").read_text()
-    assert [name for name in LEVEL_OF if not name.startswith("__") and name not in page] == []
+def package_of(module):
+    return module.partition(".")[2].partition(".")[0] or "__init__"
+
+
+def imports_of(tree):
+    """Every module that is named anywhere in the file, also inside functions and under TYPE_CHECKING."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            named = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in named)
+
+
+def own_imports(tree):
+    return {name for name in imports_of(tree) if name.partition(".")[0] == "loadgen"}
+
+
+def test_both_forms_of_import_are_seen():
+    source = "import loadgen.cli.main\ndef f():\n    from loadgen import plan\n    from loadgen.run import live"
+    assert own_imports(ast.parse(source)) == {"loadgen.cli.main", "loadgen.plan", "loadgen.run.live"}
+
+
+def test_the_architecture_page_gives_each_package_a_row():
+    assert set(levels()) == set(map(package_of, FILES))
+
+
+def test_a_package_imports_only_from_lower_levels():
+    level = levels()
+    wrong = [
+        f"{module} imports {other}"
+        for module, tree in FILES.items()
+        for other in own_imports(tree)
+        if package_of(other) != package_of(module) and level[package_of(other)] >= level[package_of(module)]
+    ]
+    assert wrong == []
+
+
+def test_no_files_import_each_other_in_a_cycle():
+    graph = {module: own_imports(tree) for module, tree in FILES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+@pytest.mark.parametrize("package", ["endpoints", "schedule", "servermodel"])
+def test_the_pure_packages_have_no_io_and_no_wall_clock(package):
+    named = {name for module, tree in FILES.items() if package_of(module) == package for name in imports_of(tree)}
+    assert named and not {name.partition(".")[0] for name in named} & {"asyncio", "socket", "aiohttp", "time"}
+
+
+def test_no_module_takes_a_name_that_is_kept_for_a_public_function():
+    assert not set(map(package_of, FILES)) & {"replay", "sweep", "stress", "search", "compare"}
+
+
+def test_every_public_class_has_a_name_of_its_own_and_says_what_it_is():
+    nodes = [node for tree in FILES.values() for node in tree.body]
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef) and not node.name.startswith("_")]
+    assert [name for name, count in Counter(node.name for node in classes).items() if count > 1] == []
+    assert [node.name for node in classes if not ast.get_docstring(node)] == []
 
 
 def test_the_public_names_are_in_the_manual():
@@ -40,5 +89,10 @@ def test_the_public_names_are_in_the_manual():
 
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page} links to {target}"
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), f"{page} links to {target}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+                assert anchor in slugs, f"{page} links to {target}#{anchor}"

@@ -26,6 +26,7 @@ COMMANDS = {
     "record": "record an agent's traffic as traces, through a proxy",
     "sim": "serve the simulator",
 }
+LOAD_COMMANDS = ("replay", "stress", "search", "sidecar", "profile")
 USAGE = "\n".join(
     [
         "usage: loadgen COMMAND [options]\n\nA load generator for LLM inference servers that serve coding agents.\n",
@@ -60,9 +61,8 @@ def run(argv: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    if "OPENBLAS_NUM_THREADS" not in os.environ and {"replay", "stress", "search", "sidecar", "profile"} & {
-        *sys.argv[1:2]
-    }:
+    sends_load = len(sys.argv) > 1 and sys.argv[1] in LOAD_COMMANDS
+    if sends_load and "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads would spin beside the timing loop
         importlib.import_module("numpy")
         del os.environ["OPENBLAS_NUM_THREADS"]  # a --between command may start an engine

@@ -10,13 +10,15 @@ import orjson
 
 from loadgen.errors import InputError
 from loadgen.model import Json
-from loadgen.plan import flag, read_option
+from loadgen.plan import flag, read_fields
 
 T = TypeVar("T")
 REPEATED = ("header", "fault")
 
 
 class Parser(argparse.ArgumentParser):
+    """A command's flags. A wrong one raises InputError."""
+
     def __init__(self, command: str, about: str, *examples: str, operands: str = "") -> None:
         super().__init__(
             prog=f"loadgen {command}",
@@ -51,11 +53,8 @@ def _help(each: Field[Any]) -> str:
     text: str = each.metadata["help"]
     if "default" in text or type(each.default) not in (int, float, str) or not each.default:
         return text
-    return (
-        f"{text} (default: {each.default:g})"
-        if isinstance(each.default, float)
-        else f"{text} (default: {each.default})"
-    )
+    shown = f"{each.default:g}" if isinstance(each.default, float) else each.default
+    return f"{text} (default: {shown})"
 
 
 def given(arguments: argparse.Namespace, source: type) -> Json:
@@ -66,9 +65,8 @@ def given(arguments: argparse.Namespace, source: type) -> Json:
 
 def build(arguments: argparse.Namespace, source: Callable[..., T]) -> T:
     assert isinstance(source, type)
-    readers = {each.name: each.metadata["read"] for each in fields(source)}
     texts = {name: ",".join(x) if isinstance(x, list) else x for name, x in given(arguments, source).items()}
-    result: T = source(**{name: read_option(flag(name), readers[name], text) for name, text in texts.items()})
+    result: T = source(**read_fields(source, texts))
     return result
 
 

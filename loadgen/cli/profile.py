@@ -42,5 +42,5 @@ def main(argv: list[str]) -> int:
 
         write_aiperf(run, labels)
 
-    runs = Sweep((plan.conc,), after=export).run(plan, Console(), fork=True)
-    return int(runs is not None and not runs[0].valid)
+    result = Sweep((plan.conc,), after=export).run(plan, Console(), fork=True)
+    return 0 if result.passed else 1

@@ -31,5 +31,5 @@ def main(argv: list[str]) -> int:
     plan = make_plan(**given(arguments, Plan) | {"conc": max(points, default=None)})
     if arguments.resume and plan.out is None:
         parser.error("--resume needs --out")
-    runs = Sweep(points, arguments.between, arguments.resume).run(plan, Console(), fork=True)
-    return int(runs is not None and not (len(runs) >= len(points) and all(run.valid for run in runs)))
+    result = Sweep(points, arguments.between, arguments.resume).run(plan, Console(), fork=True)
+    return 0 if result.passed else 1

@@ -1,10 +1,9 @@
 """loadgen search"""
 
 from loadgen.cli.options import Parser, build, given
-from loadgen.cli.steps import run_steps
+from loadgen.console import Console
 from loadgen.jobs.search import Search
-from loadgen.model import Json
-from loadgen.plan import Plan, make_plan
+from loadgen.plan import Plan
 
 
 def main(argv: list[str]) -> int:
@@ -18,15 +17,6 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     if arguments.slo is None:
         parser.error("--slo is required")
-    return run_steps(make_plan(**{"conc": 16} | given(arguments, Plan)), build(arguments, Search), "search", _findings)
-
-
-def _findings(result: Json) -> list[str]:
-    best, failing = result["best_conc"], result["first_failing_conc"]
-    lines = [f"the highest concurrency that holds the SLO: {best}" if best else "no concurrency held the SLO"]
-    lines += (
-        [f"at {failing}: {result['reason']}"]
-        if failing
-        else ["it never broke, so the limit may be higher"] * bool(best)
-    )
-    return lines + [f"the search was cut short: {result['cut_short_by']}"] * bool(result["cut_short_by"])
+    search = build(arguments, Search)
+    result = search.run(search.plan(given(arguments, Plan)), Console(), fork=True)
+    return 0 if result is None or result["conclusive"] else 1

@@ -36,17 +36,19 @@ def main(argv: list[str]) -> int:
     plan = make_plan(**job.options | {"conc": max(points)})
     saved = plan.saved() | {"conc": points}
     rows = [(name, saved[name], source) for name, source in job.sources.items()]
-    rows += [] if plan.metrics else [("workers", *job.workers())]
+    if not plan.metrics:
+        rows.append(("workers", *job.workers()))
     for point in points:
         rows.append(("results", job.result_folder(Path(job.options["out"]), point) / ARTIFACTS, job.sources["out"]))
-        rows += [("aggregate", path, "RESULT_FILENAME")] if (path := job.aggregate_path(point)) else []
+        if path := job.aggregate_path(point):
+            rows.append(("aggregate", path, "RESULT_FILENAME"))
     resolved = "\n".join(
         plain(f"{name.replace('_', '-'):<20} {_shown(value)}  (from {source})") for name, value, source in rows
     )
     sidecar = Sidecar(job, plan, console, resolved)
     if (step := slurm.current_step(os.environ)) is None or step.rank == 0:
         console.result(resolved)
-    return int(not (arguments.dry_run or sidecar.run(points, arguments.between, arguments.resume)))
+    return 0 if arguments.dry_run or sidecar.run(points, arguments.between, arguments.resume) else 1
 
 
 def _shown(value: object) -> str:

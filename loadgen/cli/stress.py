@@ -1,13 +1,9 @@
 """loadgen stress"""
 
 from loadgen.cli.options import Parser, build, given
-from loadgen.cli.steps import run_steps
-from loadgen.jobs.stress import Stress
-from loadgen.model import Json
-from loadgen.plan import Plan, make_plan
-
-DEFAULTS: Json = {"conc": 1, "duration": 15, "grace": 30, "warmup": 0}
-DEFAULT_ISL = 1024
+from loadgen.console import Console
+from loadgen.jobs.stress import DEFAULT_ISL, Stress
+from loadgen.plan import Plan
 
 
 def main(argv: list[str]) -> int:
@@ -27,24 +23,9 @@ def main(argv: list[str]) -> int:
         isl=f"the prompt length (default: {DEFAULT_ISL}, unless there are --traces)",
     )
     arguments = parser.parse_args(argv)
-    stress, options = build(arguments, Stress), given(arguments, Plan)
-    shape = {} if "traces" in options else {"isl": DEFAULT_ISL}
-    cap = {"conc": stress.max_conc} if "rate" in options else {}
-    plan = make_plan(**DEFAULTS | shape | cap | options)
+    stress = build(arguments, Stress)
+    plan = stress.plan(given(arguments, Plan))
     if plan.conc > stress.max_conc:
         parser.error("--conc is above --max-conc")
-    return run_steps(plan, stress, "stress", _findings)
-
-
-def _findings(result: Json) -> list[str]:
-    unit = result["unit"]
-    if result["breaking_point"] is None:
-        held = f"; it held {result['highest_held']:g} {unit}" if result["highest_held"] else ""
-        return [f"no breaking point was found: {result['ended_by']['reason']}{held}"]
-    after = f"yes, {result['recovered_after_s'] or 0:.1f} s after backing off"
-    return [
-        f"knee: {result['knee']:g} {unit}" if result["knee"] else "knee: none; the first step already failed",
-        f"breaking point: {result['breaking_point']:g} {unit}",
-        f"failed first: {result['failed_first']['code']} ({result['failed_first']['reason']})",
-        f"recovered: {({True: after, False: 'no, not within --recovery', None: 'not known'})[result['recovered']]}",
-    ]
+    result = stress.run(plan, Console(), fork=True)
+    return 0 if result is None or result["conclusive"] else 1

@@ -25,7 +25,7 @@ _LAST_DATA_MS = struct.Struct("52xI")  # tcpi_last_data_recv, in struct tcp_info
 
 
 class Forecast:
-    """How many chunks a server's reply will have at the least. One surprise ends all batching."""
+    """How many chunks a server's reply will have at the least: 0 for good once a reply is shorter than forecast."""
 
     def __init__(self) -> None:
         self._replies = 0

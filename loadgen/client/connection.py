@@ -14,6 +14,8 @@ SLICE_PARTS = 4096  # about 250 KB
 
 
 class Connection(asyncio.Protocol):
+    """One connection, which carries one exchange at a time."""
+
     def __init__(self) -> None:
         self.open = False
         self.uploaded = True
@@ -81,7 +83,10 @@ class Connection(asyncio.Protocol):
             now_ns = max(now_ns - self._watermark.waited_ns(), reader.reply.last_token_ns or 0)
         over = reader.feed(data, now_ns)
         reader.reply.batched_ns = now_ns
-        self._end() if over else self._watermark.expect(reader.batch_bytes)
+        if over:
+            self._end()
+        else:
+            self._watermark.expect(reader.batch_bytes)
 
     def _write(self, data: bytes) -> None:
         self.uploaded = self._offset >= len(self._parts)

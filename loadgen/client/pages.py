@@ -12,6 +12,8 @@ def _origin(url: str) -> str:
 
 
 class Fetcher:
+    """Gets pages from any origin, with a client for each."""
+
     def __init__(self, plan: Plan, timeout_s: float = PAGE_TIMEOUT_S) -> None:
         self._named = {_origin(split_role(url)[1]) for url in (plan.url, *plan.metrics) if url}
         self._headers = plan.request_headers()

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from loadgen.client import batching
 from loadgen.client.connection import Connection
 from loadgen.client.readers import Reader, StreamReader
+from loadgen.endpoints.base import Endpoint
 from loadgen.files import plain
 from loadgen.model import ErrorKind, Failure, Reply, Request
 from loadgen.version import __version__
@@ -22,6 +23,8 @@ SHORTEST_SECRET = 8
 
 
 class Client:
+    """Sends requests to one origin. A header's value never shows in an error that it returns."""
+
     def __init__(self, url: str, headers: dict[str, str], timeout_s: float | None = None) -> None:
         parts = urlsplit(url)
         self._host = parts.hostname or ""
@@ -37,11 +40,11 @@ class Client:
         self._headers = "".join(named.values()).encode()
         self._secrets = [word for value in headers.values() for word in value.split() if len(word) >= SHORTEST_SECRET]
 
-    async def send(self, request: Request, reply: Reply) -> None:
+    async def send(self, endpoint: Endpoint, request: Request, reply: Reply) -> None:
         """Fill in `reply`. It holds what had come so far even if this is cancelled."""
-        head = self._head("POST", request.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size))
+        head = self._head("POST", endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size))
         chunks = partial(self._forecast.chunks, request.max_tokens if batching.SUPPORTED and not self._tls else 0)
-        reader = partial(StreamReader, reply, request.keep_text, request.drop_after, chunks, request.max_tokens)
+        reader = partial(StreamReader, reply, request, endpoint.read_event, chunks)
         await self._exchange(head, request.parts, reader, self._timeout_s)
         self._forecast.learn(request.max_tokens, reply)
 

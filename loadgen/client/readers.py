@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from loadgen.client.batching import batch_chunks
 from loadgen.client.http import ProtocolError, ResponseParser, State
-from loadgen.client.sse import EventReader, failure
+from loadgen.client.refusals import read_failure
+from loadgen.client.stream import CompletionStream
+from loadgen.endpoints.base import ReadEvent
 from loadgen.files import MB
-from loadgen.model import ErrorKind, Failure, Reply
+from loadgen.model import ErrorKind, Failure, Reply, Request
 
 MAX_ERROR_BYTES = 64 * 1024
 MAX_PAGE_BYTES = 64 * MB
@@ -17,6 +19,8 @@ _WHOLE_EVENT = re.compile(rb"data: ?\{[^\r\n]+\r?\n\r?\n(\r\n)?")
 
 
 class Reader:
+    """Reads one response into `body`, and its failure into `reply`."""
+
     def __init__(self, reply: Reply) -> None:
         self.reply = reply
         self.http = ResponseParser()
@@ -65,24 +69,19 @@ class Reader:
         if (status := self.http.status) in (0, 200):
             return None
         kind: ErrorKind = "rate_limited" if status == 429 else "server_error" if status >= 500 else "http_error"
-        return failure(kind, bytes(self.body[:MAX_ERROR_BYTES]), f"HTTP {status}: ")
+        return read_failure(kind, bytes(self.body[:MAX_ERROR_BYTES]), f"HTTP {status}: ")
 
 
 class StreamReader(Reader):
     """Nearly every read holds only tokens in the same wrapping as the last, so those are recognised, not parsed."""
 
     def __init__(
-        self,
-        reply: Reply,
-        keep_text: bool = False,
-        drop_after: int | None = None,
-        expected_chunks: Callable[[], int] = lambda: 0,
-        max_tokens: int = 0,
+        self, reply: Reply, request: Request, read_event: ReadEvent, expected_chunks: Callable[[], int] = lambda: 0
     ) -> None:
         super().__init__(reply)
-        self._events = EventReader(reply, keep_text, max_tokens)
-        self._drop_after, self._expected_chunks = drop_after, expected_chunks
-        self._may_learn = not keep_text and drop_after is None
+        self._stream = CompletionStream(reply, request, read_event)
+        self._drop_after, self._expected_chunks = request.drop_after, expected_chunks
+        self._may_learn = not request.keep_text and request.drop_after is None
         self._head = self._tail = self._no_text = b""
 
     def feed(self, data: bytes, now_ns: int) -> bool:
@@ -106,7 +105,7 @@ class StreamReader(Reader):
             return True
         if self._drop_after is not None and self.reply.chunks >= self._drop_after:
             return self.fail(Failure("dropped", "hung up on purpose (--cancel-rate)"), now_ns)
-        if self._may_learn and self._events.plain_token and self.http.between_chunks and self._events.between_events:
+        if self._may_learn and self._stream.after_plain_token and self.http.between_chunks:
             self._learn(data[data.rfind(_EVENT) :])
         return False
 
@@ -119,7 +118,7 @@ class StreamReader(Reader):
 
     def _take(self, body: bytes, now_ns: int) -> None:
         if self.http.status == 200:
-            self._events.feed(body, now_ns)
+            self._stream.feed(body, now_ns)
         else:
             self.body += body
             if len(self.body) > MAX_ERROR_BYTES:
@@ -127,11 +126,11 @@ class StreamReader(Reader):
 
     def _finish(self, now_ns: int) -> bool:
         if self.http.status == 200:
-            self._events.close(now_ns)
+            self._stream.close(now_ns)
         return super()._finish(now_ns)
 
     def closed(self, error: Exception | None, now_ns: int) -> None:
-        if self._events.finished and self.reply.output_tokens is not None:
+        if self._stream.finished and self.reply.output_tokens is not None:
             self.http.keep_alive = False  # all that matters has come; only the last chunk marker is missing
             self._finish(now_ns)
         else:

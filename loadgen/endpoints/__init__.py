@@ -1,1 +1,8 @@
 """One class for each API: the request that it takes and the stream that it gives. No I/O."""
+
+from loadgen.endpoints.base import Endpoint
+from loadgen.endpoints.chat import Chat
+from loadgen.endpoints.completions import Completions
+
+ENDPOINTS: dict[str, type[Endpoint]] = {"chat": Chat, "completions": Completions}
+"""By the value of `--endpoint`."""

@@ -15,17 +15,19 @@ QUIET_POLLS = 3
 
 
 class Drain(NamedTuple):
+    """How often to ask the engines, and for how long."""
+
     poll_s: float = 0.5
     timeout_s: float = 1800.0
 
 
-async def drain(bench: Coordinator, how: Drain) -> None:
+async def drain(coordinator: Coordinator, how: Drain) -> None:
     """A worker that has answered once and then does not is taken to be busy."""
     began, quiet, answered = monotonic(), 0, set[str]()
-    if bench.plan.no_metrics:
+    if coordinator.plan.no_metrics:
         return
-    with contextlib.closing(Fetcher(replace(bench.plan, url=bench.url))) as fetch:
-        workers, _ = await discovery.find_workers(fetch, bench.url, bench.workers)
+    with contextlib.closing(Fetcher(replace(coordinator.plan, url=coordinator.url))) as fetch:
+        workers, _ = await discovery.find_workers(fetch, coordinator.url, coordinator.inputs.workers)
         while True:
             pages = await discovery.read_now(fetch, workers)
             totals = {url: page[1] for url, page in pages.items() if page}
@@ -36,12 +38,13 @@ async def drain(bench: Coordinator, how: Drain) -> None:
             }
             answered |= loads.keys()
             if not answered:
-                return bench.console.say("no engine shows its load, so the next run starts without a drain")
+                coordinator.console.say("no engine shows its load, so the next run starts without a drain")
+                return
             quiet = 0 if any(loads.values()) or answered - loads.keys() else quiet + 1
             if quiet == QUIET_POLLS:
                 return
             state = f"{sum(loads.values()):.0f} requests are left on {len(loads)} of {len(answered)} workers"
             if monotonic() - began > how.timeout_s:
                 raise RunError("drain", f"the engines had not drained after {how.timeout_s:g} s: {state}")
-            bench.console.progress(f"waiting for the engines to drain: {state}")
+            coordinator.console.progress(f"waiting for the engines to drain: {state}")
             await asyncio.sleep(how.poll_s)

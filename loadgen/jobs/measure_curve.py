@@ -21,7 +21,7 @@ from loadgen.plan import Plan
 from loadgen.preflight.probes import Prober
 from loadgen.preflight.readiness import wait_for_health
 from loadgen.preflight.servers import describe_servers
-from loadgen.preflight.setup import load_text, prepare
+from loadgen.preflight.setup import load_vocabulary, prepare
 from loadgen.process.threads import in_thread
 from loadgen.prompt.bodies import MARKERS
 from loadgen.prompt.format import named_files
@@ -32,6 +32,8 @@ SETTLE_POLL_S, SETTLE_POLLS = 0.5, 14  # ATOM renews its page every 5 s
 
 @dataclass
 class Collection:
+    """The options of `golden measure`."""
+
     plan: Plan
     prompts: list[str]
     k: int
@@ -44,11 +46,11 @@ class Collection:
         models = await wait_for_health(plan, url, plan.wait, self.console.say)
         prober = Prober(plan, url, secrets.randbelow(MARKERS), lambda _: None)
         with contextlib.closing(Fetcher(plan)) as fetch, contextlib.closing(prober.client):
-            loading = in_thread(lambda: load_text(plan, files)) if plan.tokenizer else None
+            loading = in_thread(lambda: load_vocabulary(plan, files)) if plan.tokenizer else None
             named = discovery.named_workers(plan.metrics, os.environ)
             servers = asyncio.create_task(describe_servers(plan, url, named))
             setup = await prepare(plan, fixed_corpus(1, 1, 0), models, files, loading, prober, servers)
-            on_model(setup.about["model"])
+            on_model(setup.model)
             workers, _ = await discovery.find_workers(fetch, url, named)
             workers = [worker for worker in workers if worker.role not in ("prefill", "frontend")]
 
@@ -62,14 +64,16 @@ class Collection:
             for start in range(0, len(self.prompts), plan.conc):
                 self.console.progress(f"prompt {start + 1} of {len(self.prompts)}")
                 bodies = [
-                    setup.wording.body("u", [text], self.max_tokens, ignore_eos=None)
+                    setup.prompt_format.body("u", [text], self.max_tokens, ignore_eos=None)
                     for text in self.prompts[start : start + plan.conc]
                 ]
                 for reply in await asyncio.gather(
-                    *(prober.send("golden", setup.wording.envelope.path, body) for body in bodies)
+                    *(prober.send("golden", setup.prompt_format.endpoint, body) for body in bodies)
                 ):
                     if reply.error is not None:
-                        raise RunError("failed", f"a prompt from number {start + 1} on failed: {reply.error.message}")
+                        raise RunError(
+                            "golden_measure", f"a prompt from number {start + 1} on failed: {reply.error.message}"
+                        )
                     tokens += reply.output_tokens or 0
                 readings.append(await counters())
                 if (
@@ -83,16 +87,16 @@ class Collection:
                 await asyncio.sleep(SETTLE_POLL_S)
                 readings[-1] = await counters()
         length, evidence = self._judge(readings, tokens)
-        return length, evidence | {"simulated": setup.about["simulated"], "chat_template_kwargs": setup.wording.kwargs}
+        return length, evidence | {"simulated": setup.simulated, "chat_template_kwargs": setup.prompt_format.kwargs}
 
     def _judge(self, readings: list[Counter[str]], tokens: int) -> tuple[float, Json]:
         changes = [{name: float(b[name] - a[name]) for name in b} for a, b in pairwise(readings)]
         if any(value < 0 for change in changes for value in change.values()):
-            raise RunError("restarted", "a worker restarted during the measurement")
+            raise RunError("golden_measure", "a worker restarted during the measurement")
         batches = [(c["drafts"], c["drafts"] * found) for c in changes if (found := acceptance_length(c)) is not None]
         if not batches:
             raise RunError(
-                "no_drafts", "the engines counted no draft: is speculation on, and are its counters exposed?"
+                "golden_measure", "the engines counted no draft: is speculation on, and are its counters exposed?"
             )
         total = readings[-1] - readings[0]
         length, error = estimate(batches)
@@ -103,9 +107,9 @@ class Collection:
             )
         if total["generated_tokens"] > 1.05 * tokens + 100:
             raise RunError(
-                "other_traffic", "the engines generated more than was asked for: the server has other traffic"
+                "golden_measure", "the engines generated more than was asked for: the server has other traffic"
             )
-        spread = error and error * student_t(len(batches) - 1)
+        spread = None if error is None else error * student_t(len(batches) - 1)
         return length, {
             "interval": None if spread is None else [round(length - spread, 3), round(length + spread, 3)],
             "prompts": len(self.prompts),

@@ -2,18 +2,32 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypedDict
 
 from loadgen import values as v
-from loadgen.errors import RunError
-from loadgen.jobs.drain import Drain, drain
-from loadgen.jobs.steps import Step, take_step
+from loadgen.console import Console
+from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.model import Json
-from loadgen.plan import MAX_LANES, option
-from loadgen.run.coordinator import Coordinator
+from loadgen.plan import MAX_LANES, Plan, make_plan, option
+
+DEFAULTS: Json = {"conc": 16}
+
+
+class SearchResult(TypedDict):
+    """What `search.json` holds."""
+
+    best_conc: int | None
+    first_failing_conc: int | None
+    reason: str | None  # why that one failed
+    cut_short_by: str | None
+    conclusive: bool
+    steps: list[StepRow]
 
 
 @dataclass(frozen=True)
 class Search:
+    """The options of a search, beside its plan."""
+
     # fmt: off
     max_conc: int = option("search", 1024, v.whole(1, MAX_LANES), "N", "the highest concurrency to try")
     precision: float = option("search", 0.1, v.share, "SHARE", "stop once a pass and a failure are this close")
@@ -27,29 +41,55 @@ class Search:
             return None
         return min(broke - 1, max(held + 1, round(math.sqrt(held * broke)))) if held else broke // 2
 
-    async def __call__(self, bench: Coordinator) -> tuple[Json, list[Step]]:
+    def plan(self, options: Json) -> Plan:
+        """With the defaults of a search."""
+        return make_plan(**DEFAULTS | options)
+
+    def run(self, plan: Plan, console: Console, fork: bool = False) -> SearchResult | None:
+        """None in a Slurm task other than the first."""
+        if (coordinator := open_steps(plan, console, fork)) is None:
+            return None
+        result, steps = coordinator.play(lambda each: self.play(LiveStepper(each)), self.max_conc, plan.duration, fork)
+        write_steps(coordinator, "search.json", result, steps, _findings(result))
+        return result
+
+    async def play(self, stepper: Stepper) -> tuple[SearchResult, list[Step]]:
         steps: list[Step] = []
         held, broke, reason, trouble = 0, None, None, None
-        point: int | None = min(bench.plan.conc, self.max_conc)
+        point: int | None = min(stepper.plan.conc, self.max_conc)
         while point is not None and trouble is None:
-            steps.append(step := await take_step(bench, point))
+            step = await stepper.take(point)
+            steps.append(step)
             fault = step.fault(any_error=False)
-            if step.inconclusive or (fault and not step.run.measured):
-                trouble = step.inconclusive or (fault and fault[1])
-                break
-            held, broke, reason = (held, point, fault[1]) if fault else (point, broke, reason)
-            if (point := self.next_point(held, broke)) is not None:
-                try:
-                    await bench.unless_stopped(drain(bench, Drain()))
-                except RunError as error:
-                    bench.stop(error.code, str(error))
-                trouble = bench.stopped and bench.stopped[1]
-        result = {
-            "best_conc": held or None,
-            "first_failing_conc": broke,
-            "reason": reason,
-            "cut_short_by": trouble,
-            "conclusive": trouble is None and held > 0,
-            "steps": [each.row() for each in steps],
-        }
+            if step.inconclusive:
+                trouble = step.inconclusive
+            elif fault is None:
+                held = point
+            elif step.run.measured:
+                broke, reason = point, fault.reason
+            else:
+                trouble = fault.reason
+            if trouble is None and (point := self.next_point(held, broke)) is not None:
+                await stepper.drain()
+                trouble = stepper.stopped.reason if stepper.stopped else None
+        result = SearchResult(
+            best_conc=held or None,
+            first_failing_conc=broke,
+            reason=reason,
+            cut_short_by=trouble,
+            conclusive=trouble is None and held > 0,
+            steps=[step.row() for step in steps],
+        )
         return result, steps
+
+
+def _findings(result: SearchResult) -> list[str]:
+    best, failing = result["best_conc"], result["first_failing_conc"]
+    lines = [f"the highest concurrency that holds the SLO: {best}" if best else "no concurrency held the SLO"]
+    if failing:
+        lines.append(f"at {failing}: {result['reason']}")
+    elif best:
+        lines.append("it never broke, so the limit may be higher")
+    if result["cut_short_by"]:
+        lines.append(f"the search was cut short: {result['cut_short_by']}")
+    return lines

@@ -11,6 +11,7 @@ from loadgen.inferencex.aggregate import aggregate, job_fields
 from loadgen.inferencex.environment import JobEnvironment
 from loadgen.inferencex.export import write_aiperf
 from loadgen.inferencex.export_metrics import NAME
+from loadgen.jobs.drain import Drain
 from loadgen.jobs.sweep import Sweep
 from loadgen.plan import Plan
 
@@ -21,20 +22,24 @@ ARTIFACTS = "aiperf_artifacts"
 
 
 class Sidecar:
-    def __init__(self, job: JobEnvironment, plan: Plan, console: Console, resolved: str) -> None:
-        self._job, self._plan, self._console, self._resolved = job, plan, console, resolved
-        self._fields = job_fields(job.env)  # read now, so that a bad variable does not cost the run
+    """A sweep whose folders, logs and limits come from the job's environment."""
+
+    def __init__(self, environment: JobEnvironment, plan: Plan, console: Console, resolved: str) -> None:
+        self._environment, self._plan, self._console, self._resolved = environment, plan, console, resolved
+        self._fields = job_fields(environment.env)  # read now, so that a bad variable does not cost the run
         self._failed = False
 
     def run(self, points: tuple[int, ...], between: str | None, resume: bool) -> bool:
         """Whether the job passes."""
-        folder_of = lambda out, point: self._job.result_folder(out, point) / ARTIFACTS  # noqa: E731
-        sweep = Sweep(points, between, resume, self._job.drain, folder_of, self._open_log, self._export)
-        runs = sweep.run(self._plan, self._console, fork=True)
-        return runs is None or (len(runs) == len(points) and all(run.valid for run in runs) and not self._failed)
+        drain = Drain(self._environment.drain_poll_s, self._environment.drain_timeout_s)
+        sweep = Sweep(points, between, resume, drain, self._folder_of, self._open_log, self._export)
+        return sweep.run(self._plan, self._console, fork=True).passed and not self._failed
+
+    def _folder_of(self, out: Path, point: int) -> Path:
+        return self._environment.result_folder(out, point) / ARTIFACTS
 
     def _open_log(self, folder: Path) -> None:
-        shown = {name: value for name, value in self._plan.saved().items() if name in self._job.options}
+        shown = {name: value for name, value in self._plan.saved().items() if name in self._environment.options}
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             words = shlex.join(f"{name}={value}" for name, value in shown.items())
@@ -47,14 +52,16 @@ class Sidecar:
             raise InputError(f"{folder.parent}: cannot write results here ({error.strerror}); set RESULT_DIR") from None
 
     def _export(self, run: "Run") -> None:
-        write_aiperf(run, self._job.labels)
-        if path := self._job.aggregate_path(run.plan["conc"]):
+        write_aiperf(run, self._environment.labels)
+        if path := self._environment.aggregate_path(run.plan["conc"]):
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_json(path, aggregate(run, self._fields, self._job.labels.get("dataset")))
+            write_json(path, aggregate(run, self._fields, self._environment.labels.get("dataset")))
         requests, exported = run.summary["requests"], run.path / f"{NAME}.json"
-        if requests["failed"] > self._job.failure_limit * (requests["ok"] + requests["failed"]):
-            self._fail(f"more than {self._job.failure_limit:.0%} of requests failed (AIPERF_FAILED_REQUEST_THRESHOLD)")
-        prefix = self._job.env.get("AIPERF_REQUIRED_SERVER_METRIC_PREFIX")
+        if requests["failed"] > self._environment.failure_limit * (requests["ok"] + requests["failed"]):
+            self._fail(
+                f"more than {self._environment.failure_limit:.0%} of requests failed (AIPERF_FAILED_REQUEST_THRESHOLD)"
+            )
+        prefix = self._environment.env.get("AIPERF_REQUIRED_SERVER_METRIC_PREFIX")
         if prefix and not (exported.is_file() and f'"{prefix}'.encode() in exported.read_bytes()):
             self._fail(f"no scraped metric starts with {prefix} (AIPERF_REQUIRED_SERVER_METRIC_PREFIX)")
 

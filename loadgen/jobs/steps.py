@@ -1,25 +1,53 @@
 """What `stress` and `search` share: one run at one load, and how it went."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import Literal, NamedTuple, Protocol, TypedDict
 
-from loadgen.figures.latency import METRICS
+from loadgen.console import Console
+from loadgen.errors import InputError
+from loadgen.figures.run import Run
 from loadgen.figures.units import duration
-from loadgen.jobs.sweep import INTERRUPTED
-from loadgen.model import Json
+from loadgen.files import write_json
+from loadgen.jobs.drain import Drain, drain
+from loadgen.plan import Plan
+from loadgen.reasons import REASONS, Code, Stop
 from loadgen.run.coordinator import Coordinator
-
-if TYPE_CHECKING:
-    from loadgen.figures.run import Run
+from loadgen.run.tasks import open_coordinator
+from loadgen.rundir.folder import FORMAT
+from loadgen.rundir.read import find_runs
 
 CLIENT_SHARE = 0.05  # of P90 E2EL
-NOT_THE_SERVER = ("client_starved", "client_sockets", *(c for c in INTERRUPTED if c not in ("unhealthy", "preflight")))
+
+
+class Breakage(NamedTuple):
+    """What went wrong on the server's side."""
+
+    code: Code | Literal["errors", "slo", "plateau"]
+    reason: str
+
+
+class StepRow(TypedDict):
+    """One step, as `stress.json` and `search.json` list it."""
+
+    load: float
+    folder: str
+    output_tokens_per_s: float
+    ttft_p90_s: float | None
+    itl_p90_s: float | None
+    e2el_p90_s: float | None
+    failed: int
+    valid: bool
 
 
 @dataclass(frozen=True)
 class Step:
+    """One run at one load: a rate or a concurrency."""
+
     load: float
-    run: "Run"
+    run: Run
 
     @property
     def throughput(self) -> float:
@@ -27,58 +55,126 @@ class Step:
 
     @property
     def e2el_s(self) -> float | None:
-        value: float | None = self.run.summary["e2el_s"]["p90"]
-        return value
+        return self.run.summary["e2el_s"]["p90"]
 
     @property
     def inconclusive(self) -> str | None:
         """Why this step says nothing about the server."""
-        reasons = dict(self.run.summary["invalid_explanations"])
-        if "client_starved" in reasons and not self._client_matters():
-            del reasons["client_starved"]
-        return next((text for code, text in reasons.items() if code in NOT_THE_SERVER), None)
+        for code, reason in self.run.summary["invalid_explanations"].items():
+            if not REASONS[code].servers_fault and (code != "client_starved" or self._client_matters()):
+                return reason
+        return None
 
     def _client_matters(self) -> bool:
         """A few milliseconds spoil a P90 for publishing, but seldom decide whether the server held."""
-        client, slo = self.run.summary["client"], self.run.summary["slo"] or {}
+        client, slo = self.run.summary["client"], self.run.summary["slo"]
         delays = (*client["p90_moved_s"].values(), client["loop_lag_s"]["p90"], client["send_lateness_s"]["p50"])
         delay_s = max(delay or 0 for delay in delays)
-        near = any(0 < (each["value_s"] or 0) - each["limit_s"] < delay_s for each in slo.get("objectives", []))
+        objectives = slo["objectives"] if slo else []
+        near = any(0 < (each["value_s"] or 0) - each["limit_s"] < delay_s for each in objectives)
         return near or delay_s > CLIENT_SHARE * (self.e2el_s or 0)
 
-    def fault(self, any_error: bool) -> tuple[str, str] | None:
-        """What went wrong on the server's side: a code, and words."""
-        summary = self.run.summary
-        reasons = {code: text for code, text in summary["invalid_explanations"].items() if code not in NOT_THE_SERVER}
+    def fault(self, any_error: bool) -> Breakage | None:
+        """With `any_error`, one failed request is a fault even in a valid run."""
+        summary, slo = self.run.summary, self.run.summary["slo"]
+        reasons = {code: text for code, text in summary["invalid_explanations"].items() if REASONS[code].servers_fault}
         if "corrupt_output" in reasons:
-            return "corrupt_output", reasons["corrupt_output"]
+            return Breakage("corrupt_output", reasons["corrupt_output"])
         if summary["errors"] and (reasons or (any_error and summary["requests"]["failed"])):
             first = min(summary["errors"], key=lambda error: error["first_s"])
-            return "errors", f"{first['count']} × {first['kind']}: {first['message']}"  # noqa: RUF001
+            return Breakage("errors", f"{first['count']} × {first['kind']}: {first['message']}")  # noqa: RUF001
         if reasons:
-            return next(iter(reasons.items()))
-        broken = [each for each in (summary["slo"] or {}).get("objectives", []) if not each["passed"]]
-        if broken:
-            return "slo", ", ".join(
-                f"{o['name']} is {duration(o['value_s'])}, over {duration(o['limit_s'])}" for o in broken
-            )
-        return None
+            return Breakage(*next(iter(reasons.items())))
+        if slo is None or slo["passed"]:
+            return None
+        broken = [each for each in slo["objectives"] if not each["passed"]]
+        words = [f"{each['name']} is {duration(each['value_s'])}, over {duration(each['limit_s'])}" for each in broken]
+        return Breakage("slo", ", ".join(words))
 
-    def row(self) -> Json:
+    def row(self) -> StepRow:
         summary = self.run.summary
-        latencies = {f"{name}_p90_s": summary[f"{name}_s"]["p90"] for name in METRICS}
-        about = {"load": self.load, "folder": self.run.path.name, "output_tokens_per_s": self.throughput}
-        return about | latencies | {"failed": summary["requests"]["failed"], "valid": summary["valid"]}
+        return StepRow(
+            load=self.load,
+            folder=self.run.path.name,
+            output_tokens_per_s=self.throughput,
+            ttft_p90_s=summary["ttft_s"]["p90"],
+            itl_p90_s=summary["itl_s"]["p90"],
+            e2el_p90_s=self.e2el_s,
+            failed=summary["requests"]["failed"],
+            valid=summary["valid"],
+        )
 
 
-async def take_step(bench: Coordinator, load: float, name: str | None = None, wait_s: float | None = None) -> Step:
-    """The load is the rate if the plan has one, else the concurrency."""
-    change = {"rate": load} if bench.plan.rate else {"conc": round(load)}
-    folder = bench.out / (name or f"{next(iter(change))}_{load:g}")
-    step = Step(load, await bench.run(folder, wait_s, **change))
-    requests = step.run.summary["requests"]
-    bench.console.say(
-        f"{folder.name}: {step.throughput:,.0f} tok/s out, P90 TTFT {duration(step.run.summary['ttft_s']['p90'])}, "
-        f"P90 E2EL {duration(step.e2el_s)}, {requests['ok']} ok, {requests['failed']} failed"
-    )
-    return step
+class Stepper(Protocol):
+    """How `stress` and `search` reach a server and a clock, real or virtual."""
+
+    plan: Plan
+
+    @property
+    def stopped(self) -> Stop | None: ...
+
+    def now_s(self) -> float: ...
+
+    async def take(self, load: float, name: str | None = None, wait_s: float | None = None) -> Step:
+        """The load is the rate if the plan has one, else the concurrency."""
+
+    async def pause(self, seconds: float) -> None: ...
+
+    async def drain(self) -> None: ...
+
+
+class LiveStepper:
+    """Takes steps against the coordinator's server, each into a folder of its own."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        self.plan = coordinator.plan
+        self._coordinator = coordinator
+
+    @property
+    def stopped(self) -> Stop | None:
+        return self._coordinator.stopped
+
+    def now_s(self) -> float:
+        return monotonic()
+
+    async def take(self, load: float, name: str | None = None, wait_s: float | None = None) -> Step:
+        if self.plan.rate:
+            plan, name = replace(self.plan, rate=load), name or f"rate_{load:g}"
+        else:
+            plan, name = replace(self.plan, conc=round(load)), name or f"conc_{load:g}"
+        step = Step(load, await self._coordinator.run(self._coordinator.out / name, plan, wait_s))
+        requests, ttft_s = step.run.summary["requests"], step.run.summary["ttft_s"]["p90"]
+        self._coordinator.console.say(
+            f"{name}: {step.throughput:,.0f} tok/s out, P90 TTFT {duration(ttft_s)}, "
+            f"P90 E2EL {duration(step.e2el_s)}, {requests['ok']} ok, {requests['failed']} failed"
+        )
+        return step
+
+    async def pause(self, seconds: float) -> None:
+        await self._coordinator.unless_stopped(asyncio.sleep(seconds))
+
+    async def drain(self) -> None:
+        await self._coordinator.unless_stopped(drain(self._coordinator, Drain()))
+
+
+def open_steps(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
+    """None in a Slurm task other than the first."""
+    if (coordinator := open_coordinator(plan, console, fork)) is None:
+        return None
+    if find_runs(coordinator.out):
+        raise InputError(f"{coordinator.out}: already holds a run, which is never overwritten; choose another --out")
+    if coordinator.inputs.open_loop and plan.rate is None:
+        remedy = "give --rate to `loadgen stress` to raise it"
+        raise InputError(f"{plan.traces}: an arrival log sets its own load; {remedy}")
+    return coordinator
+
+
+def write_steps(
+    coordinator: Coordinator, name: str, result: Mapping[str, object], steps: list[Step], findings: list[str]
+) -> None:
+    """`name` is the job's file. The steps also get the files of a sweep."""
+    from loadgen.report.sweep import write_sweep
+
+    out, runs = coordinator.out, [step.run for step in steps]
+    write_json(out / name, {"format": FORMAT, "simulated": any(run.summary["simulated"] for run in runs), **result})
+    coordinator.console.result(write_sweep(out, {out.name: runs}, findings))

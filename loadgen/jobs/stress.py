@@ -2,12 +2,14 @@
 
 import asyncio
 from dataclasses import dataclass
-from time import monotonic
+from typing import Literal, TypedDict
 
 from loadgen import values as v
-from loadgen.jobs.steps import Step, take_step
+from loadgen.console import Console
+from loadgen.jobs.steps import Breakage, LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.model import Json
-from loadgen.plan import MAX_LANES, option
+from loadgen.plan import MAX_LANES, Plan, make_plan, option
+from loadgen.reasons import Stop
 from loadgen.run.coordinator import Coordinator
 
 LEAST_GAIN = 0.1
@@ -15,8 +17,36 @@ LEAST_GAIN = 0.1
 RECOVERED = 1.5  # times the P90 E2EL that the same load had before
 
 
+DEFAULTS: Json = {"conc": 1, "duration": 15, "grace": 30, "warmup": 0}
+DEFAULT_ISL = 1024
+
+
+class Ending(TypedDict):
+    """Why the load was raised no further."""
+
+    code: str  # a `Breakage`'s, a stop's, max_conc or inconclusive
+    reason: str
+
+
+class StressResult(TypedDict):
+    """What `stress.json` holds. docs/stress.md explains the terms."""
+
+    unit: Literal["sessions/s", "lanes"]
+    knee: float | None
+    highest_held: float | None
+    breaking_point: float | None
+    failed_first: Ending | None
+    ended_by: Ending
+    recovered: bool | None
+    recovered_after_s: float | None
+    conclusive: bool
+    steps: list[StepRow]
+
+
 @dataclass(frozen=True)
 class Stress:
+    """The options of a stress test, beside its plan."""
+
     # fmt: off
     max_conc: int = option("stress", 1024, v.whole(1, MAX_LANES), "N", "never put more sessions than this in flight")
     growth: float = option("stress", 2.0, v.number(1.05, 16), "X", "multiply the load by this at each step")
@@ -24,66 +54,130 @@ class Stress:
     recovery: float = option("stress", 120.0, v.seconds, "TIME", "how long to wait for the server to recover")
     # fmt: on
 
-    async def __call__(self, bench: Coordinator) -> tuple[Json, list[Step]]:
-        asyncio.get_running_loop().call_later(self.time_limit, bench.stop, "time_limit", "--time-limit has passed")
-        deadline = monotonic() + self.time_limit
-        steps: list[Step] = []
-        good: list[Step] = []
-        load: float = bench.plan.rate or min(bench.plan.conc, self.max_conc)
-        while True:
-            steps.append(step := await take_step(bench, load))
-            if (ending := self._ending(step, good, bench)) is not None:
-                break
-            good.append(step)
-            if load >= self.max_conc and not bench.plan.rate:
-                ending = "max_conc", f"the server still held at --max-conc {self.max_conc}"
-            elif bench.stopped or monotonic() + bench.plan.duration > deadline:
-                ending = bench.stopped or ("time_limit", "--time-limit leaves no room for another step")
-            if ending is not None:
-                break
-            load = (
-                load * self.growth if bench.plan.rate else min(self.max_conc, max(load + 1, round(load * self.growth)))
-            )
-        broke = ending[0] not in ("max_conc", "time_limit", "cancelled", "inconclusive")
-        answered = bool(good or step.run.summary["requests"]["ok"])
-        recovered_s = await self._recovery(bench, good[-1] if good else None, load) if broke and answered else None
-        result = {
-            "unit": "sessions/s" if bench.plan.rate else "lanes",
-            "knee": good[-1].load if good and broke else None,
-            "highest_held": good[-1].load if good else None,
-            "breaking_point": load if broke else None,
-            "failed_first": {"code": ending[0], "reason": ending[1]} if broke else None,
-            "ended_by": {"code": ending[0], "reason": ending[1]},
-            "recovered": None
-            if not (broke and answered) or (recovered_s is None and bench.stopped)
-            else recovered_s is not None,
-            "recovered_after_s": recovered_s,
-            "conclusive": answered and ending[0] not in ("cancelled", "inconclusive"),
-            "steps": [each.row() for each in steps],
-        }
+    def plan(self, options: Json) -> Plan:
+        """With the defaults of a stress test."""
+        defaults = dict(DEFAULTS)
+        if "traces" not in options:
+            defaults["isl"] = DEFAULT_ISL
+        if "rate" in options:
+            defaults["conc"] = self.max_conc
+        return make_plan(**defaults | options)
+
+    def run(self, plan: Plan, console: Console, fork: bool = False) -> StressResult | None:
+        """None in a Slurm task other than the first."""
+        if (coordinator := open_steps(plan, console, fork)) is None:
+            return None
+        result, steps = coordinator.play(self._within_time_limit, self.max_conc, plan.duration, fork)
+        write_steps(coordinator, "stress.json", result, steps, _findings(result))
+        return result
+
+    async def _within_time_limit(self, coordinator: Coordinator) -> tuple[StressResult, list[Step]]:
+        loop = asyncio.get_running_loop()
+        loop.call_later(self.time_limit, coordinator.stop, "time_limit", "--time-limit has passed")
+        return await self.play(LiveStepper(coordinator))
+
+    async def play(self, stepper: Stepper) -> tuple[StressResult, list[Step]]:
+        held, failing, ending = await self._raise_load(stepper)
+        steps = held if failing is None else [*held, failing]
+        highest = held[-1] if held else None
+        broke = ending["code"] not in ("max_conc", "time_limit", "cancelled", "inconclusive")
+        answered = any(step.run.summary["requests"]["ok"] for step in steps)
+        recovered = recovered_after_s = None
+        if broke and answered:
+            recovered_after_s = await self._recovery(stepper, highest, steps[-1].load)
+            if recovered_after_s is not None or not stepper.stopped:
+                recovered = recovered_after_s is not None
+        result = StressResult(
+            unit="sessions/s" if stepper.plan.rate else "lanes",
+            knee=highest.load if highest and broke else None,
+            highest_held=highest.load if highest else None,
+            breaking_point=steps[-1].load if broke else None,
+            failed_first=ending if broke else None,
+            ended_by=ending,
+            recovered=recovered,
+            recovered_after_s=recovered_after_s,
+            conclusive=answered and ending["code"] not in ("cancelled", "inconclusive"),
+            steps=[step.row() for step in steps],
+        )
         return result, steps
 
-    def _ending(self, step: Step, good: list[Step], bench: Coordinator) -> tuple[str, str] | None:
-        if step.inconclusive is not None:
-            return bench.stopped or ("inconclusive", step.inconclusive)
-        if (fault := step.fault(any_error=True)) is not None:
-            return fault
-        if good and (gain := step.throughput / good[-1].throughput - 1) < LEAST_GAIN * (step.load / good[-1].load - 1):
-            return (
-                "plateau",
-                f"throughput changed by {gain:+.0%} when the load went from {good[-1].load:g} to {step.load:g}",
-            )
+    async def _raise_load(self, stepper: Stepper) -> tuple[list[Step], Step | None, Ending]:
+        """The steps that held, the one that did not, and why it ended."""
+        plan, deadline_s = stepper.plan, stepper.now_s() + self.time_limit
+        held: list[Step] = []
+        load: float = plan.rate or min(plan.conc, self.max_conc)
+        while True:
+            step = await stepper.take(load)
+            if step.inconclusive is not None:
+                return held, step, _ending(stepper.stopped or ("inconclusive", step.inconclusive))
+            if (fault := step.fault(any_error=True) or _plateau(held, step)) is not None:
+                return held, step, _ending(fault)
+            held.append(step)
+            if load >= self.max_conc and not plan.rate:
+                return held, None, _ending(("max_conc", f"the server still held at --max-conc {self.max_conc}"))
+            if stepper.stopped or stepper.now_s() + plan.duration > deadline_s:
+                no_room = Stop("time_limit", "--time-limit leaves no room for another step")
+                return held, None, _ending(stepper.stopped or no_room)
+            if plan.rate:
+                load *= self.growth
+            else:
+                load = min(self.max_conc, max(load + 1, round(load * self.growth)))
+
+    async def _recovery(self, stepper: Stepper, before: Step | None, broke_at: float) -> float | None:
+        """Seconds from backing off to the start of the first step that is as good as it was before."""
+        if before is not None:
+            load = before.load
+        elif stepper.plan.rate:
+            load = broke_at / 2
+        else:
+            load = max(1, broke_at // 2)
+        began_s, attempt = stepper.now_s(), 0
+        while not stepper.stopped and (left_s := began_s + self.recovery - stepper.now_s()) > 0:
+            attempt += 1
+            step = await stepper.take(load, f"recovery_{attempt}", left_s)
+            if _as_good(step, before):
+                return max(0.0, stepper.now_s() - began_s - step.run.seconds_since_measuring())
+            await stepper.pause(1)
         return None
 
-    async def _recovery(self, bench: Coordinator, before: Step | None, broke_at: float) -> float | None:
-        """Seconds from backing off to the start of the first step that is as good as it was before."""
-        began, attempt = monotonic(), 0
-        load = before.load if before else broke_at / 2 if bench.plan.rate else max(1, broke_at // 2)
-        while not bench.stopped and (left_s := began + self.recovery - monotonic()) > 0:
-            attempt += 1
-            step = await take_step(bench, load, f"recovery_{attempt}", left_s)
-            slow = before and before.e2el_s and (step.e2el_s or 0) > RECOVERED * before.e2el_s
-            if not (slow or step.inconclusive or (step.fault(any_error=True) or ("slo",))[0] != "slo"):
-                return max(0.0, monotonic() - began - step.run.seconds_since_measuring())
-            await bench.unless_stopped(asyncio.sleep(1))
+
+def _ending(cause: tuple[str, str]) -> Ending:
+    code, reason = cause
+    return Ending(code=code, reason=reason)
+
+
+def _plateau(held: list[Step], step: Step) -> Breakage | None:
+    if not held:
         return None
+    last = held[-1]
+    if (gain := step.throughput / last.throughput - 1) >= LEAST_GAIN * (step.load / last.load - 1):
+        return None
+    return Breakage(
+        "plateau", f"throughput changed by {gain:+.0%} when the load went from {last.load:g} to {step.load:g}"
+    )
+
+
+def _as_good(step: Step, before: Step | None) -> bool:
+    """A broken objective alone does not count, since the latency is held to what it was."""
+    fault = step.fault(any_error=True)
+    if step.inconclusive or (fault is not None and fault.code != "slo"):
+        return False
+    return before is None or not before.e2el_s or (step.e2el_s or 0) <= RECOVERED * before.e2el_s
+
+
+def _findings(result: StressResult) -> list[str]:
+    unit, ending = result["unit"], result["ended_by"]
+    if result["breaking_point"] is None:
+        held = f"; it held {result['highest_held']:g} {unit}" if result["highest_held"] else ""
+        return [f"no breaking point was found: {ending['reason']}{held}"]
+    recovery = {
+        True: f"yes, {result['recovered_after_s'] or 0:.1f} s after backing off",
+        False: "no, not within --recovery",
+        None: "not known",
+    }
+    return [
+        f"knee: {result['knee']:g} {unit}" if result["knee"] else "knee: none; the first step already failed",
+        f"breaking point: {result['breaking_point']:g} {unit}",
+        f"failed first: {ending['code']} ({ending['reason']})",
+        f"recovered: {recovery[result['recovered']]}",
+    ]

@@ -5,20 +5,20 @@ import contextlib
 import os
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from loadgen import values as v
 from loadgen.console import Console
 from loadgen.errors import InputError, RunError
 from loadgen.jobs.drain import Drain, drain
 from loadgen.plan import MAX_LANES, Plan, flag, read_option
-from loadgen.report.write import run_text
+from loadgen.reasons import REASONS
 from loadgen.run.coordinator import Coordinator
-from loadgen.run.job import open_bench
+from loadgen.run.tasks import open_coordinator
 from loadgen.rundir.folder import RUN, refuse_existing
 from loadgen.rundir.read import RunFolder
 
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from loadgen.figures.run import Run
 
 OPEN_LOOP_CAP = 1024
-INTERRUPTED = ("cancelled", "time_limit", "shard_died", "task_missing", "disk_full", "unhealthy", "preflight")
-ENDS_THE_SWEEP = (*INTERRUPTED, "metrics_missing", "acceptance_mismatch")
 MAY_DIFFER_ON_RESUME = ("conc", "out", "url", "metrics", "wait", "procs", "prometheus_port", "prometheus_host")
 
 
@@ -38,71 +36,86 @@ def read_points(value: object) -> tuple[int, ...]:
     return tuple(points)
 
 
+class SweepResult(NamedTuple):
+    """The runs of a sweep, in order. A Slurm task other than the first has none, and was asked for none."""
+
+    runs: "list[Run]"
+    asked: int
+
+    @property
+    def passed(self) -> bool:
+        return len(self.runs) == self.asked and all(run.valid for run in self.runs)
+
+
 @dataclass(frozen=True)
 class Sweep:
+    """The options of a sweep. A single run is a sweep of one point."""
+
     points: tuple[int, ...] = ()  # none means the plan's own
     between: str | None = None
     resume: bool = False
-    drain: Drain = Drain()  # noqa: RUF009
+    drain: Drain = field(default_factory=Drain)
     folder_of: Callable[[Path, int], Path] | None = None  # given the job's folder and the point
     before: Callable[[Path], None] = lambda _: None
     after: Callable[["Run"], None] = lambda _: None
 
-    def run(self, plan: Plan, console: Console, fork: bool = False) -> "list[Run] | None":
-        """None in a Slurm task other than the first."""
-        if (bench := open_bench(plan, console, fork)) is None:
-            return None
-        points = self.points or (OPEN_LOOP_CAP if bench.open_loop else plan.conc,)
-        folders = {point: self._folder(bench.out, point) for point in points}
-        finished = {point for point, folder in folders.items() if self.resume and _finished(folder, plan)}
-        for folder in () if self.resume else dict.fromkeys([bench.out, *folders.values()]):
-            refuse_existing(folder)
+    def run(self, plan: Plan, console: Console, fork: bool = False) -> SweepResult:
+        if (coordinator := open_coordinator(plan, console, fork)) is None:
+            return SweepResult([], 0)
+        points = self.points or (OPEN_LOOP_CAP if coordinator.inputs.open_loop else plan.conc,)
+        folders = {point: self._folder(coordinator.out, point) for point in points}
+        finished = set()
+        if self.resume:
+            finished = {point for point, folder in folders.items() if _finished(folder, plan)}
+        else:
+            for folder in (coordinator.out, *folders.values()):
+                refuse_existing(folder)
         seconds = (len(points) - len(finished)) * plan.duration
-        return bench.play(partial(self._play, folders, finished), max(points), seconds, fork)
+        runs = coordinator.play(partial(self._play, folders, finished), max(points), seconds, fork)
+        return SweepResult(runs, len(points))
 
     def _folder(self, out: Path, point: int) -> Path:
         if self.folder_of is not None:
             return self.folder_of(out, point)
         return out / f"conc_{point}" if len(self.points) > 1 or (self.resume and not (out / RUN).exists()) else out
 
-    async def _play(self, folders: dict[int, Path], finished: set[int], bench: Coordinator) -> "list[Run]":
+    async def _play(self, folders: dict[int, Path], finished: set[int], coordinator: Coordinator) -> "list[Run]":
+        console = coordinator.console
         runs: list[Run] = []
         played = False
         for point, folder in folders.items():
             if point in finished:
-                bench.console.say(f"{folder} is finished already")
+                console.say(f"{folder} is finished already")
                 runs.append(_opened(folder))
                 continue
-            try:
-                if played:
-                    await bench.unless_stopped(self._rest(bench))
-            except RunError as error:
-                bench.stop(error.code, str(error))
-            if played and bench.stopped:
-                bench.console.say(f"the sweep ends before {folder.name}: {bench.stopped[1]}")
-                break
+            if played:
+                await coordinator.unless_stopped(self._rest(coordinator))
+                if coordinator.stopped:
+                    console.say(f"the sweep ends before {folder.name}: {coordinator.stopped.reason}")
+                    break
             if self.resume and (folder / RUN).exists():
-                spares = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in count(1))
-                bench.console.say(
-                    f"kept the unfinished run as {folder.rename(next(p for p in spares if not p.exists()))}"
-                )
+                console.say(f"kept the unfinished run as {_set_aside(folder)}")
             self.before(folder)
-            runs.append(await bench.run(folder, conc=point))
+            run = await coordinator.run(folder, replace(coordinator.plan, conc=point))
+            runs.append(run)
             played = True
-            bench.console.result(run_text(runs[-1]))
-            self.after(runs[-1])
-            if set(runs[-1].summary["invalid_reasons"]) & set(ENDS_THE_SWEEP):
+            from loadgen.report.write import run_text  # not before the first request
+
+            console.result(run_text(run))
+            self.after(run)
+            if any(REASONS[code].ends_sweep for code in run.summary["invalid_reasons"]):
                 break
         if len(folders) > 1:
             from loadgen.report.sweep import write_sweep
 
-            bench.console.result(write_sweep(bench.out, {bench.out.name: runs}))
+            console.result(write_sweep(coordinator.out, {coordinator.out.name: runs}))
         return runs
 
-    async def _rest(self, bench: Coordinator) -> None:
+    async def _rest(self, coordinator: Coordinator) -> None:
         if self.between is None:
-            return await drain(bench, self.drain)
-        bench.console.say("running the --between command")
+            await drain(coordinator, self.drain)
+            return
+        coordinator.console.say("running the --between command")
         process = await asyncio.create_subprocess_shell(self.between, start_new_session=True)
         try:
             status = await process.wait()
@@ -112,7 +125,12 @@ class Sweep:
             raise
         if status:
             raise RunError("between", f"the --between command ended with status {status}")
-        bench.restarted = True
+        coordinator.expect_restart()
+
+
+def _set_aside(folder: Path) -> Path:
+    spares = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in count(1))
+    return folder.rename(next(path for path in spares if not path.exists()))
 
 
 def _opened(folder: Path) -> "Run":
@@ -129,4 +147,5 @@ def _finished(folder: Path, plan: Plan) -> bool:
     for name, value in earlier.plan.items():
         if name not in MAY_DIFFER_ON_RESUME and now.get(name, value) != value:
             raise InputError(f"--resume: {folder} was run with {flag(name)} {value}, not {now[name]}")
-    return bool(earlier.event("end")) and not any(event.get("code") in INTERRUPTED for event in earlier.events)
+    redone = [code for code, follows in REASONS.items() if follows.redone_on_resume]
+    return earlier.event("end") is not None and not any(event.get("code") in redone for event in earlier.events)

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from loadgen.preflight.trials import Findings, Preflight, Trial
 from loadgen.process.threads import in_thread
@@ -19,20 +21,32 @@ CALIBRATION_ROUNDS = 3
 TOKENIZE_SAMPLE, USAGE_SAMPLE = 3500, 2500  # tokens
 
 
-def make_bodies(wording: PromptFormat, count: Count, pieces: Pieces, seed: int, warn: Warn) -> Bodies:
+class Calibration(NamedTuple):
+    """The server's tokens for each of the word rule's, and the error left on fresh text."""
+
+    scale: float
+    error: float | None
+
+    def __str__(self) -> str:
+        if self.error is None:
+            return "could not be calibrated"
+        return f"are calibrated on the server, to {abs(self.error):.1%}"
+
+
+def make_bodies(prompt_format: PromptFormat, count: Count, pieces: Pieces, seed: int, warn: Warn) -> Bodies:
     marker_tokens = count(marker(0, 0) + " return") - count(" return")
     frame = None
-    if wording.template is not None:
+    if prompt_format.template is not None:
         frame, exact, stable = framing.learn(
-            wording.template, wording.kwargs, wording.limits, count, wording.drop_prefix
+            prompt_format.template, prompt_format.kwargs, prompt_format.limits, count, prompt_format.drop_prefix
         )
         if not exact:
             warn("the chat template depends on more than the roles nearby, so long prompts are framed approximately")
         elif not stable:
             warn("the chat template rewrites earlier messages, so a turn's prompt is no prefix of the next")
-    for note in filter(None, [wording.limits.describe(), pieces.note]):
+    for note in filter(None, [prompt_format.limits.describe(), pieces.note]):
         warn(note)
-    return Bodies(wording.envelope, pieces, seed, marker_tokens, wording.limits, frame)
+    return Bodies(prompt_format.endpoint, pieces, seed, marker_tokens, prompt_format.limits, frame)
 
 
 def token_ratio(found: Findings, count: Count) -> float | None:
@@ -47,7 +61,7 @@ def agrees(ratio: float | None) -> bool:
 
 
 def server_adds_bos(found: Findings, count: Count) -> bool:
-    return found.short.tokens > count(found.wording.render(found.short.shape, found.short.contents))
+    return found.short.tokens > count(found.prompt_format.render(found.short.shape, found.short.contents))
 
 
 def with_overhead(bodies: Bodies, found: Findings, count: Count, warn: Warn) -> Bodies:
@@ -55,7 +69,7 @@ def with_overhead(bodies: Bodies, found: Findings, count: Count, warn: Warn) -> 
 
     def excess(trial: Trial) -> int:
         ours = sum(count("\n" + text) - count("\n") for text in trial.contents)
-        dropped = bool(found.wording.drop_prefix)  # the trials still had it
+        dropped = bool(found.prompt_format.drop_prefix)  # the trials still had it
         return trial.tokens - dropped - ours - bodies.frame_tokens(trial.shape)
 
     single = excess(found.short)
@@ -69,21 +83,24 @@ def with_overhead(bodies: Bodies, found: Findings, count: Count, warn: Warn) -> 
 
 async def calibrate(
     preflight: Preflight, found: Findings, corpus: str | None, window: int | None
-) -> tuple[Pieces, float, float | None]:
-    """Pieces cut by the word rule and scaled to the server's counts; the scale; the error left on fresh text."""
+) -> tuple[Pieces, Calibration]:
+    """Pieces cut by the word rule and scaled to the server's counts."""
     by_tokenize = await preflight.tokenize("value") is not None
     size = TOKENIZE_SAMPLE if by_tokenize else min(USAGE_SAMPLE, (window or 2 * USAGE_SAMPLE) // 2)
     ratio = token_ratio(found, BUILTIN.count) or 1.0
     ratio, error = ratio if 0.2 < ratio < 5 else 1.0, None
     for attempt in range(CALIBRATION_ROUNDS):
-        pieces = await in_thread(lambda: cut_pieces(BUILTIN.count, corpus, ratio))  # noqa: B023
+        pieces = await in_thread(partial(cut_pieces, BUILTIN.count, corpus, ratio))
         text = pieces.text(size, salt=attempt)
-        trial = None if by_tokenize else await preflight.with_text(text)
-        counted = await preflight.tokenize(text) if by_tokenize else trial and trial.tokens - found.short.tokens
+        if by_tokenize:
+            counted = await preflight.tokenize(text)
+        else:
+            trial = await preflight.with_text(text)
+            counted = None if trial is None else trial.tokens - found.short.tokens
         if not counted or not 0.5 < counted / size < 2:
-            return pieces, ratio, None
+            return pieces, Calibration(ratio, None)
         error = counted / size - 1
         if abs(error) < AGREEMENT / 4 or attempt == CALIBRATION_ROUNDS - 1:
             break
         ratio *= 1 + error
-    return pieces, ratio, error
+    return pieces, Calibration(ratio, error)

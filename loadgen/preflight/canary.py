@@ -5,14 +5,15 @@ import itertools
 import re
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import Literal, NamedTuple
 
-from loadgen.model import Json
 from loadgen.preflight.probes import Prober
 from loadgen.preflight.setup import Setup
 from loadgen.prompt.bodies import marker
 
 LADDER = tuple(256 << step for step in range(10))  # up to 131,072 tokens
 ANSWER_TOKENS = 48
+SAMPLE_CHARS = 80
 KEY = "mango7294"
 QUESTION = f"\n\nThe pass key is {KEY}. Remember it.\n\nWhat is the pass key? Answer with the key alone."
 IDLE_ASKS = 4
@@ -46,11 +47,22 @@ def meets(text: str, standard: Standard) -> bool:
     return KEY in text or (standard is Standard.WORDS and not garbled(text))
 
 
+class CanaryResult(NamedTuple):
+    """The verdict on one probe."""
+
+    verdict: Literal["right", "corrupt", "unjudged"]
+    size: int
+    in_flight: int
+    sample: str | None = None  # of a corrupt answer
+
+
 class Canary:
+    """Learns what the idle server answers, then asks again under load."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._standards: dict[int, Standard] = {}
-        self._bad_when_idle: list[Json] = []
+        self._bad_when_idle: list[CanaryResult] = []
         self._asked = 0
 
     async def learn(self, prober: Prober) -> None:
@@ -64,42 +76,39 @@ class Canary:
                     return
                 answers.append(text)
             if all(text.strip() and KEY not in text and garbled(text) for text in answers):
-                self._bad_when_idle = [{"size": size, "in_flight": 0, "sample": answers[0][:80]}]
+                self._bad_when_idle = [CanaryResult("corrupt", size, 0, answers[0][:SAMPLE_CHARS])]
                 return
             if (standard := standard_of(answers)) is not Standard.NOTHING:
                 self._standards[size] = standard
 
     async def patrol(
-        self, prober: Prober, duration_s: float, in_flight: Callable[[], int], tell: Callable[..., None]
+        self, prober: Prober, duration_s: float, in_flight: Callable[[], int], tell: Callable[[CanaryResult], None]
     ) -> None:
         """Until cancelled."""
-        for finding in self._bad_when_idle:
-            tell(verdict="corrupt", **finding)
+        for found in self._bad_when_idle:
+            tell(found)
         sizes = list(self._standards)
         pause_s = min(LONGEST_PAUSE_S, duration_s / ROUNDS / (2 * len(sizes) or 1))
         for size in itertools.cycle(sizes):
             if size not in sizes:
                 continue
-            load = in_flight()
-            if (found := await self._probe(prober, size)) is not None:
-                verdict, text = found
-                sample = {"sample": text[:80]} if verdict == "corrupt" else {}
-                tell(verdict=verdict, size=size, in_flight=load, **sample)
-                if verdict == "corrupt" and not (sizes := [smaller for smaller in sizes if smaller < size]):
+            if (result := await self._probe(prober, size, in_flight())) is not None:
+                tell(result)
+                if result.verdict == "corrupt" and not (sizes := [smaller for smaller in sizes if smaller < size]):
                     return
             await asyncio.sleep(pause_s)
 
-    async def _probe(self, prober: Prober, size: int) -> tuple[str, str] | None:
-        """The verdict (right, corrupt or unjudged) and an answer; None if a request failed."""
+    async def _probe(self, prober: Prober, size: int, in_flight: int) -> CanaryResult | None:
+        """None if a request failed."""
         standard, wrong = self._standards[size], list[str]()
         while (text := await self._ask(prober, size)) is not None:
             if meets(text, standard):
                 if wrong:  # the idle answers were lucky, and more tries would only wait for an unlucky row
                     self._standards[size] = Standard.WORDS
-                return "right" if standard is Standard.KEY and not wrong else "unjudged", text
+                return CanaryResult("right" if standard is Standard.KEY and not wrong else "unjudged", size, in_flight)
             wrong.append(text)
             if len(wrong) >= (GARBLED_RUNNING if all(map(garbled, wrong)) else LOST_RUNNING):
-                return "corrupt", wrong[0]
+                return CanaryResult("corrupt", size, in_flight, wrong[0][:SAMPLE_CHARS])
         return None
 
     async def _ask(self, prober: Prober, size: int, idle: bool = False) -> str | None:
@@ -108,6 +117,6 @@ class Canary:
         setup = self._setup
         around = setup.bodies.marker_tokens + setup.bodies.frame_tokens("u") + setup.count(QUESTION)
         content = marker(prober.nonce, -1 - self._asked) + setup.bodies.pieces.text(max(0, size - around), size)
-        body = setup.wording.body("u", [content + QUESTION], ANSWER_TOKENS, ignore_eos=None, temperature=0)
-        reply = await (prober.insist if idle else prober.send)("canary", setup.wording.envelope.path, body)
+        body = setup.prompt_format.body("u", [content + QUESTION], ANSWER_TOKENS, ignore_eos=None, temperature=0)
+        reply = await (prober.insist if idle else prober.send)("canary", setup.prompt_format.endpoint, body)
         return None if reply.error else "".join(reply.text)

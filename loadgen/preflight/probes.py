@@ -8,6 +8,7 @@ import orjson
 
 from loadgen.client.pool import Client
 from loadgen.clock import ANCHOR_NS
+from loadgen.endpoints.base import Endpoint
 from loadgen.model import Failure, Json, Record, Reply, Request
 from loadgen.plan import Plan
 
@@ -18,6 +19,8 @@ FINAL = ("http_error", "overflow")
 
 
 class Prober:
+    """Sends probes, and gives each one's record to `keep`."""
+
     def __init__(self, plan: Plan, url: str, nonce: int, keep: Callable[[Record], None]) -> None:
         self.client = Client(url, plan.request_headers(), plan.request_timeout)
         self.nonce = nonce
@@ -25,14 +28,14 @@ class Prober:
         self._patience_s = min(plan.warmup_timeout, TOTAL_TIMEOUT_S)
         self._sent = 0
 
-    async def send(self, purpose: str, path: str, body: Json, timeout_s: float | None = None) -> Reply:
+    async def send(self, purpose: str, endpoint: Endpoint, body: Json, timeout_s: float | None = None) -> Reply:
         self._sent += 1
         request_id, data, reply = f"{self.nonce:x}-probe-{self._sent}", orjson.dumps(body), Reply()
         headers = f"X-Request-ID: {request_id}\r\nX-Correlation-ID: {request_id}\r\n".encode()
         due_ns = monotonic_ns()
         try:
             async with asyncio.timeout(timeout_s):
-                await self.client.send(Request(path, headers, [data], len(data), keep_text=True), reply)
+                await self.client.send(endpoint, Request(headers, [data], len(data), keep_text=True), reply)
         except TimeoutError:
             reply.error = Failure("stall" if reply.chunks else "timeout", f"no whole reply within {timeout_s:.0f} s")
         finally:
@@ -42,12 +45,12 @@ class Prober:
             self._keep(Record.of(reply, due_ns, monotonic_ns(), ANCHOR_NS, **known))
         return reply
 
-    async def insist(self, purpose: str, path: str, body: Json, attempts: int = ATTEMPTS) -> Reply:
+    async def insist(self, purpose: str, endpoint: Endpoint, body: Json, attempts: int = ATTEMPTS) -> Reply:
         """Tries again after a failure that may pass, with twice the patience each time."""
         deadline = monotonic() + self._patience_s
         for attempt in range(attempts):
             timeout_s = max(0.1, min(FIRST_TIMEOUT_S * 2**attempt, deadline - monotonic()))
-            reply = await self.send(purpose, path, body, timeout_s)
+            reply = await self.send(purpose, endpoint, body, timeout_s)
             if reply.error is None or reply.error.kind in FINAL or monotonic() >= deadline:
                 break
             await asyncio.sleep(RETRY_PAUSE_S)

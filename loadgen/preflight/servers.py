@@ -11,13 +11,23 @@ from loadgen.engines.identity import Server, describe
 from loadgen.errors import RunError
 from loadgen.plan import Plan
 
-TIMEOUT_S = 2.0  # an engine that is slower to answer stays undescribed, rather than delay the start
+TIMEOUT_S = 2.0  # an engine that does not answer within this stays undescribed, rather than delay the start
+SECOND_TIMEOUT_S = 15.0
 
 
 async def describe_servers(plan: Plan, url: str, named: list[Worker]) -> list[Server]:
-    with contextlib.closing(Fetcher(replace(plan, url=url), TIMEOUT_S)) as fetch:
+    plan = replace(plan, url=url)
+    with contextlib.closing(Fetcher(plan, TIMEOUT_S)) as fetch:
         workers, _ = await discovery.find_workers(fetch, url, named)
-        return await asyncio.gather(*(describe(fetch, worker, not plan.no_metrics) for worker in workers))
+        return await asyncio.gather(*(_describe(plan, fetch, worker) for worker in workers))
+
+
+async def _describe(plan: Plan, fetch: Fetcher, worker: Worker) -> Server:
+    server = await describe(fetch, worker, not plan.no_metrics)
+    if server["engine"] == "vllm" and server["model"] is None:  # its first /server_info takes several seconds
+        with contextlib.closing(Fetcher(plan, SECOND_TIMEOUT_S)) as patient_fetch:
+            return await describe(patient_fetch, worker, not plan.no_metrics)
+    return server
 
 
 def ranks_to_pin(servers: list[Server]) -> int:

@@ -10,10 +10,18 @@ from loadgen.engines.health import Served
 from loadgen.engines.identity import Server
 from loadgen.errors import InputError
 from loadgen.files import MB, read_text
-from loadgen.model import Json
 from loadgen.plan import Plan
-from loadgen.preflight import calibration
-from loadgen.preflight.calibration import Count
+from loadgen.preflight.calibration import (
+    Calibration,
+    Count,
+    Warn,
+    agrees,
+    calibrate,
+    make_bodies,
+    server_adds_bos,
+    token_ratio,
+    with_overhead,
+)
 from loadgen.preflight.probes import Prober
 from loadgen.preflight.trials import Preflight
 from loadgen.process.threads import in_thread
@@ -28,29 +36,40 @@ from loadgen.workload.fixed import fixed_corpus
 MAX_CORPUS_BYTES = 64 * MB
 
 
-class Text(NamedTuple):
+class Vocabulary(NamedTuple):
+    """A tokenizer, and the pieces of text that were cut with it."""
+
     tokenizer: Tokenizer
     pieces: Pieces
 
 
 @dataclass(frozen=True)
 class Setup:
-    wording: PromptFormat
+    """All that the runs of a job need in order to write their requests."""
+
+    model: str
+    simulated: bool
+    prompt_format: PromptFormat
     bodies: Bodies
     corpus: Corpus
-    count: Count
+    tokenizer: Tokenizer
+    calibration: Calibration | None
     window: int | None
-    about: Json  # for run.json
     warnings: list[str]
+
+    def count(self, text: str) -> int:
+        """Tokens, as the server would count them."""
+        tokens = self.tokenizer.count(text)
+        return tokens if self.calibration is None else round(tokens * self.calibration.scale)
 
 
 def corpus_text(plan: Plan) -> str | None:
     return None if plan.corpus is None else read_text(Path(plan.corpus), MAX_CORPUS_BYTES)
 
 
-def load_text(plan: Plan, files: ModelFiles | None) -> Text:
-    counter = BUILTIN if files is None else tokenizer.load(files)
-    return Text(counter, cut_pieces(counter.count, corpus_text(plan)))
+def load_vocabulary(plan: Plan, files: ModelFiles | None) -> Vocabulary:
+    loaded = BUILTIN if files is None else tokenizer.load(files)
+    return Vocabulary(loaded, cut_pieces(loaded.count, corpus_text(plan)))
 
 
 async def prepare(
@@ -58,76 +77,81 @@ async def prepare(
     corpus: Corpus | None,
     models: list[Served],
     files: ModelFiles | None,
-    loading: asyncio.Future[Text] | None,
+    loading: asyncio.Future[Vocabulary] | None,
     prober: Prober,
     servers: asyncio.Future[list[Server]],
 ) -> Setup:
     """`loading` is under way already if the user named the tokenizer."""
     warnings: list[str] = []
-    served = next((each for each in models if each.name == plan.model), models[0] if models else None)
-    if (model := plan.model or (served and served.name)) is None:
-        raise InputError("the server lists no model at /v1/models; give --model")
-    simulated, window = bool(served and served.simulated), served and served.context_tokens
+    served = _served(plan, models)
+    model, simulated = served.name, served.simulated
     if loading is None:
-        names = [name for name in (served and served.root, model) if name and not simulated]
-        files = await in_thread(lambda: guessed_files(names)) if plan.tokenizer is None else None
-        if files is None and plan.tokenizer is None and not simulated:  # the served name may hide the model
-            names = [name for each in await servers for name in (each["tokenizer"], each["model"]) if name]
-            files = await in_thread(lambda: guessed_files(names))
-        loading = in_thread(lambda: load_text(plan, files))
-    wording = choose_format(plan, model, files, simulated, warnings.append)
-    preflight = Preflight(prober, wording, warnings.append)
+        files = None if plan.tokenizer or simulated else await _guess_files(served, servers)
+        loading = in_thread(lambda: load_vocabulary(plan, files))
+    prompt_format = choose_format(plan, model, files, simulated, warnings.append)
+    preflight = Preflight(prober, prompt_format, warnings.append)
     found = None if plan.skip_preflight else await preflight.run([each.name for each in models])
-    counter, pieces = await loading
-    count, calibrated = counter.count, None
-    ratio = calibration.token_ratio(found, count) if found else None
+
+    loaded, pieces = await loading
+    ratio = token_ratio(found, loaded.count) if found else None
+    exact = agrees(ratio)
     standing_in = files is None and (plan.tokenizer or "").lower() != "builtin"
-    if found is not None and standing_in and not calibration.agrees(ratio):
-        pieces, scale, error = await calibration.calibrate(preflight, found, corpus_text(plan), window)
-        count, calibrated = (lambda text: round(BUILTIN.count(text) * scale)), {"scale": scale, "error": error}
-        result = "could not be calibrated" if error is None else f"are calibrated on the server, to {abs(error):.1%}"
-        warnings.append(f"no tokenizer for {model}: prompt lengths {result}; --tokenizer makes them exact")
+    calibration = None
+    if found is not None and standing_in and not exact:
+        pieces, calibration = await calibrate(preflight, found, corpus_text(plan), served.context_tokens)
+        warnings.append(f"no tokenizer for {model}: prompt lengths {calibration}; --tokenizer makes them exact")
     elif standing_in and found is None and not simulated:
         warnings.append(f"no tokenizer for {model} and no preflight: prompt lengths are a guess; give --tokenizer")
-    elif ratio is not None and not calibration.agrees(ratio):
-        warnings.append(f"the server counts {ratio:.2f} tokens for each of tokenizer {counter.name}'s; see --tokenizer")
-    exact = found is not None and calibrated is None and calibration.agrees(ratio)
-    wording = found.wording if found else wording
-    if wording.envelope.completions:
-        adds_bos = calibration.server_adds_bos(found, count) if found and exact else counter.adds_bos
-        wording = wording.without_bos() if adds_bos else wording
-    bodies = await in_thread(
-        lambda: calibration.make_bodies(wording, counter.count, pieces, plan.seed, warnings.append)
-    )
-    if found is not None and (exact or calibrated):  # the trials are short words, which any tokenizer counts alike
+    elif ratio is not None and not exact:
+        warnings.append(f"the server counts {ratio:.2f} tokens for each of tokenizer {loaded.name}'s; see --tokenizer")
+
+    prompt_format = found.prompt_format if found else prompt_format
+    if not prompt_format.endpoint.server_applies_template:
+        adds_bos = server_adds_bos(found, loaded.count) if found and exact else loaded.adds_bos
+        prompt_format = prompt_format.without_bos() if adds_bos else prompt_format
+    bodies = await in_thread(lambda: make_bodies(prompt_format, loaded.count, pieces, plan.seed, warnings.append))
+    if found is not None and (exact or calibration):  # the trials are short words, which any tokenizer counts alike
         warn = warnings.append if exact else lambda _: None
-        bodies = calibration.with_overhead(bodies, replace(found, wording=wording), counter.count, warn)
+        bodies = with_overhead(bodies, replace(found, prompt_format=prompt_format), loaded.count, warn)
+
     corpus = corpus or _fixed(plan, bodies, warnings)
-    limits = [limit for limit in (window, *(each["max_input_tokens"] for each in await servers)) if limit]
-    if (window := min(limits, default=None)) is not None:  # SGLang's KV pool can be smaller than its context
+    # SGLang's KV pool can be smaller than its context.
+    limits = [served.context_tokens, *(each["max_input_tokens"] for each in await servers)]
+    if (window := min(filter(None, limits), default=None)) is not None:
         warnings += _misfits(await in_thread(corpus.peaks), window, plan)
-    about = {
-        "model": model,
-        "simulated": simulated or bool(found and found.simulated),
-        "context_window": window,
-        "tokenizer": {"name": counter.name, "digest": counter.digest, "calibration": calibrated},
-        "chat_template": wording.template and wording.template.place,
-        "chat_template_kwargs": wording.kwargs,
-        "merged_roles": wording.limits.alternate,
-        "template_overhead": bodies.overhead._asdict(),
-    }
-    return Setup(wording, bodies, corpus, count, window, about, [*corpus.notes, *warnings])
+    simulated = simulated or (found is not None and found.simulated)
+    warnings = [*corpus.notes, *warnings]
+    return Setup(model, simulated, prompt_format, bodies, corpus, loaded, calibration, window, warnings)
 
 
-def offline_bodies(plan: Plan, warn: calibration.Warn) -> tuple[Bodies, Count, str]:
+def _served(plan: Plan, models: list[Served]) -> Served:
+    """The listed model of the plan's name; else the first one listed, under that name."""
+    if models:
+        listed = next((each for each in models if each.name == plan.model), models[0])
+        return listed._replace(name=plan.model or listed.name)
+    if plan.model is None:
+        raise InputError("the server lists no model at /v1/models; give --model")
+    return Served(plan.model, root=None, context_tokens=None, simulated=False)
+
+
+async def _guess_files(served: Served, servers: asyncio.Future[list[Server]]) -> ModelFiles | None:
+    names = [name for name in (served.root, served.name) if name]
+    if (files := await in_thread(lambda: guessed_files(names))) is not None:
+        return files
+    # The served name may hide the model.
+    stated = [name for each in await servers for name in (each["tokenizer"], each["model"]) if name]
+    return await in_thread(lambda: guessed_files(stated))
+
+
+def offline_bodies(plan: Plan, warn: Warn) -> tuple[Bodies, Count, str]:
     """With no server to ask: the bodies, the tokenizer's count, and a fresh marker."""
     files = named_files(plan)
-    counter, pieces = load_text(plan, files)
-    wording = choose_format(plan, plan.model or "simulated", files, files is None, warn)
-    wording = wording.without_bos() if counter.adds_bos else wording
+    loaded, pieces = load_vocabulary(plan, files)
+    prompt_format = choose_format(plan, plan.model or "simulated", files, files is None, warn)
+    prompt_format = prompt_format.without_bos() if loaded.adds_bos else prompt_format
     return (
-        calibration.make_bodies(wording, counter.count, pieces, plan.seed, warn),
-        counter.count,
+        make_bodies(prompt_format, loaded.count, pieces, plan.seed, warn),
+        loaded.count,
         marker(secrets.randbelow(MARKERS), 0),
     )
 

@@ -22,6 +22,8 @@ _FILLS = (" The file is open", " Read the next line", " It has no value", " Chec
 
 
 class Trial(NamedTuple):
+    """A prompt that the server answered."""
+
     shape: str
     contents: list[str]
     tokens: int  # as the server counted the prompt
@@ -29,7 +31,9 @@ class Trial(NamedTuple):
 
 @dataclass
 class Findings:
-    wording: PromptFormat
+    """The trials from which our token counts are fitted to the server's."""
+
+    prompt_format: PromptFormat
     short: Trial
     long: Trial | None  # `short` and more text
     dialogue: Trial | None
@@ -38,8 +42,10 @@ class Findings:
 
 
 class Preflight:
-    def __init__(self, prober: Prober, wording: PromptFormat, warn: Callable[[str], None]) -> None:
-        self._prober, self._wording, self._warn = prober, wording, warn
+    """Sends the trial requests, and judges their replies."""
+
+    def __init__(self, prober: Prober, prompt_format: PromptFormat, warn: Callable[[str], None]) -> None:
+        self._prober, self._format, self._warn = prober, prompt_format, warn
         self._opening = marker(prober.nonce, -1) + QUESTION
 
     async def run(self, served: list[str]) -> Findings:
@@ -55,14 +61,14 @@ class Preflight:
         finally:
             others.cancel()
             await asyncio.gather(others, return_exceptions=True)
-        return Findings(self._wording, short, long, dialogue, roles, reply.fingerprint == SIMULATOR)
+        return Findings(self._format, short, long, dialogue, roles, reply.fingerprint == SIMULATOR)
 
     async def with_text(self, text: str) -> Trial | None:
         return await self._trial("u", [self._opening + text])
 
     async def tokenize(self, text: str) -> int | None:
         """By `/tokenize`, in vLLM's and llama.cpp's words at once."""
-        ask = {"model": self._wording.envelope.model, "prompt": text, "content": text, "add_special_tokens": False}
+        ask = {"model": self._format.endpoint.model, "prompt": text, "content": text, "add_special_tokens": False}
         status, body = await self._prober.client.page("/tokenize", orjson.dumps(ask), timeout_s=3)
         try:
             tokens = orjson.loads(body)["tokens"] if status == 200 else None
@@ -71,13 +77,12 @@ class Preflight:
         return len(tokens) if isinstance(tokens, list) and tokens else None
 
     def _judge(self, reply: Reply, served: list[str]) -> int:
-        model = self._wording.envelope.model
+        model = self._format.endpoint.model
         unlisted = f"the server does not list {model!r}, only {', '.join(served[:5])}"
         listed = model in served or not served or served == ["unknown"]
         if reply.error is not None:
-            raise RunError(
-                "preflight", f"a trial request failed: {reply.error.message}" + f"; {unlisted}" * (not listed)
-            )
+            cause = reply.error.message if listed else f"{reply.error.message}; {unlisted}"
+            raise RunError("preflight", f"a trial request failed: {cause}")
         if reply.input_tokens is None or reply.output_tokens is None:
             raise RunError("preflight", "the server's stream has no `usage`, so tokens cannot be counted")
         if not listed:
@@ -98,15 +103,15 @@ class Preflight:
 
     async def _roles(self) -> Trial | None:
         """Finds the least merging that the server's template accepts."""
-        for limits in LIMITS[LIMITS.index(self._wording.limits) :]:
+        for limits in LIMITS[LIMITS.index(self._format.limits) :]:
             shape = limits.apply(TRIAL_SHAPE)
             contents = self._contents(shape)
             reply = await self._ask(shape, contents, 1, attempts=3)
             if reply.error is None:
-                self._wording = replace(self._wording, limits=limits)
+                self._format = replace(self._format, limits=limits)
                 return None if reply.input_tokens is None else Trial(shape, contents, reply.input_tokens)
             refused = reply.error.kind in ("http_error", "server_error", "stream_error")
-            if not refused or self._wording.envelope.completions:
+            if not refused or not self._format.endpoint.server_applies_template:
                 break
         return None
 
@@ -119,5 +124,5 @@ class Preflight:
         return None if reply.error or reply.input_tokens is None else Trial(shape, contents, reply.input_tokens)
 
     async def _ask(self, shape: str, contents: list[str], max_tokens: int, **patience: int) -> Reply:
-        body = self._wording.body(shape, contents, max_tokens)
-        return await self._prober.insist("preflight", self._wording.envelope.path, body, **patience)
+        body = self._format.body(shape, contents, max_tokens)
+        return await self._prober.insist("preflight", self._format.endpoint, body, **patience)

@@ -5,27 +5,31 @@ import pickle
 import socket
 import struct
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 
 _LENGTH = struct.Struct("!Q")
 KEEPALIVE_S = 3
-CLOSED = "closed"
-"""The last message that a listener hears."""
-Listener = Callable[..., None]
-"""Called with a message's verb and then its arguments."""
+Heard = TypeVar("Heard")
+Sent = TypeVar("Sent")
 
 
-class Channel(asyncio.Protocol):
-    def __init__(self, listener: Listener) -> None:
-        self.listener = listener
+class Closed(NamedTuple):
+    """The last message that a listener hears."""
+
+
+class Unwritable(NamedTuple):
+    """A child could not write to the run folder."""
+
+    error: OSError
+
+
+class Channel(asyncio.Protocol, Generic[Heard, Sent]):
+    """One end of a channel, typed by the messages that it hears and sends."""
+
+    def __init__(self, listener: Callable[[Heard | Closed], None]) -> None:
         self.open = False
+        self._listener = listener
         self._buffer = bytearray()
-
-    @classmethod
-    async def over(cls, connection: socket.socket, listener: Listener) -> "Channel":
-        channel = cls(listener)
-        await channel.connect(connection)
-        return channel
 
     async def connect(self, connection: socket.socket) -> None:
         if connection.family != socket.AF_UNIX:  # so that a node that loses power is noticed
@@ -34,9 +38,9 @@ class Channel(asyncio.Protocol):
                 connection.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE_S)
         await asyncio.get_running_loop().create_connection(lambda: self, sock=connection)
 
-    def send(self, verb: str, *arguments: Any) -> None:
+    def send(self, message: Sent) -> None:
         if self.open and not self._transport.is_closing():
-            data = pickle.dumps((verb, *arguments), pickle.HIGHEST_PROTOCOL)
+            data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
             self._transport.write(_LENGTH.pack(len(data)) + data)
 
     def close(self) -> None:
@@ -52,8 +56,8 @@ class Channel(asyncio.Protocol):
         while len(buffer) >= _LENGTH.size and len(buffer) >= (end := _LENGTH.size + _LENGTH.unpack_from(buffer)[0]):
             message = pickle.loads(buffer[_LENGTH.size : end])
             del buffer[:end]
-            self.listener(*message)
+            self._listener(message)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.open = False
-        self.listener(CLOSED)
+        self._listener(Closed())

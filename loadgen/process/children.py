@@ -16,7 +16,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 
 
 class Children:
-    """Forking spares each child its imports, but only a process that has no threads or event loop yet may fork."""
+    """The child processes of a job.
+
+    Forking spares each child its imports, but only a process that has no threads or event loop yet may fork.
+    """
 
     def __init__(self, fork: bool, inherited: Sequence[socket.socket] = ()) -> None:
         self._fork = fork and sys.platform == "linux"
@@ -47,8 +50,9 @@ class Children:
         connection.close()
 
     def wait(self) -> None:
-        for pid in self.pids if self._fork else ():
-            os.waitpid(pid, 0)
+        if self._fork:
+            for pid in self.pids:
+                os.waitpid(pid, 0)
         for process in self._spawned:
             process.wait()
         self.pids, self._spawned = [], []

@@ -28,6 +28,8 @@ _PROOF_BYTES = 32
 
 
 class Guest(NamedTuple):
+    """A process of another task that has proved itself."""
+
     connection: socket.socket
     rank: int
     host: str
@@ -52,6 +54,8 @@ def _receive(connection: socket.socket, size: int) -> bytes:
 
 
 class Host:
+    """Task 0's listener, and the file that leads to it."""
+
     def __init__(self, folder: Path, step: SlurmStep, processes: int, on_guest: Callable[[Guest], object]) -> None:
         self._secret, self._on_guest, self._path = os.urandom(32), on_guest, _card(folder, step)
         self._listener = socket.create_server(("127.0.0.1" if step.host is None else "", 0), backlog=1024)

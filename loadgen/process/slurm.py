@@ -15,6 +15,8 @@ MARGIN_S = 60.0
 
 
 class SlurmStep(NamedTuple):
+    """This task's place in an `srun` of several."""
+
     rank: int
     tasks: int
     name: str
@@ -51,4 +53,6 @@ def _ask_squeue(job: str) -> float | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", answer.stdout.strip())
-    return found and sum(int(n or 0) * unit for n, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))
+    if found is None:
+        return None
+    return sum(int(n or 0) * unit for n, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))

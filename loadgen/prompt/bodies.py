@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from loadgen.model import ID_BYTES, Json, Message, Trace
-from loadgen.prompt.framing import ROLES, Framing, Overhead, RoleLimits
+from loadgen.endpoints.base import Endpoint, Joint
+from loadgen.model import ID_BYTES, Message, Trace
+from loadgen.prompt.framing import Framing, Overhead, RoleLimits
 from loadgen.prompt.pieces import Pieces, escape, per_block
 
 MARKERS = 60**6
-_OPENINGS = {letter: b'"},{"role":"%s","content":"' % role.encode() for letter, role in ROLES.items()}
 
 
 def marker(nonce: int, session: int) -> str:
@@ -26,26 +26,9 @@ def marker(nonce: int, session: int) -> str:
     return "[rid:" + "".join(f"{'abcdef'[letter]}{digit}" for letter, digit in pairs) + "]\n\n"
 
 
-@dataclass(frozen=True)
-class Envelope:
-    """The fields of a body other than its prompt."""
-
-    model: str
-    completions: bool = False
-    extra: Json = field(default_factory=dict)
-
-    @property
-    def path(self) -> str:
-        return "/v1/completions" if self.completions else "/v1/chat/completions"
-
-    def fields(self, max_tokens: int, **overrides: object) -> Json:
-        length = "max_tokens" if self.completions else "max_completion_tokens"
-        usual = {"model": self.model, "stream": True, length: max_tokens, "ignore_eos": True}
-        merged = usual | {"stream_options": {"include_usage": True}} | self.extra | overrides
-        return {name: value for name, value in merged.items() if value is not None}
-
-
 class Body(NamedTuple):
+    """A request's JSON, in parts."""
+
     parts: list[bytes]
     size: int
     tokens: int  # as the server should count them
@@ -53,7 +36,9 @@ class Body(NamedTuple):
 
 @dataclass(frozen=True)
 class Bodies:
-    envelope: Envelope
+    """Builds the body of any turn from pieces of text whose token counts are known."""
+
+    endpoint: Endpoint
     pieces: Pieces
     seed: int
     marker_tokens: int
@@ -63,26 +48,11 @@ class Bodies:
 
     def build(self, trace: Trace, messages: list[Message], mark: str, max_tokens: int) -> Body:
         shape, contents, size, tokens = self._contents(trace, messages, mark)
-        head = orjson.dumps(self.envelope.fields(max_tokens))[:-1]
-        tokens += self.frame_tokens(shape)
-        if not self.envelope.completions:
-            parts = [head + b',"messages":[' + _OPENINGS[shape[0]][3:]]
-            size += len(parts[0]) + sum(map(len, map(_OPENINGS.__getitem__, shape[1:]))) + 4
-            parts += contents[0]
-            for letter, content in zip(shape[1:], contents[1:], strict=True):
-                parts.append(_OPENINGS[letter])
-                parts += content
-            parts.append(b'"}]}')
-            return Body(parts, size, tokens)
-        assert self.framing is not None
-        parts = [head + b',"prompt":"']
-        for joint in self.framing.joints(shape):
-            parts.append(joint.text)
-            if joint.message is not None and (content := contents[joint.message]):
-                parts.append(content[0].lstrip(b" ") if joint.strips else content[0])
-                parts += content[1:]
-        parts.append(b'"}')
-        return Body(parts, sum(map(len, parts)), tokens)
+        head = orjson.dumps(self.endpoint.fields(max_tokens))[:-1] + b","
+        prompt, size = self.endpoint.prompt_parts(shape, contents, size, self._joints)
+        prompt[0] = head + prompt[0]
+        prompt.append(b"}")
+        return Body(prompt, len(head) + size + 1, tokens + self.frame_tokens(shape))
 
     def frame_tokens(self, shape: str) -> int:
         """The tokens that the template and the server add to messages of this shape."""
@@ -91,6 +61,10 @@ class Bodies:
         except KeyError:  # the server will refuse it too, in its own words
             framed = 0
         return framed + self.overhead.tokens(shape)
+
+    def _joints(self, shape: str) -> list[Joint]:
+        assert self.framing is not None, "an endpoint that takes text needs a chat template"
+        return self.framing.joints(shape)
 
     @cached_property
     def _roles(self) -> dict[str, str]:

@@ -1,16 +1,18 @@
-"""How prompts are worded for one model: its tokenizer files, its template, and the template's arguments."""
+"""The format of one model's prompts: its tokenizer files, its template, and the template's arguments."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from loadgen import hub
+from loadgen.endpoints import ENDPOINTS
+from loadgen.endpoints.base import Endpoint
 from loadgen.errors import InputError
 from loadgen.model import Json
 from loadgen.plan import Plan
 from loadgen.prompt import framing, tokenizer
-from loadgen.prompt.bodies import Envelope
 from loadgen.prompt.framing import RoleLimits
 from loadgen.prompt.template import Refused, Template, find_template, thinking_kwargs
 from loadgen.prompt.tokenizer import ModelFiles
@@ -42,7 +44,9 @@ def guessed_files(names: list[str]) -> ModelFiles | None:
 
 @dataclass(frozen=True)
 class PromptFormat:
-    envelope: Envelope
+    """An endpoint, and the chat template that goes with it."""
+
+    endpoint: Endpoint
     template: Template | None = None  # set only where it is applied here
     kwargs: Json = field(default_factory=dict)
     limits: RoleLimits = field(default_factory=RoleLimits)
@@ -57,34 +61,36 @@ class PromptFormat:
         return text.removeprefix(self.drop_prefix)
 
     def body(self, shape: str, contents: list[str], max_tokens: int, **overrides: object) -> Json:
-        fields = self.envelope.fields(max_tokens, **overrides)
-        if self.envelope.completions:
-            return fields | {"prompt": self.render(shape, contents)}
-        return fields | {"messages": framing.conversation(shape, contents)}
+        prompt = self.endpoint.prompt_fields(
+            framing.conversation(shape, contents), partial(self.render, shape, contents)
+        )
+        return self.endpoint.fields(max_tokens, **overrides) | prompt
 
     def without_bos(self) -> "PromptFormat":
-        bos = self.template.special.get("bos_token") if self.template and self.envelope.completions else None
+        if self.template is None or self.endpoint.server_applies_template:
+            return self
+        bos = self.template.special.get("bos_token")
         return replace(self, drop_prefix=bos) if bos and self.render("u", ["text"]).startswith(bos) else self
 
 
 def choose_format(
     plan: Plan, model: str, files: ModelFiles | None, simulated: bool, warn: Callable[[str], None]
 ) -> PromptFormat:
-    completions = plan.endpoint == "completions"
+    api = ENDPOINTS[plan.endpoint]
     template = find_template(files, plan.chat_template) if plan.apply_chat_template or plan.thinking else None
     switch = thinking_kwargs(plan.thinking, template, f"{model} {plan.tokenizer}") if plan.thinking else {}
     if switch is None and not simulated:
         warn("--thinking: no switch is known for this model; set its own with --chat-template-kwargs")
     in_body = plan.extra_body.get("chat_template_kwargs")
     kwargs = (switch or {}) | (in_body if isinstance(in_body, dict) else {}) | plan.chat_template_kwargs
-    extra = plan.extra_body | {"chat_template_kwargs": kwargs if kwargs and not completions else None}
-    envelope = Envelope(model, completions, extra)
-    if template is None and completions:
+    extra = plan.extra_body | {"chat_template_kwargs": kwargs if kwargs and api.server_applies_template else None}
+    endpoint = api(model, extra)
+    if template is None and not api.server_applies_template:
         if not simulated:
-            raise InputError("--endpoint completions needs a chat template: give --tokenizer or --chat-template")
+            raise InputError(f"--endpoint {plan.endpoint} needs a chat template: give --tokenizer or --chat-template")
         template = Template(SIMULATED_TEMPLATE, "the simulator's template", {})
     if template is None and plan.apply_chat_template and not simulated:
         warn("the model has no Jinja chat template, so its overhead is measured from the server")
     if template is None or not plan.apply_chat_template:
-        return PromptFormat(envelope, None, kwargs)
-    return PromptFormat(envelope, template, kwargs, framing.role_limits(template, kwargs))
+        return PromptFormat(endpoint, None, kwargs)
+    return PromptFormat(endpoint, template, kwargs, framing.role_limits(template, kwargs))

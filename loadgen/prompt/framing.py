@@ -13,28 +13,20 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from loadgen.endpoints.base import ROLES, Joint
 from loadgen.errors import InputError
 from loadgen.model import Json
 from loadgen.prompt.pieces import escape
 from loadgen.prompt.template import Refused, Template
 
-ROLES = {"s": "system", "u": "user", "a": "assistant"}
-"""A conversation's shape is a string of these letters."""
 HEAD, LONGEST = 2, 6
 EVERY_PAIR = "uuuaauauauau"
 _SLOT = re.compile(" ?\ue000(\\d+)\ue001")
 
 
-class Joint(NamedTuple):
-    """Template text, and the message that follows it."""
-
-    text: bytes  # JSON-escaped
-    tokens: int
-    message: int | None  # None at the end
-    strips: bool  # the template removes the message's leading space
-
-
 class RoleLimits(NamedTuple):
+    """What a strict chat template demands of the roles."""
+
     alternate: bool = False
     no_system: bool = False
 
@@ -66,6 +58,8 @@ class Overhead(NamedTuple):
 
 @dataclass(frozen=True)
 class Framing:
+    """A template's text around the messages of a conversation of any shape."""
+
     short: dict[str, list[Joint]]
     middle: dict[str, Joint]  # by the roles on either side
 

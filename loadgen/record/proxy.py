@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import re
 import signal
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -10,17 +9,15 @@ from pathlib import Path
 from time import monotonic
 
 import aiohttp
-import orjson
 from aiohttp import web
 from yarl import URL
 
+from loadgen.endpoints.tally import Tally
 from loadgen.errors import InputError, RunError
 from loadgen.files import MB, plain
-from loadgen.model import Json
 from loadgen.record.recorder import Exchange, Recorder
 
 MAX_BODY_BYTES = 256 * MB
-MAX_LINE_BYTES = 16 * MB
 FLUSH_S = 1.0
 CHAT_PATHS = ("/chat/completions", "/messages")
 SESSION_HEADERS = (
@@ -28,44 +25,6 @@ SESSION_HEADERS = (
     *("X-Session-ID", "X-Claude-Code-Session-Id", "Session_ID", "X-Dynamo-Session-ID", "X-SMG-Routing-Key"),
 )
 HOP_HEADERS = ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "host", "expect")
-_TOKEN = re.compile(rb'"(content|reasoning|reasoning_content|arguments|text|thinking|partial_json)": ?"[^"]')
-
-
-class Tally:
-    """Token counts from a reply in either API, streamed or whole."""
-
-    def __init__(self, streamed: bool) -> None:
-        self.first_s: float | None = None
-        self.chunks = 0
-        self.failed = False
-        self._streamed, self._held = streamed, bytearray()
-        self._usage: Json = {}
-
-    def feed(self, data: bytes) -> None:
-        if len(self._held) <= MAX_LINE_BYTES:
-            self._held += data
-        if self._streamed and b"\n" in data:
-            *lines, self._held = self._held.split(b"\n")
-            for line in lines:
-                self._read(bytes(line).removeprefix(b"data:"))
-
-    def tokens(self) -> tuple[int | None, int]:
-        self._read(bytes(self._held).removeprefix(b"data:"))
-        counts = {name: value for name, value in self._usage.items() if type(value) is int and value >= 0}
-        anthropic = sum(counts.get(f"{kind}input_tokens", 0) for kind in ("", "cache_read_", "cache_creation_"))
-        return counts.get("prompt_tokens", anthropic) or None, counts.get(
-            "completion_tokens", counts.get("output_tokens", self.chunks)
-        )
-
-    def _read(self, data: bytes) -> None:
-        if _TOKEN.search(data):
-            self.first_s, self.chunks = self.first_s or monotonic(), self.chunks + 1
-        if b'"usage"' in data or b'"error"' in data:
-            with contextlib.suppress(ValueError, AttributeError, TypeError):
-                event = orjson.loads(data)
-                self.failed |= bool(event.get("error"))
-                usage = event.get("usage") or (event.get("message") or {}).get("usage") or {}
-                self._usage |= {name: value for name, value in usage.items() if value is not None}
 
 
 def _passed(headers: Mapping[str, str], *dropped: str) -> list[tuple[str, str]]:
@@ -73,6 +32,8 @@ def _passed(headers: Mapping[str, str], *dropped: str) -> list[tuple[str, str]]:
 
 
 class Proxy:
+    """Forwards each request to the upstream, and tells `note` of the chat requests that succeeded."""
+
     def __init__(self, upstream: str, session: aiohttp.ClientSession, note: Callable[[Exchange], object]) -> None:
         self._upstream, self._session, self._note = upstream, session, note
 
@@ -97,20 +58,17 @@ class Proxy:
             try:
                 await response.prepare(request)
                 async for data in reply.content.iter_any():
-                    tally.feed(data)
+                    tally.feed(data, monotonic())
                     await response.write(data)
                 whole = True
             except (aiohttp.ClientError, OSError):
                 if request.transport is not None:  # a reply that broke off must not look complete
                     request.transport.abort()
             finally:  # also when the agent hangs up as soon as it has the last event
-                counts, end_s = tally.tokens(), monotonic()
-                if (
-                    reply.status == 200
-                    and request.path.endswith(CHAT_PATHS)
-                    and (whole or tally.chunks)
-                    and not tally.failed
-                ):
+                end_s = monotonic()
+                counts = tally.close(end_s)
+                succeeded = reply.status == 200 and (whole or tally.chunks) and not tally.failed
+                if succeeded and request.path.endswith(CHAT_PATHS):
                     session = next(filter(None, map(request.headers.get, SESSION_HEADERS)), None)
                     self._note(Exchange(body, session, start_s, tally.first_s or end_s, end_s, *counts))
             return response

@@ -24,6 +24,8 @@ VOLATILE = ("cache_control",)  # agents move it from turn to turn
 
 
 class Exchange(NamedTuple):
+    """One request that passed through the proxy, and what its reply showed."""
+
     body: bytes
     session_header: str | None
     start_s: float
@@ -57,6 +59,8 @@ class _Session:
 
 
 class Recorder:
+    """Sorts exchanges into sessions, and writes each session as a trace."""
+
     def __init__(self, folder: Path) -> None:
         self.sessions = self.requests = self.estimated = 0
         self._folder, self._salt, self._batch = folder, os.urandom(16), os.urandom(3).hex()

@@ -2,11 +2,14 @@
 
 from loadgen.console import Console
 from loadgen.model import Record
+from loadgen.reasons import Code
 from loadgen.rundir import folder as names
 from loadgen.rundir.folder import Folder
 
 
 class Journal:
+    """One run's events, warnings and probes."""
+
     def __init__(self, folder: Folder, console: Console) -> None:
         self.folder = folder
         self.error: OSError | None = None
@@ -40,7 +43,7 @@ class Journal:
             self._console.say(f"warning: {text}")
             self.event("warning", text=text)
 
-    def stop(self, code: str, reason: str) -> None:
+    def stop(self, code: Code, reason: str) -> None:
         if self._first((code, reason) if code == "shard_died" else code):
             self._console.say(f"stopping: {reason}")
             self.event("stop", code=code, reason=reason)

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING, Any
 from loadgen.clock import Timeline
 from loadgen.console import Console
 from loadgen.errors import InputError
-from loadgen.process.channel import CLOSED
+from loadgen.process.channel import Closed, Unwritable
+from loadgen.reasons import Code
 from loadgen.run.journal import Journal
 from loadgen.run.live import Live
 from loadgen.run.shards import ShardLink
 from loadgen.run.trace_loader import TraceLoader
+from loadgen.schedule.admission import Share
 from loadgen.schedule.conductor import Conductor
-from loadgen.schedule.follower import Order
+from loadgen.schedule.follower import Measure, Order, Status
 from loadgen.scraper.link import ScraperLink
 from loadgen.shard.assignment import Assignment
+from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, TraceSent, TraceWanted
 
 if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter
@@ -29,37 +32,42 @@ LEAST_SHARE_OF_DURATION, LEAST_S = 0.1, 60.0  # before --until-ci may end a run:
 
 
 class Measurement:
+    """Gives the shards their assignments, relays the conductor's orders, and shows the progress."""
+
     def __init__(
         self,
-        job: Assignment,
-        members: list[ShardLink],
-        shelf: TraceLoader,
+        assignment: Assignment,
+        links: list[ShardLink],
+        traces: TraceLoader,
         scraper: ScraperLink,
         journal: Journal,
         console: Console,
         beside: Callable[["Measurement"], Coroutine[Any, Any, None]] | None = None,
     ) -> None:
         """`beside` runs during the measured phase."""
-        self._job, self._members, self._shelf = job, members, shelf
+        self._assignment, self._links, self._traces = assignment, links, traces
         self._scraper, self._journal, self._console, self._beside = scraper, journal, console, beside
-        self._plan = job.plan
+        self._plan = assignment.plan
         self._timeline = Timeline(monotonic_ns)
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
-        self.conductor = Conductor(job.plan, len(members), self._timeline, self._orders.put_nowait)
-        self.live = Live(from_due=job.open_loop, keep_all=job.plan.until_ci is not None)
+        self.conductor = Conductor(assignment.plan, len(links), self._timeline, self._orders.put_nowait)
+        self.live = Live(
+            from_due=journal.folder.about["setup"]["latency_from"] == "due",
+            keep_all=assignment.plan.until_ci is not None,
+        )
         self._began = self._next_ci_check = monotonic()
         self._measuring = False
-        self._heard = [monotonic()] * len(members)
+        self._heard = [monotonic()] * len(links)
         self._over = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._bad_input: InputError | None = None
-        shelf.on_broken = self._broken
+        traces.on_broken = self._broken
 
     async def run(self, exporter: "Exporter | None") -> None:
-        self._journal.event("warmup", shards=[member.name(k) for k, member in enumerate(self._members)])
-        for shard, member in enumerate(self._members):
-            job = replace(self._job, shards=len(self._members), shard=shard, anchor_ns=member.anchor_ns)
-            member.channel.send("begin", job)
+        self._journal.event("warmup", shards=[link.name(k) for k, link in enumerate(self._links)])
+        for shard, link in enumerate(self._links):
+            share = Share(shard, len(self._links))
+            link.channel.send(replace(self._assignment, share=share, anchor_ns=link.anchor_ns))
         self._tasks.append(asyncio.create_task(self._relay_orders()))
         over = asyncio.create_task(self._over.wait())
         try:
@@ -74,29 +82,30 @@ class Measurement:
         if self._bad_input is not None:
             raise self._bad_input
 
-    def stop(self, code: str, reason: str, grace_s: float = 0) -> None:
+    def stop(self, code: Code, reason: str, grace_s: float = 0) -> None:
         self._journal.stop(code, reason)
         self.conductor.stop(code, reason, grace_s)
 
-    def hear(self, member: ShardLink, verb: str, *arguments: Any) -> None:
-        if member not in self._members:
+    def hear(self, link: ShardLink, message: FromShard | Closed) -> None:
+        if link not in self._links:
             return
-        shard = self._members.index(member)
+        shard = self._links.index(link)
         self._heard[shard] = monotonic()
-        if verb == "status":
-            self.conductor.hear(shard, arguments[0])
-        elif verb == "records":
-            self.live.add(arguments[0])
-        elif verb == "want":
-            self._shelf.fetch(arguments[0], lambda packed: member.channel.send("trace", arguments[0], packed))
-        elif verb == "unwritable":
-            self.unwritable(arguments[0])
-        elif verb == "refuse":
-            self._journal.stop("shard_died", f"{member.name(shard)}: {arguments[0]}")
-            member.channel.close()
-        elif verb == CLOSED and not self.conductor.statuses[shard].finished:
-            self._journal.stop("shard_died", f"{member.name(shard)} died")
-            self.conductor.lose(shard, member.name(shard))
+        match message:
+            case Status():
+                self.conductor.hear(shard, message)
+            case RecordsWritten(lines):
+                self.live.add(lines)
+            case TraceWanted(position):
+                self._traces.fetch(position, lambda packed: link.channel.send(TraceSent(position, packed)))
+            case Unwritable(error):
+                self.unwritable(error)
+            case CannotStart(reason):
+                self._journal.stop("shard_died", f"{link.name(shard)}: {reason}")
+                link.channel.close()
+            case Closed() if not self.conductor.statuses[shard].finished:
+                self._journal.stop("shard_died", f"{link.name(shard)} died")
+                self.conductor.lose(shard, link.name(shard))
         if self.conductor.stopped:
             self._journal.stop(*self.conductor.stopped)
         if self.conductor.finished:
@@ -117,8 +126,8 @@ class Measurement:
     async def _relay_orders(self) -> None:
         while True:
             order = await self._orders.get()
-            if order.verb == "measure":
-                await self._scraper.ask("sweep")
+            if isinstance(order, Measure):
+                await self._scraper.sample_now()
                 self._check_tokens()
                 self._journal.event("measure")
                 self._console.say(f"measuring for up to {self._plan.duration:g} s")
@@ -126,16 +135,16 @@ class Measurement:
                 self._next_ci_check = self._began + min(LEAST_S, LEAST_SHARE_OF_DURATION * self._plan.duration)
                 if self._beside is not None:
                     self._tasks.append(asyncio.create_task(self._beside(self)))
-            for member in self._members:
-                member.channel.send("order", order)
+            for link in self._links:
+                link.channel.send(order)
 
     def _tick(self) -> None:
         self._timeline.fire()
         self._check_tokens()
         now, plan, conductor = monotonic(), self._plan, self.conductor
-        for member, status, heard in zip(self._members, conductor.statuses, self._heard, strict=True):
+        for link, status, heard in zip(self._links, conductor.statuses, self._heard, strict=True):
             if not status.finished and max(self._heard) - heard > SILENCE_S:
-                member.channel.close()
+                link.channel.close()
         if self._journal.error is not None and not conductor.stopped:
             self.unwritable(self._journal.error)
         elapsed_s, flying = now - self._began, f"{conductor.in_flight} in flight"
@@ -145,7 +154,9 @@ class Measurement:
             self._console.progress(f"{label}warm-up {elapsed_s:.0f} s: {ended} ended, waiting for {flying}")
             return
         ending = elapsed_s > plan.duration or conductor.stopped
-        clock = f"{elapsed_s:.0f}/{plan.duration:.0f} s" + (", waiting for the last replies" if ending else "")
+        clock = f"{elapsed_s:.0f}/{plan.duration:.0f} s"
+        if ending:
+            clock += ", waiting for the last replies"
         self._console.progress(f"{label}{clock} | {flying} | {self.live.line(elapsed_s)}")
         if plan.until_ci is not None and now >= self._next_ci_check and not ending:
             self._next_ci_check = now + max(1.0, elapsed_s / 20)

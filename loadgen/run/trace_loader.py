@@ -18,7 +18,7 @@ CHECKED_BYTES, CHECKED_TRACES = 4 * MB, 64
 
 
 class TraceLoader:
-    """The coordinator's side."""
+    """Parses traces in a thread, and keeps the most recent ones pickled."""
 
     def __init__(self, corpus: Corpus, count: Count) -> None:
         self.corpus = corpus
@@ -35,7 +35,9 @@ class TraceLoader:
     def check(self) -> None:
         """Parse as many traces as take a moment, so that most bad input is refused before any load."""
         corpus, size = self.corpus, 0
-        for index, position in enumerate(corpus.positions[: CHECKED_TRACES if corpus.format == "weka" else 0]):
+        if corpus.format != "weka":  # the other formats were parsed whole when they were opened
+            return
+        for index, position in enumerate(corpus.positions[:CHECKED_TRACES]):
             self._packed(index)
             if (size := size + corpus.spans[position].size) > CHECKED_BYTES:
                 return

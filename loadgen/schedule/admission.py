@@ -1,21 +1,24 @@
 """Admitting sessions: on lanes, or at arrival times. Also the warm-up and its hand-over."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from loadgen.clock import Timeline, to_ns
 from loadgen.model import Trace
 from loadgen.plan import Plan
 from loadgen.schedule.session import FAILURE_PAUSE_NS, Dispatch, Seat, Session
-from loadgen.schedule.starts import start_ms, stride
+from loadgen.schedule.starts import arrival_times, start_ms, stride
 
 PREFETCH_TURNS = 3
 PREFETCH_ARRIVALS = 32
 
 
 class TraceSource(Protocol):
+    """The corpus, by position."""
+
     size: int
 
     def get(self, position: int, then: Callable[[Trace], None]) -> None:
@@ -26,9 +29,9 @@ class Player:
     """One shard's sessions. Whoever sends a dispatch reports its end to `ended`."""
 
     def __init__(
-        self, plan: Plan, timeline: Timeline, library: TraceSource, send: Callable[[Dispatch], None], quota: int | None
+        self, plan: Plan, timeline: Timeline, traces: TraceSource, send: Callable[[Dispatch], None], quota: int | None
     ) -> None:
-        self.plan, self.timeline, self.library = plan, timeline, library
+        self.plan, self.timeline, self.traces = plan, timeline, traces
         self.speedup, self.idle_cap_ns = plan.speedup, to_ns(plan.idle_cap / plan.speedup)
         self.in_flight = 0
         self.measuring = False
@@ -80,27 +83,29 @@ class _Lane:
         self.number, self.warm_turns = number, warm_turns
         self.generation = 0
         self.session: Session | None = None
-        self.upcoming: Trace | None = None  # only held, so that the library keeps it
+        self.upcoming: Trace | None = None  # only held, so that the source keeps it
         self.asked = False
         self.troubled = False
 
 
 class Lanes(Player):
+    """A closed loop: each lane starts its next session when the last has ended."""
+
     def __init__(
         self,
         plan: Plan,
         timeline: Timeline,
-        library: TraceSource,
+        traces: TraceSource,
         send: Callable[[Dispatch], None],
         quota: int | None,
         numbers: Sequence[int],
         start_of: Callable[[int, Trace], float | None] | None = None,
     ) -> None:
         """Lanes take traces in order. `start_of` replaces the seeded instant; None from it plays the whole trace."""
-        super().__init__(plan, timeline, library, send, quota)
+        super().__init__(plan, timeline, traces, send, quota)
         self._lanes = {number: _Lane(number, plan.warmup) for number in numbers}
         self._start_of = start_of or partial(start_ms, plan.seed, plan.start)
-        self._stride = stride(plan.conc, library.size)
+        self._stride = stride(plan.conc, traces.size)
         self._vacant = len(numbers)
 
     def warm_up(self) -> None:
@@ -134,7 +139,7 @@ class Lanes(Player):
         lane = self._lanes[dispatch.session.seat.lane]
         if dispatch.session.unsent <= PREFETCH_TURNS and not lane.asked:
             lane.asked = True
-            self.library.get(self._position(lane, lane.generation + 1), partial(setattr, lane, "upcoming"))
+            self.traces.get(self._position(lane, lane.generation + 1), partial(setattr, lane, "upcoming"))
 
     def ended(self, dispatch: Dispatch, outcome: str) -> None:
         assert dispatch.session.seat.lane is not None
@@ -142,10 +147,10 @@ class Lanes(Player):
         super().ended(dispatch, outcome)
 
     def _position(self, lane: _Lane, generation: int) -> int:
-        return (lane.number + generation * self._stride) % self.library.size
+        return (lane.number + generation * self._stride) % self.traces.size
 
     def _admit(self, lane: _Lane, due_ns: int) -> None:
-        self.library.get(self._position(lane, lane.generation), partial(self._begin, lane, due_ns))
+        self.traces.get(self._position(lane, lane.generation), partial(self._begin, lane, due_ns))
 
     def _begin(self, lane: _Lane, due_ns: int, trace: Trace) -> None:
         if self._stopped:
@@ -183,13 +188,13 @@ class Arrivals(Player):
         self,
         plan: Plan,
         timeline: Timeline,
-        library: TraceSource,
+        traces: TraceSource,
         send: Callable[[Dispatch], None],
         quota: int | None,
         arrivals: Iterator[tuple[int, float]],
         cap: int,
     ) -> None:
-        super().__init__(plan, timeline, library, send, quota)
+        super().__init__(plan, timeline, traces, send, quota)
         self._arrivals, self._free = arrivals, cap
         self._ahead: deque[tuple[int, float, list[Trace]]] = deque()
         self._sessions = 0
@@ -215,7 +220,7 @@ class Arrivals(Player):
         while len(self._ahead) < PREFETCH_ARRIVALS and (arrival := next(self._arrivals, None)):
             loaded: list[Trace] = []
             self._ahead.append((*arrival, loaded))
-            self.library.get(arrival[0] % self.library.size, loaded.append)
+            self.traces.get(arrival[0] % self.traces.size, loaded.append)
 
     def _wake(self, _: int) -> None:
         self._waiting = False
@@ -232,8 +237,8 @@ class Arrivals(Player):
             held = self._ahead.popleft()
             self._free -= 1
             self._sessions += 1
-            self.library.get(number % self.library.size, partial(self._begin, number, due_ns, self._freed_ns))
-            del held  # kept until now, so that the library still had the trace
+            self.traces.get(number % self.traces.size, partial(self._begin, number, due_ns, self._freed_ns))
+            del held  # kept until now, so that the source still had the trace
             self._look_ahead()
 
     def _begin(self, number: int, due_ns: int, freed_ns: int, trace: Trace) -> None:
@@ -247,3 +252,38 @@ class Arrivals(Player):
         self._free += 1
         self._sessions -= 1
         self._admit()
+
+
+class Share(NamedTuple):
+    """Which of a run's lanes or arrivals are one shard's: every `shards`th, from number `shard`."""
+
+    shard: int = 0
+    shards: int = 1
+
+    def of(self, total: int) -> range:
+        return range(self.shard, total, self.shards)
+
+
+def player_for(
+    plan: Plan,
+    share: Share,
+    recorded_times: list[float] | None,
+    timeline: Timeline,
+    traces: TraceSource,
+    send: Callable[[Dispatch], None],
+) -> Player:
+    """Arrivals if the plan has a rate or the corpus is an arrival log; else lanes."""
+    lanes, quota = share.of(plan.conc), None
+    if plan.rate is not None:
+        times = arrival_times(plan.rate, plan.arrival, plan.burst, plan.seed)
+    elif recorded_times is not None:
+        times = (t / plan.speedup for t in recorded_times)
+    else:
+        if plan.requests is not None:
+            rounds, rest = divmod(plan.requests, plan.conc)
+            quota = rounds * len(lanes) + len(share.of(rest))
+        return Lanes(plan, timeline, traces, send, quota, lanes)
+    if plan.requests is not None:
+        quota = len(share.of(plan.requests))
+    arrivals = itertools.islice(enumerate(times), share.shard, None, share.shards)
+    return Arrivals(plan, timeline, traces, send, quota, arrivals, len(lanes))

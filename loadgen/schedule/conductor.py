@@ -8,16 +8,19 @@ from collections.abc import Callable
 
 from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.plan import SYSTEM_IDLE_CAP_S, Plan
-from loadgen.schedule.follower import Order, Status
+from loadgen.reasons import Code, Stop
+from loadgen.schedule.follower import Measure, Order, SkipIdle, Status, StopSending
 
 LEAST_FOR_LIMIT = 10
 
 
 class Conductor:
+    """Hears every shard's status, and gives the orders that all of them obey."""
+
     def __init__(self, plan: Plan, shards: int, timeline: Timeline, order: Callable[[Order], None]) -> None:
         self.statuses = [Status() for _ in range(shards)]
         self.began_ns: int | None = None
-        self.stopped: tuple[str, str] | None = None  # a code, and the reason in words
+        self.stopped: Stop | None = None
         self._plan, self._timeline, self._order = plan, timeline, order
         self._heard_ns = [0] * shards
         self._orders = 0
@@ -51,20 +54,20 @@ class Conductor:
         elif all(each.warmed for each in self.statuses):
             self._warmup_timer.cancel()
             self.began_ns = self._timeline.now_ns()
-            self._give("measure", min((s.offset_ns for s in self.statuses if s.offset_ns is not None), default=0))
+            self._give(Measure(min((s.offset_ns for s in self.statuses if s.offset_ns is not None), default=0)))
 
     def lose(self, shard: int, name: str) -> None:
         self.statuses[shard].finished, self.statuses[shard].in_flight = True, 0
         self.stop("shard_died", f"{name} died", self._plan.grace if self.began_ns is not None else 0)
 
-    def stop(self, code: str, reason: str, grace_s: float = 0) -> None:
-        self.stopped = self.stopped or (code, reason)
+    def stop(self, code: Code, reason: str, grace_s: float = 0) -> None:
+        self.stopped = self.stopped or Stop(code, reason)
         self._warmup_timer.cancel()
-        self._give("stop", to_ns(grace_s))
+        self._give(StopSending(to_ns(grace_s)))
 
-    def _give(self, verb: str, ns: int) -> None:
+    def _give(self, order: Order) -> None:
         self._orders += 1
-        self._order(Order(verb, ns))
+        self._order(order)
 
     def _check_failures(self) -> None:
         counts = self.outcomes
@@ -89,4 +92,4 @@ class Conductor:
         due_ns = min((heard + s.idle_for_ns for s, heard in pairs if s.idle_for_ns is not None), default=now)
         latest_ns = max(now, self._idle_since_ns + to_ns(SYSTEM_IDLE_CAP_S / self._plan.speedup))
         if due_ns - latest_ns > to_ns(0.001):
-            self._give("skip", due_ns - latest_ns)
+            self._give(SkipIdle(due_ns - latest_ns))

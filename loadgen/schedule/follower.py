@@ -11,6 +11,8 @@ from loadgen.schedule.admission import Player
 
 @dataclass
 class Status:
+    """How things stand in one shard."""
+
     orders_seen: int = 0
     in_flight: int = 0
     warmed: bool = False
@@ -22,9 +24,25 @@ class Status:
     fatal: str | None = None  # a root turn failed in warm-up
 
 
-class Order(NamedTuple):
-    verb: str  # measure, skip or stop
-    ns: int  # the shift, or the grace period
+class Measure(NamedTuple):
+    """End the warm-up. Every stream resumes this much before its recorded offset."""
+
+    shift_ns: int
+
+
+class SkipIdle(NamedTuple):
+    """Nothing is in flight anywhere, so every wait is shortened by this."""
+
+    by_ns: int
+
+
+class StopSending(NamedTuple):
+    """Send no more, and cancel what is still in flight after the grace period."""
+
+    grace_ns: int
+
+
+Order = Measure | SkipIdle | StopSending
 
 
 class Follower:
@@ -38,14 +56,15 @@ class Follower:
     def obey(self, order: Order) -> None:
         player, timeline = self.player, self.player.timeline
         self._status.orders_seen += 1
-        if order.verb == "measure":
-            player.measure(order.ns)
-            ends_ns = timeline.now_ns() + to_ns(player.plan.duration)
-            timeline.at(ends_ns, lambda _: self._stop(to_ns(player.plan.grace)), movable=False)
-        elif order.verb == "stop":
-            self._stop(order.ns)
-        elif not player.in_flight:
-            timeline.bring_forward(timeline.movable(), order.ns)
+        match order:
+            case Measure(shift_ns):
+                player.measure(shift_ns)
+                ends_ns = timeline.now_ns() + to_ns(player.plan.duration)
+                timeline.at(ends_ns, lambda _: self._stop(to_ns(player.plan.grace)), movable=False)
+            case StopSending(grace_ns):
+                self._stop(grace_ns)
+            case SkipIdle(by_ns) if not player.in_flight:
+                timeline.bring_forward(timeline.movable(), by_ns)
 
     def count(self, warmup: bool, root: bool, outcome: str, message: str) -> None:
         if not warmup:

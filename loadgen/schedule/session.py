@@ -21,6 +21,8 @@ class Seat(NamedTuple):
 
 
 class Dispatch(NamedTuple):
+    """A turn that is to be sent now."""
+
     session: "Session"
     stream: int
     position: int  # of the turn in its stream
@@ -67,6 +69,8 @@ def first_unsent(trace: Trace, start_ms: float) -> list[int]:
 
 
 class Session:
+    """One trace being played, from its start or from an instant within it."""
+
     def __init__(
         self, trace: Trace, seat: Seat, stage: Stage, on_end: Callable[[], None], start_ms: float | None = None
     ) -> None:

@@ -3,31 +3,39 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import Any
 
-from loadgen.process.channel import CLOSED, Channel
+from loadgen.process.channel import Channel, Closed
+from loadgen.scraper.messages import FromScraper, Sampled, SampleNow, ToScraper
 
 ANSWER_TIMEOUT_S = 3.0
 
 
 class ScraperLink:
-    def __init__(self) -> None:
-        self.listener: Callable[..., None] = lambda *_: None
-        self.channel = Channel(self._hear)
-        self._answers: dict[str, asyncio.Event] = {}
+    """Asks the scraper for samples, and passes its news to the current run's `listener`."""
 
-    async def ask(self, verb: str) -> None:
+    def __init__(self) -> None:
+        self.listener: Callable[[FromScraper | Closed], None] = lambda _: None
+        self.channel: Channel[FromScraper, ToScraper] = Channel(self._hear)
+        self._answers: dict[SampleNow, asyncio.Event] = {}
+
+    async def sample_now(self, last: bool = False) -> None:
         """A scraper that is dead or stuck never holds up the run."""
         if self.channel.open:
-            answered = self._answers[verb] = asyncio.Event()
-            self.channel.send(verb)
+            request = SampleNow(last)
+            answered = self._answers[request] = asyncio.Event()
+            self.channel.send(request)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(answered.wait(), ANSWER_TIMEOUT_S)
 
-    def _hear(self, verb: str, *arguments: Any) -> None:
-        if verb == "done":
-            self._answers[arguments[0]].set()
+    def close(self) -> None:
+        self.listener = lambda _: None
+        self.channel.close()
+
+    def _hear(self, message: FromScraper | Closed) -> None:
+        if isinstance(message, Sampled):
+            self._answers[message.request].set()
             return
-        for answered in self._answers.values() if verb == CLOSED else ():
-            answered.set()
-        self.listener(verb, *arguments)
+        if isinstance(message, Closed):
+            for answered in self._answers.values():
+                answered.set()
+        self.listener(message)

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from pathlib import Path
 from time import monotonic, monotonic_ns
-from typing import Any, NamedTuple
 
 import numpy as np
 import uvloop
@@ -16,25 +14,16 @@ from loadgen.engines.discovery import Worker
 from loadgen.engines.metric_names import SeriesMap, map_series
 from loadgen.engines.prometheus import PageReader
 from loadgen.files import plain
-from loadgen.plan import Plan
-from loadgen.process.channel import CLOSED, Channel
+from loadgen.process.channel import Channel, Closed, Unwritable
 from loadgen.process.threads import yield_cpu
 from loadgen.rundir import folder as names
 from loadgen.rundir.metrics import MetricsWriter
+from loadgen.scraper.messages import FromScraper, Sampled, ScrapeOrder, ToScraper, WorkersFound, WorkerTotals
 
 TIMEOUT_S = 5.0
 FLUSH_S = 2.0
-SWEEP_S = 1.0
+SAMPLE_NOW_S = 1.0
 """The longest that the start or the end of the measurement waits for a sample of every healthy worker."""
-
-
-class ScrapeOrder(NamedTuple):
-    plan: Plan
-    url: str
-    folder: Path
-    named: list[Worker]
-    anchor_ns: int
-    send_totals: bool
 
 
 class _Target:
@@ -48,20 +37,21 @@ class _Target:
 
 
 class Scraper:
-    def __init__(self, job: ScrapeOrder, channel: Channel) -> None:
-        self._job, self._channel = job, channel
-        self._fetch = Fetcher(job.plan, TIMEOUT_S)
+    """Scrapes the workers for one run."""
+
+    def __init__(self, order: ScrapeOrder, channel: Channel[ToScraper, FromScraper]) -> None:
+        self._order, self._channel = order, channel
+        self._fetch = Fetcher(order.plan, TIMEOUT_S)
         self._writer, self._appender = MetricsWriter(), names.Appender()
         self._targets: dict[str, _Target] = {}
         self._listed = asyncio.Event()
         self._tasks = {asyncio.create_task(self._run())}
 
-    async def sweep(self) -> None:
-        """Sample now, so that the counters' window is the measured one."""
+    async def sample_now(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(SWEEP_S):
+            async with asyncio.timeout(SAMPLE_NOW_S):
                 await self._listed.wait()
-                quick = [t for t in self._targets.values() if t.took_s < SWEEP_S]
+                quick = [t for t in self._targets.values() if t.took_s < SAMPLE_NOW_S]
                 await asyncio.gather(*map(self._scrape, quick))
 
     def close(self) -> None:
@@ -75,7 +65,7 @@ class Scraper:
         self._appender.close()
 
     async def _run(self) -> None:
-        workers, routed = await discovery.find_workers(self._fetch, self._job.url, self._job.named)
+        workers, routed = await discovery.find_workers(self._fetch, self._order.url, self._order.named)
         first = [self._add(worker) for worker in workers]
         self._listed.set()
         self._tasks.add(asyncio.create_task(self._first_round(first)))
@@ -84,13 +74,14 @@ class Scraper:
         while True:
             self._flush()
             await asyncio.sleep(FLUSH_S)
-            for worker in (routed and await discovery.from_router(self._fetch, self._job.url)) or ():
+            listed = await discovery.from_router(self._fetch, self._order.url) if routed else None
+            for worker in listed or ():
                 if worker.url not in self._targets and len(self._targets) < discovery.MAX_WORKERS:
                     self._tasks.add(asyncio.create_task(self._poll(self._add(worker), 0)))
 
     async def _first_round(self, targets: list[_Target]) -> None:
         await asyncio.gather(*map(self._scrape, targets))
-        self._channel.send("found", {target.worker.url: target.problem for target in targets})
+        self._channel.send(WorkersFound({target.worker.url: target.problem for target in targets}))
 
     def _add(self, worker: Worker) -> _Target:
         self._writer.announce(worker.url, worker.role)
@@ -98,7 +89,7 @@ class Scraper:
 
     async def _poll(self, target: _Target, phase: float) -> None:
         """Workers take turns within the interval, so the scraper never holds a core for long."""
-        interval_s = self._job.plan.scrape_interval
+        interval_s = self._order.plan.scrape_interval
         due = monotonic() + phase * interval_s
         while not target.abandoned:
             await asyncio.sleep(due - monotonic())
@@ -124,35 +115,37 @@ class Scraper:
             target.mapping = map_series(target.reader.series)
             target.values = np.concatenate([target.values, np.full(len(new), np.nan)])
         target.problem = None if target.mapping.engine else discovery.NO_ENGINE_SERIES
-        if self._job.send_totals:
+        if self._order.send_totals:
             target.values[list(changed)] = list(changed.values())
-            self._channel.send("totals", url, target.worker.role, target.mapping, target.mapping.totals(target.values))
+            self._channel.send(WorkerTotals(target.worker, target.mapping, target.mapping.totals(target.values)))
 
     def _now_ns(self) -> int:
-        return monotonic_ns() + self._job.anchor_ns
+        return monotonic_ns() + self._order.anchor_ns
 
     def _flush(self) -> None:
         if data := self._writer.take():
-            self._appender.append(self._job.folder / names.METRICS, data)
+            self._appender.append(self._order.folder / names.METRICS, data)
         if self._appender.error is not None:
-            self._channel.send("unwritable", self._appender.error)
+            self._channel.send(Unwritable(self._appender.error))
 
 
 async def _serve(connection: socket.socket) -> None:
-    inbox: asyncio.Queue[tuple[Any, ...]] = asyncio.Queue()
-    channel = await Channel.over(connection, lambda *message: inbox.put_nowait(message))
-    scraper, verb = None, ""
-    while verb != CLOSED:
-        verb, *arguments = await inbox.get()
-        if verb == "begin":
-            scraper = Scraper(arguments[0], channel)
+    inbox: asyncio.Queue[ToScraper | Closed] = asyncio.Queue()
+    channel: Channel[ToScraper, FromScraper] = Channel(inbox.put_nowait)
+    await channel.connect(connection)
+    scraper = None
+    while not isinstance(message := await inbox.get(), Closed):
+        if isinstance(message, ScrapeOrder):
+            scraper = Scraper(message, channel)
             continue
-        if scraper is not None and verb in ("sweep", "end"):
-            await scraper.sweep()
-        if scraper is not None and verb != "sweep":
-            scraper.close()
-            scraper = None
-        channel.send("done", verb)
+        if scraper is not None:
+            await scraper.sample_now()
+            if message.last:
+                scraper.close()
+                scraper = None
+        channel.send(Sampled(message))
+    if scraper is not None:
+        scraper.close()
 
 
 def main(connection: socket.socket) -> None:

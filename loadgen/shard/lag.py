@@ -16,6 +16,8 @@ BUCKET_NS = 100_000
 
 
 class LagWatch:
+    """Ticks on the event loop, and notes how late each tick is."""
+
     def __init__(self, anchor_ns: int) -> None:
         self._anchor_ns = anchor_ns
         self._loop = asyncio.get_running_loop()

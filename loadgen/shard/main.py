@@ -13,14 +13,16 @@ import uvloop
 from loadgen.clock import NS_PER_S, TIMER_STEP_S, Timeline
 from loadgen.errors import InputError
 from loadgen.model import Record, outcome
-from loadgen.process.channel import CLOSED, Channel
+from loadgen.process.channel import Channel, Closed, Unwritable
 from loadgen.process.children import STOP_SIGNALS
 from loadgen.process.limits import raise_file_limit
 from loadgen.rundir import folder as names
-from loadgen.schedule.follower import Follower, Order
+from loadgen.schedule.admission import player_for
+from loadgen.schedule.follower import Follower, Measure, Order, StopSending
 from loadgen.schedule.session import Dispatch
 from loadgen.shard.assignment import Assignment
 from loadgen.shard.lag import LagWatch
+from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, Signalled, ToShard, TraceSent, TraceWanted
 from loadgen.shard.sender import Sender
 from loadgen.shard.traces import TraceCache
 
@@ -31,16 +33,18 @@ FLUSHES_PER_AUDIT = 4
 class Shard:
     """One run's part. It lives from its assignment until it has nothing more to send or wait for."""
 
-    def __init__(self, job: Assignment, channel: Channel) -> None:
+    def __init__(self, assignment: Assignment, channel: Channel[ToShard, FromShard]) -> None:
         self._channel = channel
         self._loop = asyncio.get_running_loop()
-        self._folder = names.shard_folder(job.folder, job.shard)
+        self._folder = names.shard_folder(assignment.folder, assignment.share.shard)
         self._timeline = Timeline(monotonic_ns, self._arm)
-        self.library = TraceCache(job.corpus_size, lambda position: channel.send("want", position))
-        self._sender = Sender(job, self._ended)
-        self._player = job.player(self._timeline, self.library, self._send)
+        self._traces = TraceCache(assignment.corpus_size, lambda position: channel.send(TraceWanted(position)))
+        self._sender = Sender(assignment, self._ended)
+        self._player = player_for(
+            assignment.plan, assignment.share, assignment.recorded_times, self._timeline, self._traces, self._send
+        )
         self._follower = Follower(self._player, self._sender.cancel_all)
-        self._appender, self._watch = names.Appender(), LagWatch(job.anchor_ns)
+        self._appender, self._watch = names.Appender(), LagWatch(assignment.anchor_ns)
         self._lines: list[bytes] = []
         self._flushes = 0
         self._alarm: asyncio.TimerHandle | None = None
@@ -50,14 +54,14 @@ class Shard:
         self._beat()
 
     def obey(self, order: Order) -> None:
-        if order.verb == "measure":
+        if isinstance(order, Measure):
             gc.freeze()  # the collector then never walks what was loaded so far
             self._audit()
         self._follower.obey(order)
         self._report_soon()
 
-    def receive(self, position: int, packed: bytes) -> None:
-        self.library.receive(position, packed)
+    def receive(self, trace: TraceSent) -> None:
+        self._traces.receive(trace.position, trace.packed)
         self._report_if_idle()
 
     def _send(self, dispatch: Dispatch) -> None:
@@ -104,7 +108,7 @@ class Shard:
         self._seemed_idle = not status.in_flight
         if status.finished:
             self._finish()
-        self._channel.send("status", status)
+        self._channel.send(status)
 
     def _beat(self) -> None:
         self._pulse: asyncio.TimerHandle = self._loop.call_later(FLUSH_S, self._beat)
@@ -118,9 +122,9 @@ class Shard:
         if self._lines:
             data, self._lines = b"".join(self._lines), []
             self._appender.append(self._folder / names.RECORDS, data)
-            self._channel.send("records", data)
+            self._channel.send(RecordsWritten(data))
         if self._appender.error is not None:
-            self._channel.send("unwritable", self._appender.error)
+            self._channel.send(Unwritable(self._appender.error))
 
     def _audit(self) -> None:
         self._appender.append(self._folder / names.AUDIT, names.line(self._watch.take()))
@@ -143,18 +147,22 @@ async def _serve(connection: socket.socket) -> None:
     closed = asyncio.Event()
     shard: Shard | None = None
 
-    def hear(verb: str, *arguments: Any) -> None:
+    def hear(message: ToShard | Closed) -> None:
         nonlocal shard
-        if verb == "begin":
+        if isinstance(message, Assignment):
             try:
-                raise_file_limit(arguments[0].plan.conc // arguments[0].shards)
-                shard = Shard(arguments[0], channel)
+                raise_file_limit(message.plan.conc // message.share.shards)
+                shard = Shard(message, channel)
             except InputError as error:  # on another node
-                channel.send("refuse", str(error))
-        elif verb == CLOSED:
+                channel.send(CannotStart(str(error)))
+        elif isinstance(message, Closed):
             closed.set()
-        elif shard is not None and not shard.done.done():
-            (shard.obey if verb == "order" else shard.receive)(*arguments)
+        elif shard is None or shard.done.done():
+            return
+        elif isinstance(message, TraceSent):
+            shard.receive(message)
+        else:
+            shard.obey(message)
 
     def crash(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         """A lost callback would leave a lane waiting for ever. A dead shard is at least named."""
@@ -162,13 +170,13 @@ async def _serve(connection: socket.socket) -> None:
         os._exit(1)
 
     loop.set_exception_handler(crash)
-    channel = Channel(hear)
+    channel: Channel[ToShard, FromShard] = Channel(hear)
     await channel.connect(connection)
     for number in set(STOP_SIGNALS) - {signal.SIGHUP}:
-        loop.add_signal_handler(number, channel.send, "signal", number.name)
+        loop.add_signal_handler(number, channel.send, Signalled(number.name))
     await closed.wait()
     if shard is not None and not shard.done.done():  # the coordinator was killed
-        shard.obey(Order("stop", 0))
+        shard.obey(StopSending(0))
         await shard.done
 
 

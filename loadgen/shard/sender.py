@@ -28,17 +28,19 @@ class _Planned:
 
 
 class Sender:
-    def __init__(self, job: Assignment, on_end: Callable[[Dispatch, Record | None], None]) -> None:
+    """Sends a shard's requests, and gives `on_end` the record of each."""
+
+    def __init__(self, assignment: Assignment, on_end: Callable[[Dispatch, Record | None], None]) -> None:
         """`on_end` gets no record for a turn that was cancelled before it left."""
-        self._job, self._on_end = job, on_end
+        self._assignment, self._on_end = assignment, on_end
         self._loop = asyncio.get_running_loop()
-        self._client = Client(job.url, job.plan.request_headers(), job.plan.request_timeout)
+        self._client = Client(assignment.url, assignment.plan.request_headers(), assignment.plan.request_timeout)
         self._queue: deque[Dispatch] = deque()
         self._pumping = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._sent = 0
-        given = {name.lower() for name in job.plan.header}
-        names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in job.plan.affinity if name != "rank")]
+        given = {name.lower() for name in assignment.plan.header}
+        names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in assignment.plan.affinity if name != "rank")]
         self._stream_headers = [name for name in names if name.lower() not in given]
 
     def send(self, dispatch: Dispatch) -> None:
@@ -62,7 +64,7 @@ class Sender:
             return
         dispatch, reply, planned = self._queue.popleft(), Reply(), _Planned()
         self._sent += 1
-        request_id = f"{self._job.nonce:x}-{self._job.shard}-{self._sent}"
+        request_id = f"{self._assignment.nonce:x}-{self._assignment.share.shard}-{self._sent}"
         task = self._loop.create_task(self._exchange(dispatch, request_id, reply, planned))
         task.add_done_callback(partial(self._ended, dispatch, request_id, reply, planned))
         self._tasks.add(task)
@@ -72,20 +74,22 @@ class Sender:
         if dispatch.messages and dispatch.messages[0].role == "system":
             planned.system_tokens = dispatch.messages[0].tokens(dispatch.session.trace.block_size)
         try:
-            request, planned.input_tokens = build_request(self._job, dispatch, self._headers(dispatch, request_id))
+            request, planned.input_tokens = build_request(
+                self._assignment, dispatch, self._headers(dispatch, request_id)
+            )
         except KeyError as shape:
             reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
             return
-        await self._client.send(request, reply)
+        await self._client.send(self._assignment.bodies.endpoint, request, reply)
 
     def _headers(self, dispatch: Dispatch, request_id: str) -> bytes:
-        session = f"{self._job.nonce:x}-{dispatch.session.seat.number}"
+        session = f"{self._assignment.nonce:x}-{dispatch.session.seat.number}"
         lines = [f"X-Request-ID: {request_id}", *(f"{h}: {session}-{dispatch.stream}" for h in self._stream_headers)]
-        if dispatch.stream and "dynamo" in self._job.plan.affinity:
+        if dispatch.stream and "dynamo" in self._assignment.plan.affinity:
             lines.append(f"{PARENT_HEADER}: {session}-0")
-        if self._job.ranks > 1:
+        if self._assignment.ranks > 1:
             seat = dispatch.session.seat  # by lane, so that every rank has as many sessions at any time
-            lines.append(f"{RANK_HEADER}: {(seat.number if seat.lane is None else seat.lane) % self._job.ranks}")
+            lines.append(f"{RANK_HEADER}: {(seat.number if seat.lane is None else seat.lane) % self._assignment.ranks}")
         return "\r\n".join([*lines, ""]).encode()
 
     def _ended(
@@ -103,10 +107,10 @@ class Sender:
             reply,
             dispatch.due_ns,
             monotonic_ns(),
-            self._job.anchor_ns,
+            self._assignment.anchor_ns,
             request_id=request_id,
             phase="warmup" if dispatch.warmup else "profile",
-            shard=self._job.shard,
+            shard=self._assignment.share.shard,
             lane=session.seat.lane,
             generation=session.seat.generation,
             session=f"s{session.seat.number}",
@@ -127,14 +131,14 @@ class Sender:
         self._on_end(dispatch, record)
 
 
-def build_request(job: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:
+def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:
     """The request, and the prompt tokens that the server should count."""
     trace, seat, max_tokens = dispatch.session.trace, dispatch.session.seat, dispatch.max_tokens
-    mark = marker(job.nonce, 0 if trace.shared_ids else seat.number)
-    body = job.bodies.build(trace, dispatch.messages, mark, max_tokens)
+    mark = marker(assignment.nonce, 0 if trace.shared_ids else seat.number)
+    body = assignment.bodies.build(trace, dispatch.messages, mark, max_tokens)
     drop_after = None
-    if job.plan.cancel_rate and not dispatch.warmup:
-        rng = random.Random(f"{job.plan.seed}:{seat.number}:{dispatch.stream}:{dispatch.position}")
-        if rng.random() < job.plan.cancel_rate:
+    if assignment.plan.cancel_rate and not dispatch.warmup:
+        rng = random.Random(f"{assignment.plan.seed}:{seat.number}:{dispatch.stream}:{dispatch.position}")
+        if rng.random() < assignment.plan.cancel_rate:
             drop_after = rng.randint(1, max(1, max_tokens // 2))
-    return Request(job.bodies.envelope.path, headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens
+    return Request(headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens

@@ -11,7 +11,7 @@ KEPT_TRACES = 64
 
 
 class TraceCache:
-    """A shard's side. Lanes that play one trace share it."""
+    """The traces that a shard is playing or has just played. Lanes that play one trace share it."""
 
     def __init__(self, size: int, ask: Callable[[int], None]) -> None:
         self.size = size

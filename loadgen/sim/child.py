@@ -2,21 +2,29 @@
 
 import asyncio
 import socket
+from typing import NamedTuple
 
 import uvloop
 
-from loadgen.process.channel import Channel
+from loadgen.process.channel import Channel, Closed
 from loadgen.process.limits import raise_file_limit
-from loadgen.sim.server import serve
 from loadgen.sim.settings import Settings
 
 
+class Listening(NamedTuple):
+    """The simulator's answer to its settings."""
+
+    url: str
+
+
 async def _serve(connection: socket.socket) -> None:
-    inbox: asyncio.Queue[tuple[object, ...]] = asyncio.Queue()
-    channel = await Channel.over(connection, lambda *message: inbox.put_nowait(message))
-    settings = (await inbox.get())[-1]
-    if isinstance(settings, Settings):
-        serving = asyncio.create_task(serve(settings, lambda url: channel.send("ready", url)))
+    inbox: asyncio.Queue[Settings | Closed] = asyncio.Queue()
+    channel: Channel[Settings, Listening] = Channel(inbox.put_nowait)
+    await channel.connect(connection)
+    if isinstance(settings := await inbox.get(), Settings):
+        from loadgen.sim.server import serve  # the coordinator imports this file too, and needs no aiohttp
+
+        serving = asyncio.create_task(serve(settings, lambda url: channel.send(Listening(url))))
         await asyncio.wait([serving, asyncio.create_task(inbox.get())], return_when=asyncio.FIRST_COMPLETED)
 
 

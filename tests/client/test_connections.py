@@ -9,6 +9,7 @@ import pytest
 
 from loadgen.client import batching
 from loadgen.client.pool import Client
+from loadgen.endpoints.completions import Completions
 from loadgen.model import Reply, Request
 from tests.support import STREAM_HEAD, Mock, chunk, ending, event, free_port
 
@@ -20,7 +21,7 @@ def send(url, times=1, timeout_s=None, parts=(BODY,), headers=None, max_tokens=0
         client, replies = Client(url, headers or {}, timeout_s), [Reply() for _ in range(times)]
         for reply in replies:
             await client.send(
-                Request("/v1/completions", b"", list(parts), sum(map(len, parts)), max_tokens=max_tokens), reply
+                Completions("m"), Request(b"", list(parts), sum(map(len, parts)), max_tokens=max_tokens), reply
             )
         client.close()
         return replies

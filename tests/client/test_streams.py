@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from loadgen.client.readers import StreamReader
 from loadgen.client.sse import MAX_EVENT_BYTES, failure
-from loadgen.model import Reply
+from loadgen.endpoints.chat import Chat
+from loadgen.model import Reply, Request
 from tests.support import SHARED, STREAM_HEAD, chunk, ending, event, shared
 
 ROLE = event({"role": "assistant", "content": ""})
@@ -22,7 +23,7 @@ CAPTURES += [f"{server}/overflow.json" for server in ("llama.cpp", "sglang-route
 
 def read(pieces, keep_text=False):
     """Each piece is bytes, or a time and bytes."""
-    reader = StreamReader(Reply(), keep_text)
+    reader = StreamReader(Reply(), Request(b"", [], 0, keep_text), Chat.read_event)
     for piece in pieces:
         now, data = piece if isinstance(piece, tuple) else (0, piece)
         if data and reader.feed(data, now):
@@ -190,7 +191,7 @@ def test_only_a_normal_end_is_a_success(finish, kind):
 
 @pytest.mark.parametrize(("tokens", "kind"), [(2, "cut_off"), (5, None)])
 def test_without_a_finish_reason_only_the_whole_length_is_a_success(tokens, kind):
-    reader = StreamReader(Reply(), max_tokens=5)
+    reader = StreamReader(Reply(), Request(b"", [], 0, max_tokens=5), Chat.read_event)
     reader.feed(b"".join(streamed(*[TOKEN] * tokens, b"data: [DONE]\n\n")), 0)
     assert (reader.reply.error and reader.reply.error.kind) == kind
 

@@ -49,7 +49,7 @@ def test_lost_tokens_are_blamed_on_their_cause(tmp_path, server, client, cause):
     assert cache["scattered"] == (cause == "other_worker") == ("scatter" in ran.warnings)
     assert avoidable[cause] > 0.9 * sum(avoidable.values()) if cause else not any(avoidable.values())
     limit = {"other_worker": "routing", "evicted": "eviction", None: "none"}[cause]
-    assert ran.summary["limited_by"]["code"] == ("client" if ran.summary["client"]["starved"] else limit)
+    assert ran.summary["limited_by"]["code"] == limit
 
 
 def test_dead_slow_and_wrong_workers_are_named_and_never_zero(tmp_path, sim):

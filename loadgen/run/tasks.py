@@ -3,7 +3,7 @@
 import contextlib
 import os
 from datetime import datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from loadgen.console import Console
@@ -12,11 +12,11 @@ from loadgen.process import rendezvous, slurm
 from loadgen.process.children import Children
 from loadgen.process.slurm import SlurmStep
 from loadgen.run.coordinator import Coordinator
-from loadgen.shard import main
+from loadgen.shard import main as shard
 
 
-def open_bench(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
-    """Under `srun -n N` only task 0 gets a bench. The others lend it their cores, and return when it is done."""
+def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
+    """Under `srun -n N` only task 0 gets one. The others lend it their cores, and return when it is done."""
     step = slurm.current_step(os.environ)
     out = Path(plan.out).expanduser() if plan.out else _default_folder(step)
     if step is None or step.rank == 0:
@@ -26,7 +26,7 @@ def open_bench(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
         for connection in others:
             children.start_on("loadgen.shard.main", connection)
         console.say(f"task {step.rank} of {step.tasks} has joined; task 0 writes the results to {out}")
-        main.main(own)  # in this very process, so that the task's death is noticed
+        shard.main(own)  # in this very process, so that the task's death is noticed
         children.wait()
     return None
 
@@ -35,4 +35,5 @@ def _default_folder(step: SlurmStep | None) -> Path:
     if step is not None:
         return Path("runs", f"slurm-{step.name}")
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
-    return next(path for n in count(1) if not (path := Path("runs", stamp + f"-{n}" * (n > 1))).exists())
+    names = chain([stamp], (f"{stamp}-{n}" for n in count(2)))
+    return next(Path("runs", name) for name in names if not Path("runs", name).exists())

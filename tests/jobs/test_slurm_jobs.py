@@ -38,7 +38,7 @@ def test_the_sidecar_needs_no_flags(tmp_path, sim, offline, model_files):
     assert "1,2  (from CONC_LIST)" in dry.stdout and not (tmp_path / "logs").exists()
     done = cli("sidecar", env=job)
     runs = [Ran(tmp_path / f"logs/conc_{conc}/aiperf_artifacts") for conc in (1, 2)]
-    assert done.returncode == int(not all(run.summary["valid"] for run in runs)) and not runs[1].reasons
+    assert [run.reasons for run in runs] == [[], []] and done.returncode == 0
     aggregate, summary = json.loads((tmp_path / "agg_conc2.json").read_text()), runs[1].summary
     assert aggregate["request_metrics"]["latency"]["e2el"]["p90"] == round(summary["e2el_s"]["p90"], 5)
     assert (aggregate["conc"], summary["throughput"]["gpus"]) == (2, 4)

@@ -1,0 +1,43 @@
+"""What `run.json` says of a run: at its start, and once the preflight has settled the rest."""
+
+import platform
+
+from loadgen.clock import epoch_ns
+from loadgen.plan import Plan
+from loadgen.preflight.setup import Setup
+from loadgen.process.limits import usable_cores
+from loadgen.run.inputs import Inputs
+from loadgen.rundir.folder import FORMAT
+from loadgen.rundir.info import CalibrationInfo, HostInfo, RunInfo, SetupInfo, TokenizerInfo, TracesInfo
+from loadgen.version import __version__
+
+
+def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
+    return RunInfo(
+        format=FORMAT,
+        created_ns=epoch_ns(),
+        versions={"loadgen": __version__, "python": platform.python_version()},
+        host=HostInfo(name=platform.node(), machine=platform.machine(), cores=usable_cores()),
+        seed=plan.seed,
+        plan=plan.saved(),
+        golden=None if inputs.golden is None else inputs.golden._asdict(),
+        setup=SetupInfo(simulated=plan.url is None),
+    )
+
+
+def describe_setup(setup: Setup, open_loop: bool, traces_digest: str | None = None) -> SetupInfo:
+    corpus, template, calibration = setup.corpus, setup.prompt_format.template, None
+    if setup.calibration is not None:
+        calibration = CalibrationInfo(scale=setup.calibration.scale, error=setup.calibration.error)
+    return SetupInfo(
+        model=setup.model,
+        simulated=setup.simulated,
+        context_window=setup.window,
+        tokenizer=TokenizerInfo(name=setup.tokenizer.name, digest=setup.tokenizer.digest, calibration=calibration),
+        chat_template=None if template is None else template.place,
+        chat_template_kwargs=setup.prompt_format.kwargs,
+        merged_roles=setup.prompt_format.limits.alternate,
+        template_overhead=setup.bodies.overhead._asdict(),
+        traces=TracesInfo(name=corpus.name, format=corpus.format, count=len(corpus), digest=traces_digest),
+        latency_from="due" if open_loop else "send",
+    )

@@ -1,0 +1,43 @@
+"""Everything that a plan names, read before anything starts, so that bad input is refused at once."""
+
+import os
+from dataclasses import dataclass
+
+from loadgen.console import Console
+from loadgen.engines.discovery import Worker, named_workers
+from loadgen.golden.verify import Point
+from loadgen.plan import Plan
+from loadgen.prompt.format import named_files
+from loadgen.prompt.tokenizer import ModelFiles
+from loadgen.workload.corpus import Corpus, open_corpus
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What all the runs of a job read."""
+
+    corpus: Corpus | None  # None with --isl, whose prompts depend on the template
+    files: ModelFiles | None  # of a tokenizer that the user named
+    golden: Point | None
+    workers: list[Worker]  # those that the user or the job's environment named
+    open_loop: bool
+
+
+def read_inputs(plan: Plan, console: Console) -> Inputs:
+    golden = _golden_point(plan, console)
+    workers = named_workers(plan.metrics, os.environ if plan.url else {})
+    corpus = None if plan.isl else open_corpus(plan.traces).narrowed(plan.max_context_length, plan.max_traces)
+    files = named_files(plan)
+    plan.request_headers()  # refuses a key that no header can hold
+    open_loop = plan.rate is not None or (corpus is not None and corpus.format == "log")
+    return Inputs(corpus, files, golden, workers, open_loop)
+
+
+def _golden_point(plan: Plan, console: Console) -> Point | None:
+    if plan.golden is None and plan.recipe is None:
+        return None
+    from loadgen.recipes.choose import point_for
+
+    if (point := point_for(plan)) is None:
+        console.say(f"{plan.recipe} keeps its real acceptance, so there is no pin to verify")
+    return point

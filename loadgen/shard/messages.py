@@ -1,0 +1,42 @@
+"""What the coordinator and a shard say to each other."""
+
+from typing import NamedTuple
+
+from loadgen.process.channel import Unwritable
+from loadgen.schedule.follower import Order, Status
+from loadgen.shard.assignment import Assignment
+
+
+class TraceWanted(NamedTuple):
+    """The shard needs the trace at this position of the corpus."""
+
+    position: int
+
+
+class TraceSent(NamedTuple):
+    """The answer to `TraceWanted`, pickled."""
+
+    position: int
+    packed: bytes
+
+
+class RecordsWritten(NamedTuple):
+    """The lines that the shard has just appended, for the live view."""
+
+    lines: bytes
+
+
+class CannotStart(NamedTuple):
+    """The shard's host does not allow its assignment."""
+
+    reason: str
+
+
+class Signalled(NamedTuple):
+    """The shard was sent a signal that stops the job."""
+
+    name: str
+
+
+ToShard = Assignment | Order | TraceSent
+FromShard = Status | RecordsWritten | TraceWanted | Unwritable | CannotStart | Signalled

@@ -1,0 +1,123 @@
+import asyncio
+import json
+import threading
+import time
+from dataclasses import replace
+
+import pytest
+
+from loadgen import load_run
+from loadgen.jobs.search import Search
+from loadgen.jobs.steps import Step
+from loadgen.jobs.stress import Stress
+from loadgen.rundir.read import find_runs
+from loadgen.sim.settings import Settings
+from loadgen.workload.fixed import fixed_corpus
+from tests.report.folders import record, write_run
+from tests.support import HostTooBusy, Mock, cli, simulator
+
+STEPS = ["--isl", 100, "--osl", 10, "--duration", 1]
+
+
+class VirtualStepper:
+    """Takes each step against the server model, on the virtual clock. `settings` may depend on the time."""
+
+    stopped = None
+
+    def __init__(self, out, plan, settings):
+        self.plan, self.time_s = plan, 0.0
+        self._out, self._settings = out, settings
+
+    def now_s(self):
+        return self.time_s
+
+    async def take(self, load, name=None, wait_s=None):
+        plan = replace(self.plan, rate=load) if self.plan.rate else replace(self.plan, conc=round(load))
+        folder = self._out / (name or str(load))
+        rehearse(plan, fixed_corpus(plan.isl, plan.osl, 0), self._settings(self), folder)
+        self.time_s += plan.duration
+        return Step(load, load_run(folder))
+
+    async def pause(self, seconds):
+        self.time_s += seconds
+
+    async def drain(self):
+        self.time_s += 1
+
+
+def batch_of(size):
+    return lambda _: Settings(max_batch=size, step_time=0.025, sequence_time=0)
+
+
+def play(out, job, settings, **options):
+    plan = job.plan({"isl": 100, "osl": 40, "duration": 20, "url": "http://127.0.0.1:1"} | options)
+    return asyncio.run(job.play(VirtualStepper(out, plan, settings)))[0]
+
+
+@pytest.mark.parametrize(("batch", "knee"), [(1, 1), (4, 4), (12, 16), (32, 32)])
+def test_stress_finds_the_knee_of_a_known_capacity(tmp_path, batch, knee):
+    found = play(tmp_path, Stress(), batch_of(batch))
+    assert (found["knee"], found["breaking_point"]) == (knee, 2 * knee)
+    assert (found["failed_first"]["code"], found["recovered"], found["conclusive"]) == ("plateau", True, True)
+
+
+def test_stress_keeps_to_its_limits(tmp_path):
+    found = play(tmp_path / "conc", Stress(max_conc=3), batch_of(4), conc=2)
+    assert [step["load"] for step in found["steps"]] == [2, 3] and found["breaking_point"] is None
+    found = play(tmp_path / "time", Stress(time_limit=70), batch_of(64))
+    assert [step["load"] for step in found["steps"]] == [1, 2, 4] and found["ended_by"]["code"] == "time_limit"
+
+
+@pytest.mark.parametrize(("slow_until_s", "recovered"), [(150, True), (1000, False)])
+def test_stress_waits_for_a_server_that_stays_slow(tmp_path, slow_until_s, recovered):
+    def settings(stepper):
+        return Settings(step_time=0.1 if 60 <= stepper.time_s < slow_until_s else 0.025, sequence_time=0)
+
+    found = play(tmp_path, Stress(), settings)
+    assert (found["knee"], found["recovered"]) == (4, recovered)
+
+
+def test_search_finds_the_highest_concurrency_that_holds(tmp_path):
+    found = play(tmp_path, Search(precision=0), batch_of(11), conc=4, slo="ttft.p90<100ms", warmup=0)
+    assert (found["best_conc"], found["first_failing_conc"], found["conclusive"]) == (11, 12, True)
+
+
+def result(out, name, url, *flags):
+    done = cli(name, "--url", url, "--out", out, *STEPS, *flags)
+    found = json.loads((out / f"{name}.json").read_text())
+    if not found["conclusive"] and any(
+        "client_starved" in load_run(run).summary["invalid_reasons"] for run in find_runs(out)
+    ):
+        raise HostTooBusy(done.stdout)
+    assert done.returncode == 0 and (out / "report.html").exists()
+    return found
+
+
+def test_search_runs_against_a_server(tmp_path):
+    with simulator("--max-batch", 4, "--step-time", "25ms", "--sequence-time", 0) as url:
+        found = result(tmp_path, "search", url, "--conc", 4, "--slo", "ttft.p90<200ms", "--precision", 1)
+    assert (found["best_conc"], found["first_failing_conc"]) == (4, 8)
+
+
+def test_stress_names_the_first_error_and_a_server_that_stays_down(tmp_path):
+    slots, broken = threading.Semaphore(2), threading.Event()
+
+    def fragile(exchange):
+        if broken.is_set() or not (exchange.probe or slots.acquire(blocking=False)):
+            broken.set()
+            return exchange.whole(500, {"error": "out of memory"})
+        time.sleep(0.25)
+        exchange.probe or slots.release()
+        exchange.stream()
+
+    with Mock(fragile) as mock:
+        found = result(tmp_path, "stress", mock.url, "--conc", 2, "--recovery", 1)
+    assert (found["knee"], found["breaking_point"], found["recovered"]) == (2, 4, False)
+    assert "out of memory" in found["failed_first"]["reason"]
+
+
+@pytest.mark.parametrize(("late_s", "inconclusive"), [(0.004, False), (0.2, True)])
+def test_only_a_large_client_delay_makes_a_step_inconclusive(tmp_path, late_s, inconclusive):
+    stalls = [(n + 0.2 - late_s, late_s) for n in range(200)]
+    step = Step(4, load_run(write_run(tmp_path, [record(n) for n in range(200)], stalls=stalls)))
+    assert step.run.summary["invalid_reasons"] == ["client_starved"] and bool(step.inconclusive) == inconclusive

@@ -7,10 +7,9 @@ from loadgen.cli.options import Parser, print_json
 from loadgen.console import Console
 from loadgen.errors import InputError
 from loadgen.figures.sweep import summarize
-from loadgen.files import csv_lines, write_whole
 from loadgen.inferencex.export import write_aiperf
 from loadgen.report.sweep import write_sweep
-from loadgen.report.write import flat_record, run_text, write_reports
+from loadgen.report.write import run_text, write_csv, write_reports
 from loadgen.rundir.folder import CSV, RUN
 from loadgen.rundir.read import find_runs
 
@@ -32,27 +31,48 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--csv", action="store_true", help=f"also write each run's {CSV}")
     parser.add_argument("--aiperf", action="store_true", help="also write each run in the AgentX harness's files")
     arguments, console = parser.parse_args(argv), Console()
-    found = {folder: find_runs(folder) for folder in arguments.folders}
-    for folder in (folder for folder, paths in found.items() if not paths):
-        raise InputError(
-            f"{folder}: {f'holds no run (no {RUN} in or below it)' if folder.is_dir() else 'not a folder'}"
-        )
-    short = len({folder.resolve().name for folder in found}) == len(found)
-    sweeps = {f.resolve().name if short else str(f): [write_reports(p, console.say) for p in found[f]] for f in found}
+    sweeps = {
+        name: [write_reports(path, console.say) for path in paths]
+        for name, paths in _find_sweeps(arguments.folders).items()
+    }
     runs = [run for sweep in sweeps.values() for run in sweep]
     for run in runs:
         if arguments.csv:
-            write_whole(run.path / CSV, csv_lines(map(flat_record, run.records())))
+            write_csv(run)
         if arguments.aiperf:
             write_aiperf(run)
     single = arguments.folders == [runs[0].path]
     if single:
         text = run_text(runs[0])
     else:
-        parent = Path(os.path.commonpath([folder.resolve() for folder in found]))
-        out = arguments.out or (arguments.folders[0] if len(found) == 1 else parent / "frontier")
-        if (out / RUN).exists():
-            raise InputError(f"{out}: holds a run, whose report would be overwritten; choose another --out")
+        out = _frontier_folder(arguments.folders, arguments.out)
         text = write_sweep(out, sweeps)
-    print_json(runs[0].summary if single else summarize(sweeps)) if arguments.json else console.result(text)
+    if arguments.json:
+        print_json(runs[0].summary if single else summarize(sweeps))
+    else:
+        console.result(text)
     return int(single and not runs[0].valid)
+
+
+def _find_sweeps(folders: list[Path]) -> dict[str, list[Path]]:
+    """The runs of each folder, under its name; under its path if two folders have one name."""
+    found = {folder: find_runs(folder) for folder in folders}
+    for folder, paths in found.items():
+        if not folder.is_dir():
+            raise InputError(f"{folder}: not a folder")
+        if not paths:
+            raise InputError(f"{folder}: holds no run (no {RUN} in or below it)")
+    by_name = {folder.resolve().name: paths for folder, paths in found.items()}
+    if len(by_name) == len(found):
+        return by_name
+    return {str(folder): paths for folder, paths in found.items()}
+
+
+def _frontier_folder(folders: list[Path], out: Path | None) -> Path:
+    if out is None and len(set(folders)) == 1:
+        out = folders[0]
+    elif out is None:
+        out = Path(os.path.commonpath([folder.resolve() for folder in folders]), "frontier")
+    if (out / RUN).exists():
+        raise InputError(f"{out}: holds a run, whose report would be overwritten; choose another --out")
+    return out

@@ -2,35 +2,43 @@
 
 import numpy as np
 
-from loadgen.engines.counters import acceptance_length
+from loadgen.engines.counters import Counts, acceptance_length
 from loadgen.figures import stats
-from loadgen.figures.workers import WorkerView
+from loadgen.figures.schema import AcceptanceFigures, EngineTotals, GoldenInfo, WorkerAcceptance
+from loadgen.figures.workers import COUNTER_NAMES, WorkerView
 from loadgen.golden.verify import judge
-from loadgen.model import Json
 from loadgen.rundir.table import Table
 
 
-def summarize(golden: Json | None, workers: list[WorkerView], totals: Json, ok: Table) -> Json:
-    rows = []
+def summarize(
+    golden: GoldenInfo | None, workers: list[WorkerView], totals: EngineTotals, ok: Table
+) -> AcceptanceFigures:
     generating = [w for w in workers if w.role not in ("prefill", "frontend") and w.mapping.engine != "dynamo"]
-    for worker in generating:
-        measured = acceptance_length(worker.counters)
-        row: Json = {"url": worker.window.url, "measured": measured, "drafts": worker.counters.get("drafts")}
-        if golden is not None:
-            row |= judge(golden["length"], golden["k"], worker.drafting())._asdict()
-        rows.append(row)
+    rows = [_worker_row(worker, golden) for worker in generating]
     status, reason = _verdict(rows) if golden else (None, None)
+    known_totals: Counts = {name: total for name in COUNTER_NAMES if (total := totals[name]) is not None}
     return {
         "golden": golden,
-        "measured": acceptance_length({name: value for name, value in totals.items() if value is not None}),
+        "measured": acceptance_length(known_totals),
         "status": status,
         "reason": reason,
         "workers": rows,
+        # A reply's first chunk comes from its prefill, not from a verification step.
         "tokens_per_chunk": stats.ratio(np.nansum(ok["output_tokens"]) - len(ok), ok["chunks"].sum() - len(ok)),
     }
 
 
-def _verdict(rows: list[Json]) -> tuple[str, str]:
+def _worker_row(worker: WorkerView, golden: GoldenInfo | None) -> WorkerAcceptance:
+    counters = worker.counters
+    row = WorkerAcceptance(url=worker.window.url, measured=acceptance_length(counters), drafts=counters.get("drafts"))
+    if golden is None:
+        return row
+    judged = judge(golden["length"], golden["k"], worker.drafting())
+    return {**row, "status": judged.status, "reason": judged.reason, "tolerance": judged.tolerance}
+
+
+def _verdict(rows: list[WorkerAcceptance]) -> tuple[str, str]:
+    """The worst status of any worker, and why."""
     for status in ("mismatch", "not verified"):
         if found := [row for row in rows if row["status"] == status]:
             return status, "; ".join(f"{row['url']}: {row['reason']}" for row in found[:3])

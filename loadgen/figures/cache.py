@@ -1,12 +1,13 @@
 """Ideal against actual cache hit, and where the lost tokens went, as far as the evidence says."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadgen.figures import stats
-from loadgen.model import Json
+from loadgen.figures.schema import CacheFigures, EngineFigures, WorkerFigures
 from loadgen.rundir.table import Floats, Mask, Table
 
-CAUSES = ("first_sight", "reframed", "evicted", "other_worker", "caching_off", "unknown")
+RowNumbers = NDArray[np.int32]
 ROUNDING_BLOCKS = 2  # engines cache whole blocks of their own size
 LOOKBACK_TURNS = 16
 SCATTERED = 0.35
@@ -16,11 +17,11 @@ FULL = 0.9
 TRANSFERRED = 0.9  # a decode worker is sent every whole block of a prompt
 
 
-def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
+def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> CacheFigures:
     """`table` holds the warm-up too, which filled the caches."""
     ok = table.where(ok_mask)
     size = np.nan_to_num(ok["input_tokens"])
-    result: Json = {
+    result: CacheFigures = {
         "ideal_hit": stats.ratio(ok["hit_blocks"].sum(), ok["total_blocks"].sum()),
         "ideal_hit_blocks": int(ok["hit_blocks"].sum()),
         "total_blocks": int(ok["total_blocks"].sum()),
@@ -31,21 +32,19 @@ def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
         "foreign_share": None,
         "usage_counts_transfers": _usage_counts_transfers(ok, engines),
     }
-    per_request = not (np.isnan(ok["cached_tokens"]).all() or result["usage_counts_transfers"])
-    # Counters that hold other traffic too say nothing of this run's hits.
-    others = engines["cross_check"].get("prompt_tokens", {}).get("verdict") == "more"
-    if not size.sum() or not (per_request or (engines["totals"]["hit_rate"] is not None and not others)):
+    if not size.sum():
         return result
-    block = ok["block_size"] * size / np.fmax(1, ok["planned_input_tokens"])
+    block = ok["block_size"] * size / np.fmax(1, ok["planned_input_tokens"])  # in the server's tokens
     reusable = np.minimum(size, ok["reusable_blocks"] * block)
     framed = np.clip(ok["framed_blocks"] * block, reusable, size)
     ideal = np.clip(ok["hit_blocks"] * block, framed, size)
-    if per_request:  # some engines omit a zero
-        cached = np.minimum(size, np.nan_to_num(ok["cached_tokens"]))
-    else:  # only the sum is known: spread it over the part that could hit, then over the rest
-        hits = min(1.0, engines["totals"]["hit_rate"]) * size.sum()
-        cached = reusable * min(1.0, hits / max(1, reusable.sum()))
-        cached += (size - cached) * (hits - cached.sum()) / max(1, (size - cached).sum())
+    per_request = not (np.isnan(ok["cached_tokens"]).all() or result["usage_counts_transfers"])
+    if per_request:
+        cached = np.minimum(size, np.nan_to_num(ok["cached_tokens"]))  # some engines omit a zero
+    elif (hit_rate := _own_hit_rate(engines)) is not None:
+        cached = _spread(min(1.0, hit_rate) * size.sum(), reusable, size)
+    else:
+        return result
     slack = ROUNDING_BLOCKS * np.maximum(64, ok["block_size"])
     missed = np.where(reusable - cached > slack, reusable - cached, 0)
     earlier = _earlier_turns(table)[:, ok_mask]
@@ -62,14 +61,41 @@ def summarize(table: Table, ok_mask: Mask, engines: Json) -> Json:
         "other_worker": missed[elsewhere].sum(),
         "unknown": missed[~(evicted | elsewhere | caching_off)].sum(),
     }
-    lost["first_sight"] = (size - cached).sum() - sum(lost.values())
-    return result | {
-        "actual_hit": float(cached.sum() / size.sum()),
-        "source": "usage" if per_request else "engines",
-        "lost_tokens": {cause: round(lost[cause]) for cause in CAUSES},
-        "scattered": bool(lost["other_worker"] > 0.01 * size.sum()),
-        "foreign_share": float(_foreign_tokens(ok, cached, ideal, slack, per_request) / size.sum()),
+    result["actual_hit"] = float(cached.sum() / size.sum())
+    result["source"] = "usage" if per_request else "engines"
+    result["lost_tokens"] = {
+        "first_sight": round((size - cached).sum() - sum(lost.values())),
+        "reframed": round(lost["reframed"]),
+        "evicted": round(lost["evicted"]),
+        "other_worker": round(lost["other_worker"]),
+        "caching_off": round(lost["caching_off"]),
+        "unknown": round(lost["unknown"]),
     }
+    result["scattered"] = bool(lost["other_worker"] > 0.01 * size.sum())
+    result["foreign_share"] = float(_foreign_tokens(ok, cached, ideal, slack, per_request) / size.sum())
+    return result
+
+
+def uncached_tokens(ok: Table) -> tuple[Floats, bool]:
+    """Of each prompt, and whether the server reported them. If it did not, they are those of an ideal cache."""
+    reported = not np.isnan(ok["cached_tokens"]).all()
+    cached = np.nan_to_num(ok["cached_tokens"]) if reported else ok["hit_blocks"] * ok["block_size"]
+    return ok["input_tokens"] - cached, reported
+
+
+def _own_hit_rate(engines: EngineFigures) -> float | None:
+    """None if the counters hold other traffic too: then they say nothing of this run's hits."""
+    check = engines["cross_check"].get("prompt_tokens")
+    if check and check["verdict"] == "more":
+        return None
+    return engines["totals"]["hit_rate"]
+
+
+def _spread(hits: float, reusable: Floats, size: Floats) -> Floats:
+    """Each request's part of a sum of hits: first over the tokens that could hit, then over the rest."""
+    cached: Floats = reusable * min(1.0, hits / max(1, reusable.sum()))
+    cached += (size - cached) * (hits - cached.sum()) / max(1, (size - cached).sum())
+    return cached
 
 
 def _foreign_tokens(ok: Table, cached: Floats, ideal: Floats, slack: Floats, per_request: bool) -> float:
@@ -80,7 +106,7 @@ def _foreign_tokens(ok: Table, cached: Floats, ideal: Floats, slack: Floats, per
     return float(np.maximum(0, excess).sum() if per_request else max(0, excess.sum()))
 
 
-def _usage_counts_transfers(ok: Table, engines: Json) -> bool:
+def _usage_counts_transfers(ok: Table, engines: EngineFigures) -> bool:
     """A decode worker may report the KV that prefill sent it as cached."""
     uncached = ok["input_tokens"] - ok["cached_tokens"]
     if np.isnan(uncached).all():
@@ -92,42 +118,45 @@ def _usage_counts_transfers(ok: Table, engines: Json) -> bool:
     return by_prefill is not None and by_usage > max(TRANSFERRED, by_prefill + 0.02)
 
 
-def _cache_holders(engines: Json) -> list[Json]:
+def _cache_holders(engines: EngineFigures) -> list[WorkerFigures]:
     workers = [w for w in engines["workers"] if w["samples"] and w["role"] not in ("decode", "frontend")]
     return [worker for worker in workers if worker["engine"] not in (None, "dynamo")]
 
 
-def _earlier_turns(table: Table) -> Floats:
+def _earlier_turns(table: Table) -> RowNumbers:
     """For each request, the rows of the turns before it in its stream, the latest first; -1 where there is none."""
     order = np.lexsort((table["sent"], table["stream"], table["session"]))
     key = (table["session"] * len(table.labels["stream"]) + table["stream"])[order]
     earlier = np.full((LOOKBACK_TURNS, len(table)), -1, np.int32)
     for back in range(1, min(LOOKBACK_TURNS + 1, len(table))):
         earlier[back - 1, order[back:]] = np.where(key[back:] == key[:-back], order[:-back], -1)
-    return earlier  # type: ignore[return-value]
+    return earlier
 
 
-def _stale(table: Table, earlier: Floats, cached: Floats, slack: Floats) -> Mask:
+def _stale(table: Table, earlier: RowNumbers, cached: Floats, slack: Floats) -> Mask:
     """A worker that last saw this stream some turns ago holds exactly that turn's prompt."""
     stale = np.zeros(len(cached), bool)
-    for rows in earlier[1:].astype(np.int32):
+    for rows in earlier[1:]:
         stale |= (rows >= 0) & (abs(table["input_tokens"][rows] - cached) <= slack)
     return stale
 
 
-def _blame(table: Table, ok: Table, previous: Floats, stale: Mask, scattered: bool, engines: Json) -> tuple[Mask, Mask]:
+def _blame(
+    table: Table, ok: Table, previous: RowNumbers, stale: Mask, scattered: bool, engines: EngineFigures
+) -> tuple[Mask, Mask]:
     """Which requests lost their reusable tokens to eviction, and which to routing."""
     workers = _cache_holders(engines)
     caches = sum(max(1, len(worker["ranks"])) for worker in workers)
     unscraped = any(check["verdict"] == "fewer" for check in engines["cross_check"].values())
     alone = caches == 1 and not unscraped and not any(worker["mixed_processes"] for worker in workers)
-    capacities = [w["capacity_tokens"] and max(w["capacity_tokens"], w["host_capacity_tokens"] or 0) for w in workers]
+    capacities = [_capacity_tokens(worker) for worker in workers]
     never = np.zeros(len(ok), bool)
     if capacities and all(capacities):
-        could_evict = _working_set(table, ok, previous) * (HEADROOM if caches > 1 else 1.1) / caches >= min(capacities)
+        smallest = min(filter(None, capacities))
+        could_evict = _working_set(table, ok, previous) * (HEADROOM if caches > 1 else 1.1) / caches >= smallest
         roomy = ~could_evict
     else:
-        full = any((w["kv_usage"] or {}).get("max", 0) >= FULL or w["preemptions"] for w in workers)
+        full = any(map(_was_full, workers))
         could_evict, roomy = never | full | alone, never
     if any(worker["restarts"] for worker in workers):  # a restart empties a cache too
         roomy = never
@@ -138,7 +167,19 @@ def _blame(table: Table, ok: Table, previous: Floats, stale: Mask, scattered: bo
     return could_evict, roomy & (caches > 1)
 
 
-def _working_set(table: Table, ok: Table, previous: Floats) -> Floats:
+def _capacity_tokens(worker: WorkerFigures) -> int | None:
+    """Of its largest tier. None unless that of the GPU is known."""
+    if not worker["capacity_tokens"]:
+        return None
+    return max(worker["capacity_tokens"], worker["host_capacity_tokens"] or 0)
+
+
+def _was_full(worker: WorkerFigures) -> bool:
+    usage = worker["kv_usage"]
+    return bool(worker["preemptions"]) or (usage is not None and usage["max"] >= FULL)
+
+
+def _working_set(table: Table, ok: Table, previous: RowNumbers) -> Floats:
     """The most tokens that the caches can have been asked to hold since each request's stream last spoke."""
     tokens = np.nan_to_num(np.fmax(table["input_tokens"], table["planned_input_tokens"]))
     tokens = tokens + np.nan_to_num(table["output_tokens"])
@@ -147,6 +188,6 @@ def _working_set(table: Table, ok: Table, previous: Floats) -> Floats:
         order = times.argsort()
         return np.append(0, amounts[order].cumsum())[times[order].searchsorted(limits, "right")]
 
-    since = np.where(previous >= 0, table["sent"][previous.astype(int)], -np.inf)
+    since = np.where(previous >= 0, table["sent"][previous], -np.inf)
     touched = total_by(table["sent"], tokens, ok["sent"]) - total_by(table["end"], tokens, since)
     return np.minimum(touched, total_by(table["sent"], tokens - np.nan_to_num(table["cached_tokens"]), ok["sent"]))

@@ -8,8 +8,9 @@ import numpy as np
 from loadgen.clock import NS_PER_S, TIMER_STEP_S
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS, latencies
+from loadgen.figures.schema import ClientAudit, LoopLag
 from loadgen.figures.units import duration
-from loadgen.model import Json
+from loadgen.rundir.lines import AuditLine
 from loadgen.rundir.table import Floats, Table
 
 SHARE, FLOOR_S = 0.01, 0.002
@@ -32,36 +33,44 @@ class _Watch(NamedTuple):
         return min(1.0, float((lags - limit_s + self.tick_s)[lags > limit_s].sum()) / self.span_s)
 
 
-def audit(lines: dict[int, list[Json]], measured: Table, ok: Table, from_due: bool) -> Json:
+def audit(lines: dict[int, list[AuditLine]], measured: Table, ok: Table, from_due: bool) -> ClientAudit:
     """`lines` is each shard's audit. Times in the tables count from the start of the measurement."""
-    lags: Counter[int] = Counter()
+    lags_us: Counter[int] = Counter()
     watches = {}
     for shard, entries in lines.items():
-        # The first was written as the measurement began, and covers the time before it.
-        first, *later = [entry for entry in entries if entry["ns"] >= measured.origin_ns] or [{}]
+        in_window = [entry for entry in entries if entry["ns"] >= measured.origin_ns]
+        if len(in_window) < 2:
+            continue
+        first, *later = in_window  # the first was written as the measurement began, and covers the time before it
+        watches[shard] = _watch(first, later, measured.origin_ns)
         for entry in later:
-            lags.update(dict(entry["lag_us"]))
-        if later:
-            found = [(ns - measured.origin_ns, lag_ns) for entry in later for ns, lag_ns in entry["stalls"]]
-            stalls, span_s = (
-                np.array(found, float).reshape(-1, 2) / NS_PER_S,
-                (later[-1]["ns"] - first["ns"]) / NS_PER_S,
-            )
-            watches[shard] = _Watch(stalls, first["tick_ns"] / NS_PER_S, span_s, later[-1]["cpu_s"] - first["cpu_s"])
+            lags_us.update(dict(entry["lag_us"]))
     late, p90s = lateness(measured), _p90s(ok, from_due)
     best = _p90s(_set_back(ok, watches), from_due)
-    result = {
+    result: ClientAudit = {
         "shards": len(lines),
-        "loop_lag_s": _distribution(lags),
-        "send_lateness_s": stats.describe(late) | {"max": float(late.max()) if len(late) else None},
+        "loop_lag_s": _loop_lag(lags_us),
+        "send_lateness_s": {**stats.describe(late), "max": float(late.max()) if len(late) else None},
         "cpu_s": sum(watch.cpu_s for watch in watches.values()) if watches else None,
         "cpu_share": max((watch.cpu_s / watch.span_s for watch in watches.values()), default=None),
         "peak_bytes": max((entry["peak_bytes"] for entries in lines.values() for entry in entries), default=None),
         "resent": int(np.nansum(measured["resent"])),
         "coarse_ends": int(np.nansum(ok["coarse"])),
         "p90_moved_s": {name: None if p90 is None else abs(p90 - (best[name] or 0)) for name, p90 in p90s.items()},
+        "starved": None,
     }
-    return result | {"starved": _starved(result, p90s, watches)}
+    result["starved"] = _starved(result, p90s, watches)
+    return result
+
+
+def _watch(first: AuditLine, later: list[AuditLine], origin_ns: int) -> _Watch:
+    stalls_ns = [(ns - origin_ns, lag_ns) for entry in later for ns, lag_ns in entry["stalls"]]
+    return _Watch(
+        stalls=np.array(stalls_ns, float).reshape(-1, 2) / NS_PER_S,
+        tick_s=first["tick_ns"] / NS_PER_S,
+        span_s=(later[-1]["ns"] - first["ns"]) / NS_PER_S,
+        cpu_s=later[-1]["cpu_s"] - first["cpu_s"],
+    )
 
 
 def _p90s(ok: Table, from_due: bool) -> dict[str, float | None]:
@@ -74,11 +83,13 @@ def lateness(table: Table) -> Floats:
     return np.maximum(0, table["sent"] - table["due"] - (table["connect_ns"] + table["held_ns"]) / NS_PER_S)
 
 
-def _distribution(counts_us: Counter[int]) -> Json:
-    values = np.array(sorted(counts_us), float)
-    shares = np.cumsum([counts_us[value] for value in sorted(counts_us)]) / max(1, counts_us.total())
-    points = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "max": 1.0}
-    return {name: float(values[shares.searchsorted(q)]) / 1e6 if counts_us else None for name, q in points.items()}
+def _loop_lag(counts_us: Counter[int]) -> LoopLag:
+    if not counts_us:
+        return {"p50": None, "p90": None, "p99": None, "max": None}
+    lags_us = sorted(counts_us)
+    shares = np.cumsum([counts_us[lag] for lag in lags_us]) / max(1, counts_us.total())
+    p50, p90, p99, most = (lags_us[shares.searchsorted(share)] / 1e6 for share in (0.5, 0.9, 0.99, 1.0))
+    return {"p50": p50, "p90": p90, "p99": p99, "max": most}
 
 
 def _delays(stamps: Floats, stalls: Floats) -> Floats:
@@ -100,7 +111,7 @@ def _set_back(ok: Table, watches: dict[int, _Watch]) -> Table:
     return Table(ok.origin_ns, columns, ok.labels)
 
 
-def _starved(found: Json, p90s: dict[str, float | None], watches: dict[int, _Watch]) -> str | None:
+def _starved(found: ClientAudit, p90s: dict[str, float | None], watches: dict[int, _Watch]) -> str | None:
     limits = {name: max(FLOOR_S, SHARE * (p90 or 0)) for name, p90 in p90s.items()}
     causes = [
         f"its delays may have moved P90 {name.upper()} by {duration(moved)}"

@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +13,27 @@ from numpy.typing import NDArray
 from loadgen.errors import InputError
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS
-from loadgen.figures.units import number
-from loadgen.model import Json
+from loadgen.figures.schema import Comparison, ComparisonPoint, ComparisonRow, ComparisonVerdict, Statistic
 from loadgen.rundir.table import Floats
 
 RESAMPLES, SLICES = 1000, 10
 LEAST_PAIRED = 0.5
 FLOOR, FLOOR_S = 0.03, {"ttft": 0.002, "e2el": 0.002}
 """Two runs of one server differ by this much for reasons that no sample within a run can show."""
-ROWS = (*((name, statistic) for statistic in ("p90", "p50") for name in METRICS), ("throughput", ""))
-DECIDING = ("p90", "")
-Change = tuple[float, float, float]  # B over A, less one; and the ends of its 95% interval
+ROWS: tuple[tuple[str, Statistic | None], ...] = (
+    *((metric, "p90") for metric in METRICS),
+    *((metric, "p50") for metric in METRICS),
+    ("throughput", None),
+)
 Rows = NDArray[np.intp]
+
+
+class _Change(NamedTuple):
+    """B over A, less one; and the ends of its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
 
 
 @dataclass
@@ -30,17 +41,17 @@ class Sample:
     """A run's successful measured requests."""
 
     path: Path
-    load: float | None
-    workload: Json
-    flaws: list[str]
+    load: float | None  # the rate or the concurrency
+    workload: dict[str, object]  # the settings that should be the same on both sides, by name
+    invalid_reasons: Sequence[str]
     simulated: bool
-    turns: list[tuple[str, int]]
+    turns: list[tuple[str, int]]  # each request's stream, and its turn in that
     columns: dict[str, Floats]  # the latencies, and session, sent, end, input_tokens, output_tokens
 
 
-def compare(a: list[Sample], b: list[Sample]) -> Json:
+def compare(a: list[Sample], b: list[Sample]) -> Comparison:
     loads = [{sample.load for sample in side} for side in (a, b)]
-    warnings = [f"{s.path} is invalid ({', '.join(s.flaws)})" for s in (*a, *b) if s.flaws]
+    warnings = [f"{s.path} is invalid ({', '.join(s.invalid_reasons)})" for s in (*a, *b) if s.invalid_reasons]
     if len(loads[0]) == len(loads[1]) == 1:
         groups = [(a, b)]
     elif common := sorted(loads[0] & loads[1], key=lambda load: load or 0):
@@ -54,14 +65,20 @@ def compare(a: list[Sample], b: list[Sample]) -> Json:
     return {
         "simulated": any(sample.simulated for sample in (*a, *b)),
         "verdict": _overall(verdicts),
-        "invalid": any(sample.flaws for sample in (*a, *b)),
+        "invalid": any(sample.invalid_reasons for sample in (*a, *b)),
         "warnings": warnings,
         "points": points,
     }
 
 
-def _overall(verdicts: set[str]) -> str:
-    return next((verdict for verdict in ("worse", "better", "within noise") if verdict in verdicts), "unknown")
+def decides(row: ComparisonRow) -> bool:
+    """The P90s and the throughput decide a verdict. The medians are only shown."""
+    return row["statistic"] in ("p90", None)
+
+
+def _overall(verdicts: set[ComparisonVerdict]) -> ComparisonVerdict:
+    by_precedence: tuple[ComparisonVerdict, ...] = ("worse", "better", "within noise")
+    return next((verdict for verdict in by_precedence if verdict in verdicts), "unknown")
 
 
 def _differences(a: Sample, b: Sample) -> list[str]:
@@ -69,47 +86,63 @@ def _differences(a: Sample, b: Sample) -> list[str]:
     found = [
         f"{name} is {ours[name]} against {theirs[name]}" for name in ours if theirs.get(name, ours[name]) != ours[name]
     ]
-    sizes = [stats.describe(sample.columns["input_tokens"])["mean"] for sample in (a, b)]
-    if all(sizes) and abs(sizes[1] / sizes[0] - 1) > 0.1:
-        found.append(f"the mean prompt is {sizes[0]:,.0f} tokens against {sizes[1]:,.0f}")
+    size_a, size_b = (stats.describe(sample.columns["input_tokens"])["mean"] for sample in (a, b))
+    if size_a and size_b and abs(size_b / size_a - 1) > 0.1:
+        found.append(f"the mean prompt is {size_a:,.0f} tokens against {size_b:,.0f}")
     return [f"the workloads differ: {text}" for text in found]
 
 
-def _point(a: list[Sample], b: list[Sample]) -> Json:
-    repeats = len(a) > 1 and len(b) > 1
-    pairs = None if repeats else _pair(a[0], b[0]) if len(a) == len(b) else None
-    rows: list[Json] = []
-    for metric, statistic in ROWS:
-        figures = [np.array([_figure(sample, metric, statistic) for sample in side]) for side in (a, b)]
-        if np.isnan(np.concatenate(figures)).any():
-            change = None
-        elif len(a) > 1 or len(b) > 1:
-            change = _over_repeats(*figures)
-        elif metric == "throughput":
-            change = _over_slices(a[0], b[0], float(figures[1][0] / figures[0][0] - 1))
-        else:
-            change = _over_sessions(a[0], b[0], metric, float(statistic[1:]), pairs)
-        one, other = (None if np.isnan(side).any() else float(side.mean()) for side in figures)
-        about = {"metric": metric, "statistic": statistic or None, "a": one, "b": other}
-        figure = {"change": change and change[0], "interval": change and list(change[1:])}
-        rows.append(about | figure | {"verdict": _verdict(metric, one, change)})
-    method = f"the spread between {len(a)} and {len(b)} repeats" if len(a) + len(b) > 2 else "resampled sessions"
-    paired = f"; latency changes are over the {len(pairs[0]):,} turns that both runs sent" if pairs else ""
-    verdict = _overall({row["verdict"] for row in rows if (row["statistic"] or "") in DECIDING})
-    return {"load": a[0].load, "verdict": verdict, "method": f"intervals are from {method}{paired}", "rows": rows}
+def _point(a: list[Sample], b: list[Sample]) -> ComparisonPoint:
+    repeated = len(a) > 1 or len(b) > 1
+    pairs = None if repeated else _pair(a[0], b[0])
+    rows = [_row(a, b, metric, statistic, pairs) for metric, statistic in ROWS]
+    if repeated:
+        method = f"intervals are from the spread between {len(a)} and {len(b)} repeats"
+    else:
+        method = "intervals are from resampled sessions"
+    if pairs:
+        method += f"; latency changes are over the {len(pairs[0]):,} turns that both runs sent"
+    verdict = _overall({row["verdict"] for row in rows if decides(row)})
+    return {"load": a[0].load, "verdict": verdict, "method": method, "rows": rows}
 
 
-def _verdict(metric: str, base: float | None, change: Change | None) -> str:
+def _row(
+    a: list[Sample], b: list[Sample], metric: str, statistic: Statistic | None, pairs: tuple[Rows, Rows] | None
+) -> ComparisonRow:
+    of_a, of_b = (np.array([_figure(sample, metric, statistic) for sample in side]) for side in (a, b))
+    mean_a, mean_b = (None if np.isnan(figures).any() else float(figures.mean()) for figures in (of_a, of_b))
+    if mean_a is None or mean_b is None:
+        change = None
+    elif len(a) > 1 or len(b) > 1:
+        change = _over_repeats(of_a, of_b)
+    elif statistic is None:
+        change = _over_slices(a[0], b[0], mean_b / mean_a - 1)
+    else:
+        change = _over_sessions(a[0], b[0], metric, float(statistic.removeprefix("p")), pairs)
+    return {
+        "metric": metric,
+        "statistic": statistic,
+        "a": mean_a,
+        "b": mean_b,
+        "change": change.estimate if change else None,
+        "interval": [change.low, change.high] if change else None,
+        "verdict": _verdict(metric, mean_a, change),
+    }
+
+
+def _verdict(metric: str, base: float | None, change: _Change | None) -> ComparisonVerdict:
     if change is None or not base:
         return "unknown"
-    if change[1] <= 0 <= change[2] or abs(change[0]) <= max(FLOOR, FLOOR_S.get(metric, 0) / base):
+    if change.low <= 0 <= change.high or abs(change.estimate) <= max(FLOOR, FLOOR_S.get(metric, 0) / base):
         return "within noise"
-    return "better" if (change[0] > 0) == (metric == "throughput") else "worse"
+    improved = change.estimate > 0 if metric == "throughput" else change.estimate < 0
+    return "better" if improved else "worse"
 
 
-def _figure(sample: Sample, metric: str, statistic: str) -> float:
+def _figure(sample: Sample, metric: str, statistic: Statistic | None) -> float:
+    """A statistic of a latency, or else the output throughput. NaN if it is unknown."""
     columns = sample.columns
-    if metric != "throughput":
+    if statistic is not None:
         return stats.describe(columns[metric])[statistic] or math.nan
     span_s = columns["end"].max() - columns["sent"].min() if sample.turns else 0
     return stats.ratio(np.nansum(columns["output_tokens"]), span_s) or math.nan
@@ -135,7 +168,7 @@ def _pair(a: Sample, b: Sample) -> tuple[Rows, Rows] | None:
 
 def _over_sessions(
     a: Sample, b: Sample, metric: str, percentile: float, pairs: tuple[Rows, Rows] | None
-) -> Change | None:
+) -> _Change | None:
     """A bootstrap over whole sessions. Paired runs draw the same ones on both sides."""
     estimates, draws, counts = [], [], []
     for side, sample in enumerate((a, b)):
@@ -158,7 +191,7 @@ def _over_sessions(
     return _around(math.log(estimates[1] / estimates[0]), spread)
 
 
-def _over_slices(a: Sample, b: Sample, change: float) -> Change:
+def _over_slices(a: Sample, b: Sample, change: float) -> _Change:
     """Throughput in ten slices of each run, paired by their order."""
     shares = []
     for columns in (a.columns, b.columns):
@@ -169,7 +202,7 @@ def _over_slices(a: Sample, b: Sample, change: float) -> Change:
     return _around(math.log1p(change), spread)
 
 
-def _over_repeats(a: Floats, b: Floats) -> Change:
+def _over_repeats(a: Floats, b: Floats) -> _Change:
     """Student's t on the logarithms, with one variance for both sides."""
     logs, freedom = (np.log(a), np.log(b)), len(a) + len(b) - 2
     variance = sum(float(((side - side.mean()) ** 2).sum()) for side in logs) / freedom
@@ -177,15 +210,5 @@ def _over_repeats(a: Floats, b: Floats) -> Change:
     return _around(math.log(b.mean() / a.mean()), spread)
 
 
-def _around(log_ratio: float, spread: float) -> Change:
-    return math.expm1(log_ratio), math.expm1(log_ratio - spread), math.expm1(min(50.0, log_ratio + spread))
-
-
-def regressions(result: Json, over: float) -> list[str]:
-    """The deciding figures that are worse by more than this share."""
-    return [
-        f"{row['statistic'] or 'output'} {row['metric']} at {number(point['load'])} ({row['change']:+.1%})"
-        for point in result["points"]
-        for row in point["rows"]
-        if row["verdict"] == "worse" and (row["statistic"] or "") in DECIDING and abs(row["change"]) > over
-    ]
+def _around(log_ratio: float, spread: float) -> _Change:
+    return _Change(math.expm1(log_ratio), math.expm1(log_ratio - spread), math.expm1(min(50.0, log_ratio + spread)))

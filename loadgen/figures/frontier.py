@@ -27,7 +27,10 @@ def gap_fillers(on_frontier: Sequence[int], tried: Sequence[int]) -> list[int]:
     while have and len(have) < ENOUGH_POINTS:
         known = sorted({*tried, *have})
         gaps = [(b / a, round(math.sqrt(a * b))) for a, b in itertools.pairwise(known) if a in have or b in have]
-        gaps += [(2.0, known[-1] * 2)] * (known[-1] in have) + [(1.99, known[0] // 2)] * (known[0] in have)
+        if known[-1] in have:
+            gaps.append((2.0, known[-1] * 2))
+        if known[0] in have:
+            gaps.append((1.99, known[0] // 2))  # just under 2, so that going up is tried first
         if not (new := [gap for gap in gaps if gap[1] and gap[1] not in known]):
             break
         suggested.append(max(new)[1])

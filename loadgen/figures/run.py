@@ -1,4 +1,4 @@
-"""A run folder opened for reporting, and the files that a report adds to it."""
+"""A run folder and its figures, as `loadgen.replay` and `loadgen.load_run` give them."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -7,18 +7,19 @@ from pathlib import Path
 from loadgen.clock import NS_PER_S, epoch_ns
 from loadgen.engines.discovery import Worker
 from loadgen.errors import InputError
-from loadgen.figures.latency import latencies
+from loadgen.figures.latency import Latencies, latencies
+from loadgen.figures.schema import Summary
 from loadgen.figures.summary import summarize
 from loadgen.figures.windows import read_windows
 from loadgen.figures.workers import WorkerView
 from loadgen.model import Json
 from loadgen.rundir import folder as names
 from loadgen.rundir.read import RunFolder
-from loadgen.rundir.table import Floats, Table
+from loadgen.rundir.table import Table
 
 
 class Run:
-    """Public: `path`, `plan`, `summary`, `valid` and `records()`. Every figure is computed from the folder."""
+    """One run, with every figure computed from its folder. Public: `path`, `plan`, `summary`, `valid`, `records()`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -29,7 +30,7 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     @cached_property
-    def summary(self) -> Json:
+    def summary(self) -> Summary:
         try:
             return summarize(self.folder, self.workers)
         except (KeyError, TypeError) as error:
@@ -37,7 +38,7 @@ class Run:
 
     @property
     def valid(self) -> bool:
-        return bool(self.summary["valid"])
+        return self.summary["valid"]
 
     def records(self) -> Iterator[Json]:
         """Every request, as `requests.jsonl` has it."""
@@ -60,7 +61,7 @@ class Run:
         load: float = self.plan["rate"] or self.plan["conc"]
         return load
 
-    def successes(self) -> tuple[Table, dict[str, Floats]]:
+    def successes(self) -> tuple[Table, Latencies]:
         """The measured requests that succeeded, and their latencies."""
         table = self.folder.table
         ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))

@@ -2,14 +2,15 @@
 
 import math
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 
-from loadgen.model import Json
+from loadgen.figures.schema import Distribution, Percentiles, Statistic
 from loadgen.rundir.table import Floats
 
 PERCENTILES = (50, 75, 90, 95, 99)
-STATISTICS = ("mean", "std", *(f"p{p}" for p in PERCENTILES))
+STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "std", "p50", "p75", "p90", "p95", "p99")
 ENOUGH_SAMPLES, ENOUGH_SESSIONS = 100, 10
 Z = NormalDist().inv_cdf(0.975)
 _T_TABLE = (12.706, 4.303, 3.182, 2.776)
@@ -22,15 +23,19 @@ def student_t(freedom: int) -> float:
     return Z + (Z**3 + Z) / (4 * freedom) + (5 * Z**5 + 16 * Z**3 + 3 * Z) / (96 * freedom**2) + 2.6 / freedom**3
 
 
-def describe(values: Floats, sessions: Floats | None = None) -> Json:
+def describe(values: Floats, sessions: Floats | None = None) -> Distribution:
+    """Of the values that are not NaN. The P90's interval needs each value's session."""
     known = ~np.isnan(values)
     values = values[known]
-    if not len(values):
-        return dict.fromkeys((*STATISTICS, "p90_ci")) | {"count": 0}
-    figures = [float(values.mean()), float(values.std()), *np.percentile(values, PERCENTILES).tolist()]
-    result: Json = dict(zip(STATISTICS, figures, strict=True))
-    interval = None if sessions is None else p90_interval(values, sessions[known], result["p90"])
-    return result | {"p90_ci": interval, "count": len(values)}
+    mean = std = p50 = p75 = p90 = p95 = p99 = interval = None
+    if len(values):
+        mean, std = float(values.mean()), float(values.std())
+        p50, p75, p90, p95, p99 = np.percentile(values, PERCENTILES).tolist()
+        if sessions is not None:
+            interval = p90_interval(values, sessions[known], p90)
+    return Distribution(
+        mean=mean, std=std, p50=p50, p75=p75, p90=p90, p95=p95, p99=p99, p90_ci=interval, count=len(values)
+    )
 
 
 def p90_interval(values: Floats, sessions: Floats, p90: float) -> list[float] | None:
@@ -55,18 +60,29 @@ def p90_interval(values: Floats, sessions: Floats, p90: float) -> list[float] | 
     return [float(bound) for bound in np.quantile(values, shares)]
 
 
-def half_width(described: Json) -> float:
+def half_width(described: Distribution) -> float:
     """The farther end of the P90's interval, as a share of the P90."""
     if described["p90_ci"] is None or not described["p90"]:
         return math.inf
     return float(max(abs(end / described["p90"] - 1) for end in described["p90_ci"]))
 
 
-def inverse(described: Json) -> Json:
+def inverse(described: Distribution) -> Percentiles:
     """Interactivity: one over each statistic of a time per token."""
-    result = {name: 1 / described[name] if described[name] else None for name in STATISTICS if name != "std"}
+
+    def inverted(name: Statistic) -> float | None:
+        return ratio(1, described[name] or 0)
+
     interval = described["p90_ci"]
-    return result | {"p90_ci": [1 / interval[1], 1 / interval[0]] if interval and interval[0] else None}
+    return Percentiles(
+        mean=inverted("mean"),
+        p50=inverted("p50"),
+        p75=inverted("p75"),
+        p90=inverted("p90"),
+        p95=inverted("p95"),
+        p99=inverted("p99"),
+        p90_ci=[1 / interval[1], 1 / interval[0]] if interval and interval[0] else None,
+    )
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -3,55 +3,25 @@
 import numpy as np
 
 from loadgen.engines.identity import Server
-from loadgen.figures import acceptance, cache, client_error, latency, stats, validity
+from loadgen.figures import acceptance, cache, canary, client_error, engine_totals, latency, stats, tokens
+from loadgen.figures.evidence import Evidence
+from loadgen.figures.limited_by import limited_by
+from loadgen.figures.official import unofficial_reasons
+from loadgen.figures.schema import ErrorCount, RequestCounts, RunFigures, Summary
+from loadgen.figures.slo import service_level
+from loadgen.figures.validity import invalid_reasons
+from loadgen.figures.warnings import warnings
 from loadgen.figures.workers import WorkerView
-from loadgen.figures.workers import summarize as summarize_workers
-from loadgen.model import Json
+from loadgen.model import Outcome
 from loadgen.rundir.folder import FORMAT
 from loadgen.rundir.read import RunFolder
 from loadgen.rundir.table import Table
 
-OUTCOMES = ("ok", "failed", "overflowed", "cancelled", "dropped")
 
-
-def summarize(folder: RunFolder, workers: list[WorkerView]) -> Json:
-    table, plan = folder.table, folder.plan
-    in_profile = table.has("phase", "profile")
-    ok_mask = in_profile & table.has("outcome", "ok")
-    measured, ok = table.where(in_profile), table.where(ok_mask)
-    began = folder.event("measure") is not None
-    from_due = folder.setup.get("latency_from") == "due"
-    values = latency.latencies(ok, from_due)
-    described = {name: stats.describe(column, ok["session"]) for name, column in values.items()}
-    engine_side = summarize_workers(workers, table.where(in_profile | (table["sent"] >= 0) & began))
-    details = {
-        "simulated": bool(folder.setup.get("simulated")),
-        "model": folder.setup.get("model", plan["model"]),
-        "servers": _servers(folder, workers),
-        "conc": plan["conc"],
-        "rate": plan["rate"],
-        "measured_s": _measured_s(folder, measured),
-        "latency_from": "due" if from_due else "send",
-        **{f"{name}_s": described[name] for name in ("ttft", "itl", "e2el", "full_response_itl")},
-        "interactivity": stats.inverse(described["itl"]),
-        "e2e_interactivity": stats.inverse(described["e2el_per_token"]),
-        "requests": {name: int(measured.has("outcome", name).sum()) for name in OUTCOMES}
-        | {"warmup": int(table.has("phase", "warmup").sum()), "sessions": len(np.unique(measured["session"]))},
-        "errors": _errors(measured if len(measured) else table),
-        "throughput": latency.throughput(ok, plan["gpus"]),
-        "tokens": _tokens(ok),
-        "cache": cache.summarize(table, ok_mask, engine_side),
-        "acceptance": acceptance.summarize(folder.about.get("golden"), workers, engine_side["totals"], ok),
-        "engines": engine_side,
-        "client": client_error.audit(folder.audits() if began else {}, measured, ok, from_due),
-        "canary": _canary(folder),
-    }
-    details["slo"] = latency.service_level(plan["slo"], ok, values, details)
-    invalid: dict[str, str] = {}
-    for code, reason in validity.invalid(folder, details, measured):
-        invalid.setdefault(code, reason)
-    unofficial = dict(validity.unofficial(folder, details))
-    verdict = {
+def summarize(folder: RunFolder, workers: list[WorkerView]) -> Summary:
+    run = _measure(folder, workers)
+    invalid, unofficial = invalid_reasons(run), unofficial_reasons(run)
+    return {
         "format": FORMAT,
         "valid": not invalid,
         "invalid_reasons": list(invalid),
@@ -59,10 +29,52 @@ def summarize(folder: RunFolder, workers: list[WorkerView]) -> Json:
         "official": not unofficial,
         "unofficial_reasons": list(unofficial),
         "unofficial_explanations": unofficial,
-        "limited_by": dict(zip(("code", "reason"), validity.limited_by(details), strict=True)),
-        "warnings": list(dict.fromkeys(validity.warnings(folder, details, ok, values))),
+        "limited_by": limited_by(run),
+        "warnings": warnings(run),
+        **run.figures,
     }
-    return verdict | details
+
+
+def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
+    table, plan, golden = folder.table, folder.plan, folder.about.get("golden")
+    in_profile = table.has("phase", "profile")
+    ok_mask = in_profile & table.has("outcome", "ok")
+    measured, ok = table.where(in_profile), table.where(ok_mask)
+    in_window, audits = in_profile, {}
+    if folder.event("measure") is not None:
+        in_window, audits = in_profile | (table["sent"] >= 0), folder.audits()  # the engines count probes too
+    from_due = folder.setup.get("latency_from") == "due"
+    latencies = latency.latencies(ok, from_due)
+    described = {name: stats.describe(values, ok["session"]) for name, values in latencies.items()}
+    engines = engine_totals.summarize(workers, table.where(in_window))  # first, as it infers the workers' roles
+    figures: RunFigures = {
+        "simulated": bool(folder.setup.get("simulated")),
+        "model": folder.setup.get("model", plan["model"]),
+        "servers": _servers(folder, workers),
+        "conc": plan["conc"],
+        "rate": plan["rate"],
+        "measured_s": _measured_s(folder, measured),
+        "latency_from": "due" if from_due else "send",
+        "ttft_s": described["ttft"],
+        "itl_s": described["itl"],
+        "e2el_s": described["e2el"],
+        "full_response_itl_s": described["full_response_itl"],
+        "interactivity": stats.inverse(described["itl"]),
+        "e2e_interactivity": stats.inverse(described["e2el_per_token"]),
+        "requests": _requests(table, measured),
+        "errors": _errors(measured if len(measured) else table),
+        "throughput": tokens.throughput(ok, plan["gpus"]),
+        "tokens": tokens.lengths(ok),
+        "cache": cache.summarize(table, ok_mask, engines),
+        "acceptance": acceptance.summarize(golden, workers, engines["totals"], ok),
+        "engines": engines,
+        "client": client_error.audit(audits, measured, ok, from_due),
+        "canary": canary.summarize(folder.events) if plan["canary"] and not golden else None,
+        "slo": None,
+    }
+    if plan["slo"]:
+        figures["slo"] = service_level(plan["slo"], ok, latencies, figures)
+    return Evidence(folder, figures, measured, ok, latencies)
 
 
 def _servers(folder: RunFolder, workers: list[WorkerView]) -> list[Server]:
@@ -81,44 +93,27 @@ def _measured_s(folder: RunFolder, measured: Table) -> float:
     return float(np.clip(until_s, 0, folder.plan["duration"]))
 
 
-def _errors(table: Table) -> list[Json]:
+def _requests(table: Table, measured: Table) -> RequestCounts:
+    def count(outcome: Outcome) -> int:
+        return int(measured.has("outcome", outcome).sum())
+
+    return {
+        "ok": count("ok"),
+        "failed": count("failed"),
+        "overflowed": count("overflowed"),
+        "cancelled": count("cancelled"),
+        "dropped": count("dropped"),
+        "warmup": int(table.has("phase", "warmup").sum()),
+        "sessions": len(np.unique(measured["session"])),
+    }
+
+
+def _errors(table: Table) -> list[ErrorCount]:
     """By kind, the commonest first, each with its commonest message."""
-    rows = []
+    rows: list[ErrorCount] = []
     for kind in set(table.labels["error"]) - {"", "cancelled", "dropped"}:
         if (mine := table.has("error", kind)).any():
             messages = np.bincount(table["message"][mine].astype(int))
             message, first_s = table.labels["message"][messages.argmax()], float(table["end"][mine].min())
             rows.append({"kind": kind, "count": int(mine.sum()), "message": message, "first_s": first_s})
     return sorted(rows, key=lambda row: (-row["count"], row["kind"]))
-
-
-def _tokens(ok: Table) -> Json:
-    counted = ~np.isnan(ok["input_tokens"] + ok["planned_input_tokens"])
-    reported = stats.ratio(ok["input_tokens"][counted].sum(), ok["planned_input_tokens"][counted].sum())
-    return {
-        "input": stats.describe(ok["input_tokens"]),
-        "output": stats.describe(ok["output_tokens"]),
-        "input_total": int(np.nansum(ok["input_tokens"])),
-        "output_total": int(np.nansum(ok["output_tokens"])),
-        "input_gap": None if reported is None else reported - 1,
-        "short_share": stats.ratio((ok["output_tokens"] < ok["planned_output_tokens"]).sum(), len(ok)),
-    }
-
-
-def _canary(folder: RunFolder) -> Json | None:
-    if not folder.plan["canary"] or folder.about.get("golden"):
-        return None
-    probes = [event for event in folder.events if event["event"] == "canary"]
-    bad = [
-        {key: probe[key] for key in ("size", "in_flight", "sample")}
-        for probe in probes
-        if probe["verdict"] == "corrupt"
-    ]
-    smallest = min(bad, key=lambda probe: (probe["size"], probe["in_flight"]), default=None)
-    right = {probe["size"] for probe in probes if probe["verdict"] == "right"}
-    return {
-        "status": "corrupt" if bad else "healthy" if right else "not checked",
-        "probes": len(probes),
-        "largest_right": max((size for size in right if not smallest or size < smallest["size"]), default=None),
-        "smallest_bad": smallest,
-    }

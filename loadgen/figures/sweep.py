@@ -1,49 +1,80 @@
 """Several runs side by side, and their frontiers."""
 
+from collections.abc import Iterator
+from typing import Literal
+
 from loadgen.figures.frontier import ENOUGH_POINTS, frontier, gap_fillers
-from loadgen.figures.latency import METRICS
 from loadgen.figures.run import Run
-from loadgen.model import Json
+from loadgen.figures.schema import Frontier, SweepPoint, SweepSummary
 from loadgen.rundir.folder import FORMAT
 
-AXES = {"e2el": "e2el_p90_s", "interactivity": "itl_p90_s"}  # a lower ITL is a higher interactivity
 
-
-def summarize(sweeps: dict[str, list[Run]]) -> Json:
+def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
     """One frontier over all the runs given, as one curve may mix topologies."""
-    points = [_point(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=lambda run: run.load)]
-    per_gpu = all(point["gpus"] for point in points)
-    for point in points:
-        total = point["total_tokens_per_s"]
-        point["throughput"] = total and total / (point["gpus"] if per_gpu else 1)
-    result: Json = {"format": FORMAT, "simulated": any(point["simulated"] for point in points), "per_gpu": per_gpu}
-    warnings = [] if per_gpu else ["throughput is not per GPU, because a run has no --gpus"]
-    for axis, key in AXES.items():
-        kept = frontier([(point[key], point["throughput"]) if point["valid"] else (None, None) for point in points])
-        for index, point in enumerate(points):
-            point[f"on_{axis}_frontier"] = index in kept
-        more = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
-        result[f"{axis}_frontier"] = {"points": kept, "suggested_conc": more}
-        if len(kept) < ENOUGH_POINTS:
-            advice = f"; try --conc {','.join(map(str, more))}" if more else ""
-            warnings.append(f"the {axis} frontier has {len(kept)} point(s), under {ENOUGH_POINTS}{advice}")
-    warnings += [
-        f"{p['folder']} is invalid ({p['invalid_reasons']}) and kept off the frontier" for p in points if not p["valid"]
-    ]
-    return result | {"warnings": warnings, "points": points}
+    named = [(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=lambda run: run.load)]
+    per_gpu = all(run.summary["throughput"]["gpus"] for _, run in named)
+    points = [_point(name, run, per_gpu) for name, run in named]
+    by_e2el = _frontier(points, "e2el_p90_s")
+    by_interactivity = _frontier(points, "itl_p90_s")  # a lower ITL is a higher interactivity
+    for index, point in enumerate(points):
+        point["on_e2el_frontier"] = index in by_e2el["points"]
+        point["on_interactivity_frontier"] = index in by_interactivity["points"]
+    return {
+        "format": FORMAT,
+        "simulated": any(point["simulated"] for point in points),
+        "per_gpu": per_gpu,
+        "e2el_frontier": by_e2el,
+        "interactivity_frontier": by_interactivity,
+        "warnings": list(_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity})),
+        "points": points,
+    }
 
 
-def _point(sweep: str, run: Run) -> Json:
+def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
     summary = run.summary
+    rates, slo = summary["throughput"], summary["slo"]
+    plotted = rates["per_gpu"] if per_gpu and rates["per_gpu"] else rates
     return {
         "sweep": sweep,
         "folder": str(run.path),
-        **{key: summary[key] for key in ("model", "conc", "rate", "valid", "official", "simulated")},
+        "model": summary["model"],
+        "conc": summary["conc"],
+        "rate": summary["rate"],
+        "valid": summary["valid"],
+        "official": summary["official"],
+        "simulated": summary["simulated"],
         "invalid_reasons": " ".join(summary["invalid_reasons"]),
-        **{f"{name}_p90_s": summary[f"{name}_s"]["p90"] for name in METRICS},
+        "ttft_p90_s": summary["ttft_s"]["p90"],
+        "itl_p90_s": summary["itl_s"]["p90"],
+        "e2el_p90_s": summary["e2el_s"]["p90"],
         "interactivity_p90": summary["interactivity"]["p90"],
-        **{key: summary["throughput"][key] for key in ("output_tokens_per_s", "total_tokens_per_s", "gpus")},
+        "output_tokens_per_s": rates["output_tokens_per_s"],
+        "total_tokens_per_s": rates["total_tokens_per_s"],
+        "gpus": rates["gpus"],
         "cache_hit": summary["cache"]["actual_hit"],
         "limited_by": summary["limited_by"]["code"],
-        "slo_passed": summary["slo"] and summary["slo"]["passed"],
+        "slo_passed": slo["passed"] if slo else None,
+        "throughput": plotted["total_tokens_per_s"],
+        "on_e2el_frontier": False,
+        "on_interactivity_frontier": False,
     }
+
+
+def _frontier(points: list[SweepPoint], latency: Literal["e2el_p90_s", "itl_p90_s"]) -> Frontier:
+    kept = frontier([(point[latency], point["throughput"]) if point["valid"] else (None, None) for point in points])
+    suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
+    return {"points": kept, "suggested_conc": suggested}
+
+
+def _warnings(points: list[SweepPoint], per_gpu: bool, frontiers: dict[str, Frontier]) -> Iterator[str]:
+    if not per_gpu:
+        yield "throughput is not per GPU, because a run has no --gpus"
+    for axis, found in frontiers.items():
+        if len(found["points"]) < ENOUGH_POINTS:
+            text = f"the {axis} frontier has {len(found['points'])} point(s), under {ENOUGH_POINTS}"
+            if found["suggested_conc"]:
+                text += f"; try --conc {','.join(map(str, found['suggested_conc']))}"
+            yield text
+    for point in points:
+        if not point["valid"]:
+            yield f"{point['folder']} is invalid ({point['invalid_reasons']}) and kept off the frontier"

@@ -8,11 +8,17 @@ def duration(seconds: float | None) -> str:
         return UNKNOWN
     if seconds >= 1:
         return f"{seconds:,.2f} s"
-    return f"{seconds * 1e3:.{2 if seconds < 0.01 else 1}f} ms"
+    if seconds >= 0.01:
+        return f"{seconds * 1e3:.1f} ms"
+    return f"{seconds * 1e3:.2f} ms"
 
 
 def number(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:,.{0 if abs(value) >= 100 or value == int(value) else 1}f}"
+    if value is None:
+        return UNKNOWN
+    if abs(value) >= 100 or value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:,.1f}"
 
 
 def percent(share: float | None) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from loadgen.clock import NS_PER_S
 from loadgen.engines.metric_names import is_known, is_tracked
+from loadgen.figures.schema import MetricsGap
 from loadgen.model import Series
 from loadgen.rundir.metrics import ScrapedPage, replay_metrics
 from loadgen.rundir.table import Floats
@@ -34,7 +35,7 @@ class Window:
     series: list[Series] = field(default_factory=list)
     tracked: list[int] = field(default_factory=list)
     times_s: list[float] = field(default_factory=list)
-    gaps: list[tuple[float, float, str]] = field(default_factory=list)  # from, to, cause
+    gaps: list[MetricsGap] = field(default_factory=list)
     restarts: int = 0
     mixed: bool = False  # different processes answered in turn, as behind a load balancer
     seen: bool = False
@@ -57,7 +58,8 @@ class Window:
     def gap(self, t: float, cause: str) -> None:
         self._refused |= not self.seen and cause.startswith("cannot connect")
         if t >= 0 or not self.seen:
-            self.gaps.append((self.gaps.pop()[0] if self._in_gap else t, t, cause))
+            from_s = self.gaps.pop()["from_s"] if self._in_gap else t
+            self.gaps.append({"from_s": from_s, "to_s": t, "cause": cause})
             self._in_gap = True
 
     def sample(self, endpoint: ScrapedPage, t: float, origin_s: float) -> None:

@@ -1,23 +1,20 @@
 """InferenceX's one-file result of a point, for jobs that do not run its own aggregation script."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 
 from loadgen import values as v
 from loadgen.figures import stats
-from loadgen.figures.latency import harness_latencies
+from loadgen.figures.latency import Latencies, harness_latencies
+from loadgen.figures.run import Run
+from loadgen.figures.schema import GaugeName, Statistic, Summary, TokenRates
+from loadgen.inferencex.job_shape import Environment, job_shape, read_variable
 from loadgen.model import Json
-from loadgen.plan import read_option
 from loadgen.rundir.table import Floats, Table
 from loadgen.version import __version__
 
-if TYPE_CHECKING:
-    from loadgen.figures.run import Run
-
-Environment = Mapping[str, str]
-STATISTICS = ("mean", "p50", "p75", "p90", "p95", "std")
+STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "p50", "p75", "p90", "p95", "std")
 TEXTS = {
     "hw": "RUNNER_TYPE",
     "image": "IMAGE",
@@ -29,55 +26,25 @@ TEXTS = {
 }
 
 
-def _read(env: Environment, name: str, reader: v.Reader, default: Any) -> Any:
-    return read_option(name, reader, env[name]) if env.get(name, "null") not in ("", "null") else default
-
-
-def job_shape(env: Environment) -> tuple[Json, int]:
-    """The parallel sizes, and the number of GPUs. Expert and decode-context parallelism add none."""
-
-    def sizes(prefix: str, **names: str) -> Json:
-        return {key: _read(env, prefix + name, v.whole(0), 1) for key, name in names.items()}
-
-    common = {"pp": "PP_SIZE", "dcp_size": "DCP_SIZE", "pcp_size": "PCP_SIZE"}
-    if not _read(env, "IS_MULTINODE", v.switch, False):
-        one: Json = sizes("", tp="TP", ep="EP_SIZE", **common) | {"dp_attention": env.get("DP_ATTENTION", "false")}
-        return one, one["tp"] * one["pp"] * one["pcp_size"]
-    shape: Json = {}
-    for role in ("prefill", "decode"):
-        prefix = f"{role.upper()}_"
-        own = sizes(prefix, ep="EP", **common) | {
-            key: _read(env, prefix + key.upper(), v.whole(0), 0) for key in ("num_workers", "tp")
-        }
-        shape[f"num_{role}_gpu"] = gpus = own["num_workers"] * own["tp"] * own["pp"] * own["pcp_size"]
-        own |= {} if gpus or role == "prefill" else {"tp": 0, "ep": 0, **dict.fromkeys(common, 1)}
-        own |= {"dp_attention": env.get(prefix + "DP_ATTN", "false")}
-        own |= {"hw": env[prefix + "HARDWARE"]} if env.get(prefix + "HARDWARE") else {}
-        shape |= {f"{role}_{key}": value for key, value in own.items()}
-    attention = any(_read(env, f"{role}_DP_ATTN", v.switch, False) for role in ("PREFILL", "DECODE"))
-    both = {"tp": shape["prefill_tp"] + shape["decode_tp"], "ep": max(shape["prefill_ep"], shape["decode_ep"])}
-    return shape | both | {"dp_attention": str(attention).lower()}, shape["num_prefill_gpu"] + shape["num_decode_gpu"]
-
-
 def job_fields(env: Environment) -> Json:
     optional = {
-        "router": _read(env, "ROUTER_METADATA", v.json_object, None),
+        "router": read_variable(env, "ROUTER_METADATA", v.json_object, None),
         "kv_p2p_transfer": env.get("KV_P2P_TRANSFER"),
     }
     return {
         **{key: env.get(name, "") for key, name in TEXTS.items()},
         "spec_decoding": env.get("SPEC_DECODING", "none"),
         "scenario_type": "agentic-coding",
-        **{name.lower(): _read(env, name, v.switch, False) for name in ("DISAGG", "IS_MULTINODE")},
+        **{name.lower(): read_variable(env, name, v.switch, False) for name in ("DISAGG", "IS_MULTINODE")},
         "kv_offloading": env.get("KV_OFFLOADING", "none"),
-        "kv_offload_backend": _read(env, "KV_OFFLOAD_BACKEND_METADATA", v.json_object, None),
-        "allocated_cpu_dram_gb": _read(env, "TOTAL_CPU_DRAM_GB", v.whole(0), 0),
-        **job_shape(env)[0],
+        "kv_offload_backend": read_variable(env, "KV_OFFLOAD_BACKEND_METADATA", v.json_object, None),
+        "allocated_cpu_dram_gb": read_variable(env, "TOTAL_CPU_DRAM_GB", v.whole(0), 0),
+        **job_shape(env).sizes,
         **{key: value for key, value in optional.items() if value},
     }
 
 
-def aggregate(run: "Run", fields: Json, dataset: Json | None) -> Json:
+def aggregate(run: Run, fields: Json, dataset: Json | None) -> Json:
     summary, table = run.summary, run.folder.table
     ok, _ = run.successes()
     values = harness_latencies(ok, summary["latency_from"] == "due")
@@ -97,16 +64,19 @@ def aggregate(run: "Run", fields: Json, dataset: Json | None) -> Json:
         "num_requests_total": len(kept),
         "num_requests_successful": len(ok),
         "request_accounting": accounting,
-        **(
-            {"dataset": dataset | {"num_dataset_entries": run.folder.setup.get("traces", {}).get("count")}}
-            if dataset
-            else {}
-        ),
+    }
+    if dataset:
+        result["dataset"] = dataset | {"num_dataset_entries": run.folder.trace_count}
+    result |= {
         "request_metrics": _request_metrics(ok, values, summary),
         "server_metrics": servers,
         "kv_cache_pool_tokens": servers["kv_cache"]["gpu_total_tokens"],
         "producer": f"loadgen {__version__}",
-        **{key: summary[key] for key in ("simulated", "valid", "invalid_reasons", "official", "unofficial_reasons")},
+        "simulated": summary["simulated"],
+        "valid": summary["valid"],
+        "invalid_reasons": summary["invalid_reasons"],
+        "official": summary["official"],
+        "unofficial_reasons": summary["unofficial_reasons"],
     }
     rounded: Json = _rounded(result)
     return rounded
@@ -124,49 +94,61 @@ def _described(values: Floats) -> Json:
 
 
 def _inverted(values: Floats) -> Json:
+    """One over each statistic. The standard deviation is that of the inverses."""
     values = values[values > 0]
-    return {name: _described(1 / values)[name] if name == "std" else 1 / x for name, x in _described(values).items()}
+    if not len(values):
+        return {}
+    inverses = {name: 1 / figure for name, figure in _described(values).items() if name != "std"}
+    return inverses | {"std": _described(1 / values)["std"]}
 
 
-def _request_metrics(ok: Table, values: dict[str, Floats], summary: Json) -> Json:
+def _request_metrics(ok: Table, values: Latencies, summary: Summary) -> Json:
     rates = summary["throughput"]
     latency = {name: _described(values[name]) for name in ("ttft", "e2el", "itl", "full_response_itl")}
     inverses = {"intvty": "itl", "e2e_norm_intvty": "e2el_per_token", "full_response_intvty": "full_response_itl"}
     seconds = (ok["end"] - ok["end"].min(initial=np.inf)).astype(int)
     per_second = np.bincount(seconds)[:-1].astype(float)  # the last second is not whole
-    kinds = ("input", "output", "total")
+    whole, per_gpu = _by_kind(rates), _by_kind(rates["per_gpu"] or rates)
     lengths = {"input": "input_tokens", "output_actual": "output_tokens", "output_expected": "planned_output_tokens"}
     return {
         "qps": {"window_seconds": 1.0, "samples": len(per_second), **_described(per_second)},
         "latency": latency | {"tpot": latency["itl"]} | {name: _inverted(values[of]) for name, of in inverses.items()},
         "tokens": {name: _described(ok[column]) for name, column in lengths.items()},
         "throughput": {
-            **{kind: {"tokens_per_second": rates[f"{kind}_tokens_per_s"]} for kind in kinds},
+            **{kind: {"tokens_per_second": rate} for kind, rate in whole.items()},
             "duration_seconds": rates["duration_s"],
-            "per_gpu": {f"{kind}_tput_tps": (rates["per_gpu"] or rates)[f"{kind}_tokens_per_s"] for kind in kinds},
+            "per_gpu": {f"{kind}_tput_tps": rate for kind, rate in per_gpu.items()},
         },
         "cache": {"theoretical_cache_hit_rate": summary["cache"]["ideal_hit"]},
     }
 
 
-def _server_metrics(summary: Json) -> Json:
+def _by_kind(rates: TokenRates) -> dict[str, float | None]:
+    return {
+        "input": rates["input_tokens_per_s"],
+        "output": rates["output_tokens_per_s"],
+        "total": rates["total_tokens_per_s"],
+    }
+
+
+def _server_metrics(summary: Summary) -> Json:
     """The part that loadgen's vocabulary covers. InferenceX's script adds offload traffic and the server log."""
     totals = summary["engines"]["totals"]
     workers = [worker for worker in summary["engines"]["workers"] if worker["engine"]]
 
-    def rate(name: str) -> float | None:
-        return None if totals[name] is None else stats.ratio(totals[name], totals["prefix_queries"] or 0)
+    def hit_rate(hits: float | None) -> float | None:
+        return None if hits is None else stats.ratio(hits, totals["prefix_queries"] or 0)
 
-    def peak(name: str) -> float | None:
-        return max((worker[name]["max"] for worker in workers if worker[name]), default=None)
+    def peak(name: GaugeName) -> float | None:
+        return max((gauge["max"] for worker in workers if (gauge := worker[name])), default=None)
 
     pool = sum(int(w["capacity_tokens"]) * max(1, len(w["ranks"])) for w in workers if w["capacity_tokens"])
     return {
         "present": bool(workers),
         "adapter": workers[0]["engine"] if workers else "none",
         "cache": {
-            "gpu_cache_hit_rate": rate("gpu_hits"),
-            "cpu_cache_hit_rate": rate("offload_hits"),
+            "gpu_cache_hit_rate": hit_rate(totals["gpu_hits"]),
+            "cpu_cache_hit_rate": hit_rate(totals["offload_hits"]),
             "overall_cache_hit_rate": totals["hit_rate"],
             "prefix_cache_hits": totals["gpu_hits"],
             "prefix_cache_queries": totals["prefix_queries"],

@@ -1,7 +1,7 @@
 """An srt-slurm or InferenceX job's environment, as loadgen's options. Each is kept with where it came from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,7 @@ from loadgen import values as v
 from loadgen.engines.discovery import from_environment
 from loadgen.errors import InputError
 from loadgen.inferencex import flags
-from loadgen.inferencex.aggregate import job_shape
-from loadgen.jobs.drain import Drain
+from loadgen.inferencex.job_shape import job_shape
 from loadgen.model import Json
 from loadgen.plan import MAX_LANES, Plan, flag, read_option
 
@@ -31,6 +30,7 @@ VARIABLES = {
 DEFAULTS = {"duration": 3600, "grace": 30, "out": "/logs/agentic", "apply_chat_template": False}
 FULL_CONTEXT_PREFIXES = ("dsv4", "glm5.2", "glm5.3", "minimaxm3", "kimik3")
 FAST = {"duration": 1200, "warmup": 1}
+DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0
 CONVERSATION_ROUTING = "AIPERF_USE_DYNAMO_CONV_AWARE_ROUTING"
 
 
@@ -42,28 +42,20 @@ def job_dataset(env: Mapping[str, str]) -> tuple[Json, str]:
     return read_option(source, flags.dataset_labels, alias), source
 
 
-@dataclass
 class JobEnvironment:
-    env: Mapping[str, str]
-    flags: Json
-    options: Json = field(default_factory=dict)
-    sources: dict[str, str] = field(default_factory=dict)
-    labels: Json = field(default_factory=dict)
+    """What a job's variables ask for, under the flags that were given. The first source of an option wins."""
 
-    def __post_init__(self) -> None:
-        """The first source of an option wins."""
-        self.env = env = {name: value.strip() for name, value in self.env.items() if value.strip()}
-        for name, value in self.flags.items():
+    def __init__(self, env: Mapping[str, str], given: Json) -> None:
+        self.env = env = {name: value.strip() for name, value in env.items() if value.strip()}
+        self.options: Json = {}  # for make_plan, but that `conc` may be a list
+        self.sources: dict[str, str] = {}  # for each option, the flag or variable that set it
+        self.labels: Json = {}  # for the export
+        for name, value in given.items():
             self._set(name, value, flag(name))
-        for name, value in FAST.items() if self.switch("AIPERF_EXPERIMENTAL_FAST") else ():
-            self._set(name, value, "AIPERF_EXPERIMENTAL_FAST")
-        readers = {each.name: each.metadata["read"] for each in fields(Plan)} | {
-            "conc": v.listed(v.whole(1, MAX_LANES))
-        }
-        for name, variables in VARIABLES.items():
-            found = next(filter(env.get, variables), None)
-            if found and name not in self.options and (name, env[found]) != ("max_context_length", "0"):
-                self._set(name, read_option(found, readers[name], env[found]), found)
+        if self.switch("AIPERF_EXPERIMENTAL_FAST"):
+            for name, value in FAST.items():
+                self._set(name, value, "AIPERF_EXPERIMENTAL_FAST")
+        self._read_variables()
         if "conc" not in self.options:
             raise InputError("the job sets neither CONC nor CONC_LIST, and --conc is not given")
         self._frontend()
@@ -74,15 +66,13 @@ class JobEnvironment:
                 "extra_body", read_option("AIPERF_EXTRA_INPUTS", flags.extra_inputs, pairs), "AIPERF_EXTRA_INPUTS"
             )
         if "TP" in env or "PREFILL_TP" in env:
-            self._set("gpus", job_shape(env)[1] or None, "TP and the other parallel sizes")
+            self._set("gpus", job_shape(env).gpus or None, "TP and the other parallel sizes")
         for name, value in DEFAULTS.items():
             self._set(name, value, "the default")
         self.labels |= {"scenario": "agentx", "unsafe_override": self.switch("AIPERF_UNSAFE_OVERRIDE")}
-        self.failure_limit = self._read("AIPERF_FAILED_REQUEST_THRESHOLD", v.share, 0.1)
-        self.drain = Drain(
-            self._read("AIPERF_DRAIN_POLL_SECONDS", v.some_seconds, Drain().poll_s),
-            self._read("AIPERF_DRAIN_TIMEOUT_SECONDS", v.some_seconds, Drain().timeout_s),
-        )
+        self.failure_limit: float = self._read("AIPERF_FAILED_REQUEST_THRESHOLD", v.share, 0.1)
+        self.drain_poll_s: float = self._read("AIPERF_DRAIN_POLL_SECONDS", v.some_seconds, DRAIN_POLL_S)
+        self.drain_timeout_s: float = self._read("AIPERF_DRAIN_TIMEOUT_SECONDS", v.some_seconds, DRAIN_TIMEOUT_S)
         several = len(v.listed(str)(self.options["conc"])) > 1
         self.per_point = several or "CONC_LIST" in env or self.switch("IS_MULTINODE")
 
@@ -96,13 +86,30 @@ class JobEnvironment:
         if "RESULT_FILENAME" not in self.env:
             return None
         folder = self.env.get("AGENTIC_OUTPUT_DIR") or self.env.get("INFMAX_CONTAINER_WORKSPACE") or self.options["out"]
-        return Path(folder, f"{self.env['RESULT_FILENAME']}{f'_conc{point}' * self.per_point}.json")
+        name = self.env["RESULT_FILENAME"]
+        if self.per_point:
+            name += f"_conc{point}"
+        return Path(folder, f"{name}.json")
 
     def workers(self) -> tuple[str, str]:
+        """The workers that will be scraped, in words, and where that came from."""
         named = from_environment(self.env)
+        if not named:
+            return "those that the frontend lists, else the frontend", "the default"
         source = "AIPERF_SERVER_METRICS_URLS" if "AIPERF_SERVER_METRICS_URLS" in self.env else "SRT_*_ENDPOINTS"
-        listing = ", ".join(worker.url + f" ({worker.role})" * bool(worker.role) for worker in named)
-        return (listing, source) if named else ("those that the frontend lists, else the frontend", "the default")
+        listing = ", ".join(f"{worker.url} ({worker.role})" if worker.role else worker.url for worker in named)
+        return listing, source
+
+    def _read_variables(self) -> None:
+        readers = {each.name: each.metadata["read"] for each in fields(Plan)}
+        readers["conc"] = v.listed(v.whole(1, MAX_LANES))
+        for name, variables in VARIABLES.items():
+            found = next(filter(self.env.get, variables), None)
+            if found is None or name in self.options:
+                continue
+            if name == "max_context_length" and self.env[found] == "0":  # no limit
+                continue
+            self._set(name, read_option(found, readers[name], self.env[found]), found)
 
     def _read(self, name: str, reader: v.Reader, default: Any) -> Any:
         return read_option(name, reader, self.env[name]) if name in self.env else default
@@ -112,17 +119,20 @@ class JobEnvironment:
             self.options[name], self.sources[name] = value, source
 
     def _frontend(self) -> None:
-        env, host = self.env, self.env.get("SRT_FRONTEND_HOST", "")
-        host = f"[{host}]" if ":" in host and not host.startswith("[") else host
-        for source, url in (
-            ("SRT_FRONTEND_HOST and _PORT", host and f"http://{host}:{env.get('SRT_FRONTEND_PORT', 8000)}"),
-            ("AIPERF_SERVER_URL", env.get("AIPERF_SERVER_URL")),
-            ("PORT", "PORT" in env and f"http://localhost:{env['PORT']}"),
-        ):
-            if url and "url" not in self.options:
-                self._set("url", read_option(source, v.base_url, url), source)
-        if "url" not in self.options:
+        if "url" in self.options:
+            return
+        env = self.env
+        if host := env.get("SRT_FRONTEND_HOST"):
+            if ":" in host and not host.startswith("["):  # an IPv6 address
+                host = f"[{host}]"
+            source, url = "SRT_FRONTEND_HOST and _PORT", f"http://{host}:{env.get('SRT_FRONTEND_PORT', 8000)}"
+        elif "AIPERF_SERVER_URL" in env:
+            source, url = "AIPERF_SERVER_URL", env["AIPERF_SERVER_URL"]
+        elif "PORT" in env:
+            source, url = "PORT", f"http://localhost:{env['PORT']}"
+        else:
             raise InputError("the job names no frontend: set SRT_FRONTEND_HOST and _PORT, AIPERF_SERVER_URL or PORT")
+        self._set("url", read_option(source, v.base_url, url), source)
 
     def _traces(self) -> None:
         if self.options.keys() & {"traces", "isl"}:

@@ -6,7 +6,6 @@ from datetime import datetime
 import numpy as np
 
 from loadgen.clock import NS_PER_S
-from loadgen.figures import stats
 from loadgen.figures.latency import harness_latencies
 from loadgen.figures.run import Run
 from loadgen.files import csv_rows, write_json, write_whole
@@ -32,10 +31,8 @@ COLUMNS = ("avg", "min", "max", "sum", *(f"p{p}" for p in PERCENTILES), "std")
 def write_aiperf(run: Run, labels: Json | None = None) -> None:
     """`labels` go into the aggregate's `metadata`: the scenario, the dataset, and whether rules were overridden."""
     origin_ns = run.folder.table.origin_ns
-    window = (
-        origin_ns,
-        origin_ns + round((run.summary["throughput"]["duration_s"] or run.summary["measured_s"]) * NS_PER_S),
-    )
+    span_s = run.summary["throughput"]["duration_s"] or run.summary["measured_s"]
+    window = (origin_ns, origin_ns + round(span_s * NS_PER_S))
     figures = _figures(run)
     write_whole(run.path / RECORDS, map(line, _records(run)))
     write_json(run.path / AGGREGATE, _about(run, window, dict(labels or {})) | figures)
@@ -48,7 +45,7 @@ def _records(run: Run) -> Iterator[Json]:
     values = harness_latencies(run.folder.table, run.summary["latency_from"] == "due")
     for number, record in enumerate(run.records()):
         error = record["error"]
-        if record["phase"] not in PHASES or outcome(error and error["kind"]) not in ("ok", "failed"):
+        if record["phase"] not in PHASES or outcome(error["kind"] if error else None) not in ("ok", "failed"):
             continue
         metadata = {
             "session_num": number,
@@ -106,13 +103,13 @@ def _figures(run: Run) -> Json:
         ("completed_request_count", requests["ok"] + requests["failed"], "requests"),
         ("benchmark_duration", rates["duration_s"], "sec"),
         ("request_throughput", rates["requests_per_s"], "requests/sec"),
-        *(
-            (f"{kind}_token_throughput", rates[f"{kind}_tokens_per_s"], "tokens/sec")
-            for kind in ("input", "output", "total")
-        ),
+        ("input_token_throughput", rates["input_tokens_per_s"], "tokens/sec"),
+        ("output_token_throughput", rates["output_tokens_per_s"], "tokens/sec"),
+        ("total_token_throughput", rates["total_tokens_per_s"], "tokens/sec"),
     ]
     figures |= {name: {"unit": unit, "avg": float(value)} for name, value, unit in singles if value is not None}
-    if (ideal := stats.ratio(hits := cache["ideal_hit_blocks"], blocks := cache["total_blocks"])) is not None:
+    if (ideal := cache["ideal_hit"]) is not None:
+        hits, blocks = cache["ideal_hit_blocks"], cache["total_blocks"]
         figures["theoretical_prefix_cache_hit"] = {"unit": "%", "avg": 100 * ideal, "count": blocks, "sum": hits}
     return {name: figure for name, figure in figures.items() if figure is not None}
 
@@ -124,10 +121,11 @@ def _times(window: tuple[int, int]) -> Json:
 
 def _about(run: Run, window: tuple[int, int], labels: Json) -> Json:
     summary, plan = run.summary, run.plan
-    overridden = ["unsafe_override"] * bool(labels.pop("unsafe_override", False))
-    reasons = [*summary["invalid_reasons"], *summary["unofficial_reasons"], *overridden]
+    reasons: list[str] = [*summary["invalid_reasons"], *summary["unofficial_reasons"]]
+    if labels.pop("unsafe_override", False):
+        reasons.append("unsafe_override")
     if "dataset" in labels:
-        labels["dataset"] = labels["dataset"] | {"num_dataset_entries": run.folder.setup.get("traces", {}).get("count")}
+        labels["dataset"] = labels["dataset"] | {"num_dataset_entries": run.folder.trace_count}
     verdict = {
         "submission_valid": not reasons,
         "submission_invalid_reasons": reasons,

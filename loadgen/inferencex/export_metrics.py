@@ -1,6 +1,7 @@
 """Engine samples as the AgentX harness exports them: each series under its engine's own name and labels."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,7 +25,9 @@ def write_server_metrics(run: Run, window_ns: tuple[int, int], about: Json) -> N
     step = 1 + sum(len(window.tracked) * len(window.times_s) for window in windows) // MAX_SLICES
     metrics: Json = {}
     for window in windows:
-        for name, kind, entry in _entries(window, window_ns[0], step) if len(window.times_s) > 1 else ():
+        if len(window.times_s) < 2:
+            continue
+        for name, kind, entry in _entries(window, window_ns[0], step):
             metrics.setdefault(name, {"type": kind, "series": []})["series"].append(entry)
     if not any(name.startswith(READABLE) for name in metrics):
         return
@@ -81,11 +84,11 @@ def _entries(window: Window, origin_ns: int, step: int) -> Iterator[tuple[str, s
 
 def _slices(times_s: list[float], values: list[float], counter: bool, origin_ns: int, step: int) -> Iterator[Json]:
     for a, b in itertools.pairwise(sorted({*range(0, len(times_s), step), len(times_s) - 1})):
-        known = [value for value in values[a + 1 : b + 1] if value == value]
+        known = [value for value in values[a + 1 : b + 1] if not math.isnan(value)]
         if not known or times_s[b] <= times_s[a]:
             continue
         edges = {name: origin_ns + round(times_s[i] * NS_PER_S) for name, i in (("start_ns", a), ("end_ns", b))}
-        total = known[-1] - (values[a] if values[a] == values[a] else 0)
+        total = known[-1] - (0 if math.isnan(values[a]) else values[a])
         if counter:
             yield edges | {"total": total, "rate": total / (times_s[b] - times_s[a])}
         else:

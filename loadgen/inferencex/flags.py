@@ -74,6 +74,8 @@ _ALIAS = re.compile(r"semianalysis_cc_traces_weka(_with_subagents)?(?:_(\d{6}))?
 
 
 class Translated(NamedTuple):
+    """The harness's command line, in loadgen's terms."""
+
     options: Json  # for make_plan
     labels: Json  # for the export
 
@@ -83,8 +85,13 @@ def dataset_labels(alias: str, hub_id: str | None = None) -> Json:
         found = _ALIAS.fullmatch(alias.strip().lower().replace("-", "_"))
         if found is None or not (found[1] or found[2]):
             raise InputError(f"{alias!r} is not a dataset alias such as semianalysis_cc_traces_weka_{LATEST}[_256k]")
-        middle = "with-subagents-" if found[1] and found[2] else ""
-        hub_id = f"semianalysisai/cc-traces-weka-{middle}{found[2] or LATEST}{'-256k' if found[3] else ''}"
+        subagents, date, capped = found.groups()
+        hub_id = "semianalysisai/cc-traces-weka"
+        if subagents and date:
+            hub_id += "-with-subagents"
+        hub_id += f"-{date or LATEST}"
+        if capped:
+            hub_id += "-256k"
     return {"source_type": "public_dataset", "loader": alias, "hf_dataset_name": hub_id, "hf_split": "train"}
 
 
@@ -100,7 +107,8 @@ def extra_inputs(pairs: Sequence[str]) -> Json:
         if pair.startswith("{"):
             body |= v.json_object(pair)
             continue
-        for item in [pair] if re.search(r"[{\[]", pair) else pair.split(","):
+        items = [pair] if re.search(r"[{\[]", pair) else pair.split(",")  # a JSON value may hold commas
+        for item in items:
             if ":" not in item:
                 raise ValueError("each must look like key:value")
             body[item.partition(":")[0]] = value(item.partition(":")[2])

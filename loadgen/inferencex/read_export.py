@@ -37,7 +37,7 @@ def read_export(path: Path) -> Sample:
     aggregate = path.with_name(AGGREGATE)
     top = parse_json(read_text(aggregate, 256 * MB), str(aggregate)) if aggregate.is_file() else {}
     phase: Json = (top.get("input_config", {}).get("phases") or [{}])[-1]
-    workload = {"seed": top.get("run_info", {}).get("random_seed"), "duration": phase.get("duration")}
-    workload = {name: value for name, value in workload.items() if value is not None}
-    flaws = ["cancelled"] if top.get("was_cancelled") else []
-    return Sample(path.parent, phase.get("concurrency"), workload, flaws, False, turns, columns)
+    settings = {"seed": top.get("run_info", {}).get("random_seed"), "duration": phase.get("duration")}
+    workload = {name: value for name, value in settings.items() if value is not None}
+    invalid_reasons = ["cancelled"] if top.get("was_cancelled") else []
+    return Sample(path.parent, phase.get("concurrency"), workload, invalid_reasons, False, turns, columns)

@@ -1,19 +1,27 @@
 """The report's charts, as Plotly figures. Their size is bounded, however long the run."""
 
 import html
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
-from loadgen.figures.latency import METRICS
+from loadgen.figures.cache import uncached_tokens
+from loadgen.figures.history import WorkerHistory, client_history, worker_history
+from loadgen.figures.latency import METRICS, Latencies
+from loadgen.figures.schema import Frontier, GoldenInfo, SweepPoint, SweepSummary
 from loadgen.figures.workers import WorkerView
 from loadgen.model import Json
+from loadgen.report.tables import worker_name
 from loadgen.rundir.table import Floats, Table
 
 MAX_POINTS, MAX_BARS, MAX_SESSIONS = 4000, 3000, 64
-BINS, WORKER_POINTS = 120, 200
+WORKER_POINTS = 200
 TIME = "time since the measurement began (s)"
 COLOURS = {"ok": "#2a6fb0", "failed": "#c8372d", "cancelled": "#999999", "overflowed": "#d98e04", "dropped": "#7a5195"}
+SYMBOLS = {"invalid": "x", "official": "circle", "unofficial": "circle-open"}
+ACCEPTANCE_PANEL = ("Acceptance length", "tokens a step")
 
 
 def label(text: object) -> str:
@@ -33,17 +41,18 @@ def trace(name: str, x: Any, y: Any, mode: str = "lines", **more: Any) -> Json:
 
 
 def _short(values: Any) -> list[float | None]:
-    return [None if value != value else float(f"{value:.6g}") for value in np.asarray(values, float).tolist()]
+    return [None if math.isnan(value) else float(f"{value:.6g}") for value in np.asarray(values, float).tolist()]
 
 
-def _thinned(count: int, most: int) -> Any:
+def _thinned(count: int, most: int) -> NDArray[np.intp]:
+    """Evenly spaced positions, the first and the last among them."""
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
-def distributions(values: dict[str, Floats]) -> list[Json]:
+def distributions(latencies: Latencies) -> list[Json]:
     figures, shares = [], np.append(np.arange(0, 99, 0.5), np.arange(99, 100.01, 0.1)).clip(0, 100)
     for name in METRICS:
-        if len(known := values[name][~np.isnan(values[name])] * 1e3):
+        if len(known := latencies[name][~np.isnan(latencies[name])] * 1e3):
             curve = trace(name.upper(), np.percentile(known, shares), shares, hovertemplate="P%{y}: %{x:,.4~g} ms")
             p90 = trace("P90", [np.percentile(known, 90)], [90], "markers", marker={"size": 10})
             figures.append(figure(f"{name.upper()} distribution", "ms", "requests at or below (%)", [curve, p90]))
@@ -51,25 +60,27 @@ def distributions(values: dict[str, Floats]) -> list[Json]:
 
 
 def ttft_against_uncached(ok: Table, ttft: Floats) -> list[Json]:
-    reported = not np.isnan(ok["cached_tokens"]).all()
-    cached = np.nan_to_num(ok["cached_tokens"]) if reported else ok["hit_blocks"] * ok["block_size"]
+    if not len(ok):
+        return []
+    uncached, reported = uncached_tokens(ok)
     rows = _thinned(len(ok), MAX_POINTS)
-    x = np.maximum(1, ok["input_tokens"] - cached)[rows]
+    x = np.maximum(1, uncached)[rows]  # the axis is logarithmic
     points = trace("request", x, ttft[rows] * 1e3, "markers", marker={"size": 4, "opacity": 0.5})
     points["hovertemplate"] = "%{x:,} tokens: %{y:,.4~g} ms<extra></extra>"
-    axis = "uncached prompt tokens" + ("" if reported else " (with an ideal cache)")
-    return [figure("TTFT against uncached tokens", axis, "TTFT (ms)", [points], xaxis={"type": "log"})] * bool(len(ok))
+    axis = "uncached prompt tokens" if reported else "uncached prompt tokens (with an ideal cache)"
+    return [figure("TTFT against uncached tokens", axis, "TTFT (ms)", [points], xaxis={"type": "log"})]
 
 
-def over_time(measured: Table, ok: Table, values: dict[str, Floats]) -> list[Json]:
+def over_time(measured: Table, ok: Table, latencies: Latencies) -> list[Json]:
     if not len(measured):
         return []
-    edges = np.linspace(0, max(1e-3, measured["end"].max()), int(np.clip(len(measured) // 10, 5, BINS)) + 1)
-    width, middles = edges[1], (edges[:-1] + edges[1:]) / 2
-    flying = np.sort(measured["sent"]).searchsorted(middles) - np.sort(measured["end"]).searchsorted(middles)
-    tokens = np.histogram(ok["end"], edges, weights=np.nan_to_num(ok["output_tokens"]))[0] / width
-    load = [trace("in flight", middles, flying), trace("output of ended replies", middles, tokens, yaxis="y2")]
-    second: Json = {
+    history = client_history(measured, ok, latencies)
+    times_s = history.times_s
+    load = [
+        trace("in flight", times_s, history.in_flight),
+        trace("output of ended replies", times_s, history.output_tokens_per_s, yaxis="y2"),
+    ]
+    right_axis: Json = {
         "title": {"text": "tokens/s"},
         "overlaying": "y",
         "side": "right",
@@ -77,32 +88,17 @@ def over_time(measured: Table, ok: Table, values: dict[str, Floats]) -> list[Jso
         "showgrid": False,
         "tickmode": "auto",
     }
-    order = ok["sent"].argsort()
-    cuts = ok["sent"][order].searchsorted(edges[1:-1])
-    lines = [
-        trace(f"P90 {name.upper()}", middles, [_p90(part) * 1e3 for part in np.split(values[name][order], cuts)])
-        for name in METRICS
-    ]
-    errors = [
-        {
-            "type": "bar",
-            "name": label(kind),
-            "x": _short(middles),
-            "y": np.histogram(measured["end"][mine], edges)[0].tolist(),
-        }
-        for kind in measured.labels["error"]
-        if kind and (mine := measured.has("error", kind)).any()
-    ]
-    return [
-        figure("Load", TIME, "requests", load, yaxis2=second),
-        *[figure("Latency, by time of sending", TIME, "ms", lines, yaxis={"type": "log"})] * bool(len(ok)),
-        *[figure("Errors", TIME, "requests", errors, barmode="stack", showlegend=True)] * bool(errors),
-    ]
-
-
-def _p90(values: Floats) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.percentile(known, 90)) if len(known) else np.nan
+    figures = [figure("Load", TIME, "requests", load, yaxis2=right_axis)]
+    if len(ok):
+        lines = [trace(f"P90 {name.upper()}", times_s, p90_s * 1e3) for name, p90_s in history.p90_s.items()]
+        figures.append(figure("Latency, by time of sending", TIME, "ms", lines, yaxis={"type": "log"}))
+    if history.errors:
+        bars = [
+            {"type": "bar", "name": label(kind), "x": _short(times_s), "y": counts.tolist()}
+            for kind, counts in history.errors.items()
+        ]
+        figures.append(figure("Errors", TIME, "requests", bars, barmode="stack", showlegend=True))
+    return figures
 
 
 def swim_lanes(measured: Table) -> list[Json]:
@@ -123,77 +119,77 @@ def swim_lanes(measured: Table) -> list[Json]:
         for name, mine, start, end, colour in pieces
         if mine.any()
     ]
-    title = "Sessions" + (
-        f" (the first {len(part):,} of {len(measured):,} requests)" if len(part) < len(measured) else ""
-    )
-    return [
-        figure(title, TIME, "lane" if by_lane else "session", bars, barmode="overlay", height=520) | {"wide": True}
-    ] * bool(bars)
+    if not bars:
+        return []
+    title = "Sessions"
+    if len(part) < len(measured):
+        title += f" (the first {len(part):,} of {len(measured):,} requests)"
+    return [figure(title, TIME, "lane" if by_lane else "session", bars, barmode="overlay", height=520) | {"wide": True}]
 
 
-def workers(views: list[WorkerView], golden: Json | None) -> list[Json]:
-    panels: dict[tuple[str, str], list[Json]] = {}
-    for view in (view for view in views if len(view.window.times_s) > 1):
-        rows = _thinned(len(view.window.times_s), WORKER_POINTS)
-        times = np.array(view.window.times_s)[rows]
-        holes = times.searchsorted([start for start, _, _ in view.window.gaps])
-        for panel, values in _panels(view, rows).items():
+def workers(views: list[WorkerView], golden: GoldenInfo | None) -> list[Json]:
+    panels: dict[tuple[str, str], list[Json]] = {}  # by title and unit, a line for each worker
+    for view in views:
+        if len(view.window.times_s) < 2:
+            continue
+        history = worker_history(view, _thinned(len(view.window.times_s), WORKER_POINTS))
+        holes = history.times_s.searchsorted([gap["from_s"] for gap in view.window.gaps])
+        for panel, values in _panels(history).items():
             if not np.isnan(values).all():
-                name = view.window.url.partition("://")[2].removesuffix("/metrics")
-                x, y = np.insert(times, holes, np.nan), np.insert(values, holes, np.nan)
-                panels.setdefault(panel, []).append(trace(name, x, y, "lines+markers", marker={"size": 3}))
-    if golden and (lines := panels.get(("Acceptance length", "tokens a step"))):
+                x, y = np.insert(history.times_s, holes, np.nan), np.insert(values, holes, np.nan)
+                line = trace(worker_name(view.window.url), x, y, "lines+markers", marker={"size": 3})
+                panels.setdefault(panel, []).append(line)
+    if golden and (lines := panels.get(ACCEPTANCE_PANEL)):
         ends = [lines[0]["x"][0], lines[0]["x"][-1]]
         lines.append(trace("golden", ends, [golden["length"]] * 2, line={"dash": "dash", "color": "black"}))
     return [figure(title, TIME, unit, lines, showlegend=len(lines) <= 8) for (title, unit), lines in panels.items()]
 
 
-def _panels(view: WorkerView, rows: Any) -> dict[tuple[str, str], Floats]:
-    def step(quantity: str) -> Floats:
-        return np.asarray(np.diff(view.over_time(quantity)[rows], prepend=np.nan))
-
-    def per(quantity: str) -> Floats:
-        return np.where(step(quantity) > 0, step(quantity), np.nan)
-
-    if "live_drafts" in view.mapping.parts:
-        length = step("live_tokens") / per("live_drafts")
-    elif "accepted_tokens" in view.mapping.parts:
-        length = 1 + step("accepted_tokens") / per("drafts")
-    else:
-        length = (step("generated_tokens") - np.nan_to_num(step("requests"))) / per("drafts")
+def _panels(history: WorkerHistory) -> dict[tuple[str, str], Floats]:
     return {
-        ("Queue", "requests waiting"): view.over_time("waiting")[rows],
-        ("Batch", "requests running"): view.over_time("running")[rows],
-        ("KV use", "% of capacity"): view.over_time("kv_usage")[rows] * 100,
-        ("Prefix hit rate on GPU", "% of prompt tokens"): step("gpu_hits") / per("prefix_queries") * 100,
-        ("Acceptance length", "tokens a step"): length,
+        ("Queue", "requests waiting"): history.waiting,
+        ("Batch", "requests running"): history.running,
+        ("KV use", "% of capacity"): history.kv_usage * 100,
+        ("Prefix hit rate on GPU", "% of prompt tokens"): history.gpu_hit_rate * 100,
+        ACCEPTANCE_PANEL: history.acceptance_length,
     }
 
 
-def frontiers(sweep: Json) -> list[Json]:
-    figures, points = [], sweep["points"]
-    for axis, key, x in (
-        ("e2el", "e2el_p90_s", "P90 E2EL (s)"),
-        ("interactivity", "interactivity_p90", "P90 interactivity (tokens/s per user)"),
-    ):
-        kept = [points[index] for index in sweep[f"{axis}_frontier"]["points"]]
-        data = [trace("frontier", [p[key] for p in kept], [p["throughput"] for p in kept], line={"color": "#888"})]
-        for name in dict.fromkeys(point["sweep"] for point in points):
-            own = [point for point in points if point["sweep"] == name and point[key] and point["throughput"]]
-            kinds = ["invalid" if not p["valid"] else "official" if p["official"] else "unofficial" for p in own]
-            symbols = [{"invalid": "x", "official": "circle", "unofficial": "circle-open"}[kind] for kind in kinds]
-            texts = {
-                "text": [f"{p['rate'] or p['conc']:g}" for p in own],
-                "textposition": "top center",
-                "cliponaxis": False,
-                "hovertext": kinds,
-            }
-            marker = {"size": 11, "symbol": symbols, "line": {"width": 2}}
-            data.append(
-                trace(
-                    name, [p[key] for p in own], [p["throughput"] for p in own], "markers+text", marker=marker, **texts
-                )
-            )
-        y = "total tokens/s" + " per GPU" * sweep["per_gpu"]
-        figures.append(figure(f"Throughput against {x.partition(' (')[0]} (open: unofficial, x: invalid)", x, y, data))
-    return figures
+def frontiers(sweep: SweepSummary) -> list[Json]:
+    return [
+        _frontier(sweep, sweep["e2el_frontier"], "e2el_p90_s", "P90 E2EL", "s"),
+        _frontier(
+            sweep, sweep["interactivity_frontier"], "interactivity_p90", "P90 interactivity", "tokens/s per user"
+        ),
+    ]
+
+
+def _frontier(
+    sweep: SweepSummary, frontier: Frontier, key: Literal["e2el_p90_s", "interactivity_p90"], name: str, unit: str
+) -> Json:
+    points = sweep["points"]
+    kept = [points[index] for index in frontier["points"]]
+    data = [trace("frontier", [p[key] for p in kept], [p["throughput"] for p in kept], line={"color": "#888"})]
+    for series in dict.fromkeys(point["sweep"] for point in points):
+        own = [point for point in points if point["sweep"] == series and point[key] and point["throughput"]]
+        standings = list(map(_standing, own))
+        markers = trace(
+            series,
+            [point[key] for point in own],
+            [point["throughput"] for point in own],
+            "markers+text",
+            marker={"size": 11, "symbol": [SYMBOLS[standing] for standing in standings], "line": {"width": 2}},
+            text=[f"{point['rate'] or point['conc']:g}" for point in own],
+            textposition="top center",
+            cliponaxis=False,
+            hovertext=standings,
+        )
+        data.append(markers)
+    y = "total tokens/s per GPU" if sweep["per_gpu"] else "total tokens/s"
+    return figure(f"Throughput against {name} (open: unofficial, x: invalid)", f"{name} ({unit})", y, data)
+
+
+def _standing(point: SweepPoint) -> str:
+    if not point["valid"]:
+        return "invalid"
+    return "official" if point["official"] else "unofficial"

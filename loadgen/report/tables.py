@@ -1,26 +1,48 @@
 """A summary as headings, sentences and tables of plain text, for the terminal and the HTML report alike."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from loadgen.engines.identity import Server
+from loadgen.figures.schema import (
+    AcceptanceFigures,
+    CanaryFigures,
+    ClientAudit,
+    CrossCheck,
+    EngineLoad,
+    Percentiles,
+    RequestCounts,
+    ServiceLevel,
+    Statistic,
+    Summary,
+    TokenRates,
+)
 from loadgen.figures.units import UNKNOWN, duration, number, percent
-from loadgen.model import Json
 
-COLUMNS = ("p90", "p50", "p75", "p95", "p99", "mean")
+AFTER_P90: tuple[Statistic, ...] = ("p50", "p75", "p95", "p99", "mean")
 
 
 class Grid(NamedTuple):
+    """A table of plain text."""
+
     head: list[str]
     rows: list[list[str]]
 
+    @property
+    def has_head(self) -> bool:
+        return any(self.head)
 
-def headline(summary: Json) -> str:
+
+def headline(summary: Summary) -> str:
     load = f"{summary['rate']:g} sessions/s" if summary["rate"] else f"concurrency {summary['conc']}"
-    kind = f"{'VALID' if summary['valid'] else 'INVALID'}, {'official' if summary['official'] else 'unofficial'}"
-    return f"{'SIMULATED, ' * summary['simulated']}{kind}: {summary['model'] or 'no model'} at {load}"
+    marks = ["VALID" if summary["valid"] else "INVALID", "official" if summary["official"] else "unofficial"]
+    if summary["simulated"]:
+        marks.insert(0, "SIMULATED")
+    return f"{', '.join(marks)}: {summary['model'] or 'no model'} at {load}"
 
 
-def verdict_lines(summary: Json) -> list[str]:
+def verdict_lines(summary: Summary) -> list[str]:
     lines = [f"invalid ({code}): {text}" for code, text in summary["invalid_explanations"].items()]
     lines.append(f"limited by {summary['limited_by']['reason']}")
     if not summary["official"]:
@@ -28,80 +50,94 @@ def verdict_lines(summary: Json) -> list[str]:
     return lines + [f"warning: {text}" for text in summary["warnings"]]
 
 
-def latency_grid(summary: Json) -> Grid:
-    rows = []
-    for label, key in (
-        ("TTFT", "ttft_s"),
-        ("ITL", "itl_s"),
-        ("E2EL", "e2el_s"),
-        ("Interactivity, tok/s", "interactivity"),
-    ):
-        figures, show = summary[key], duration if key.endswith("_s") else number
-        cells = [show(figures[name]) for name in COLUMNS]
-        interval = " to ".join(map(show, figures["p90_ci"])) if figures["p90_ci"] else UNKNOWN
-        rows.append([label, cells[0], interval, *cells[1:]])
+def latency_grid(summary: Summary) -> Grid:
+    rows = [
+        _latency_row("TTFT", summary["ttft_s"], duration),
+        _latency_row("ITL", summary["itl_s"], duration),
+        _latency_row("E2EL", summary["e2el_s"], duration),
+        _latency_row("Interactivity, tok/s", summary["interactivity"], number),
+    ]
     label = "from when due" if summary["latency_from"] == "due" else ""
     return Grid([label, "P90", "its 95% interval", "P50", "P75", "P95", "P99", "mean"], rows)
 
 
-def facts(summary: Json) -> list[tuple[str, str]]:
-    requests, rates, cache, client = (summary[key] for key in ("requests", "throughput", "cache", "client"))
-    ended = ", ".join(f"{requests[name]:,} {name}" for name in ("ok", "failed", "overflowed", "cancelled"))
-    dropped = f", {requests['dropped']:,} dropped on purpose" if requests["dropped"] else ""
-    rows = [
-        *(("Engine", text) for text in _servers(summary["servers"])),
-        ("Requests", f"{ended}{dropped}; {requests['sessions']:,} sessions in {summary['measured_s']:.0f} s"),
-        ("Throughput", _rates(rates)),
-        ("Per GPU", rates["per_gpu"] and _rates(rates["per_gpu"])),
-        ("Cache hit", f"{percent(cache['actual_hit'])} actual, {percent(cache['ideal_hit'])} ideal"),
-        ("Tokens lost", cache["lost_tokens"] and _listing(cache["lost_tokens"], "{value:,} {name}")),
-        ("Imbalance", _listing(summary["engines"]["imbalance"], "{value:.2f}x the mean on the busiest of the {name}")),
-        ("Engines count", _cross_check(summary["engines"]["cross_check"])),
-        ("Acceptance", _acceptance(summary["acceptance"])),
-        ("SLO", summary["slo"] and _slo(summary["slo"])),
-        ("Canary", summary["canary"] and _canary(summary["canary"])),
-        (
-            "Client",
-            client["shards"]
-            and f"P99 loop lag {duration(client['loop_lag_s']['p99'])}, P99 send lateness "
-            f"{duration(client['send_lateness_s']['p99'])}, CPU {percent(client['cpu_share'])} of a core",
-        ),
-    ]
-    return [(label, text) for label, text in rows if text]
+def _latency_row(label: str, figures: Percentiles, show: Callable[[float | None], str]) -> list[str]:
+    interval = " to ".join(map(show, figures["p90_ci"])) if figures["p90_ci"] else UNKNOWN
+    return [label, show(figures["p90"]), interval, *(show(figures[name]) for name in AFTER_P90)]
 
 
-def worker_grid(summary: Json) -> Grid:
+def fact_grid(summary: Summary) -> Grid:
+    return Grid(["", ""], [[label, text] for label, text in _facts(summary) if text])
+
+
+def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
+    rates, cache, engines = summary["throughput"], summary["cache"], summary["engines"]
+    for text in _servers(summary["servers"]):
+        yield "Engine", text
+    yield "Requests", _requests(summary["requests"], summary["measured_s"])
+    yield "Throughput", _rates(rates)
+    if rates["per_gpu"]:
+        yield "Per GPU", _rates(rates["per_gpu"])
+    yield "Cache hit", f"{percent(cache['actual_hit'])} actual, {percent(cache['ideal_hit'])} ideal"
+    if cache["lost_tokens"]:
+        yield "Tokens lost", _listing(cache["lost_tokens"], "{value:,} {name}")
+    yield "Imbalance", _listing(engines["imbalance"], "{value:.2f}x the mean on the busiest of the {name}")
+    yield "Engines count", _cross_check(engines["cross_check"])
+    yield "Acceptance", _acceptance(summary["acceptance"])
+    if summary["slo"]:
+        yield "SLO", _slo(summary["slo"])
+    if summary["canary"]:
+        yield "Canary", _canary(summary["canary"])
+    if summary["client"]["shards"]:
+        yield "Client", _client(summary["client"])
+
+
+def worker_name(url: str) -> str:
+    return url.partition("://")[2].removesuffix("/metrics")
+
+
+def worker_grid(summary: Summary) -> Grid:
     rows = []
     for worker in summary["engines"]["workers"]:
-        ranks = worker["ranks"] if len(worker["ranks"]) > 1 else {}
-        name = worker["url"].partition("://")[2].removesuffix("/metrics") + f" ({worker['role']})" * bool(
-            worker["role"]
-        )
-        for label, unit in [(name, worker), *((f"  rank {rank}", unit) for rank, unit in ranks.items())] * bool(
-            worker["samples"]
-        ):
-            running, waiting, usage = (unit.get(key) or {} for key in ("running", "waiting", "kv_usage"))
-            length = unit.get("acceptance_length")
-            gauges = [number(running.get("mean")), number(waiting.get("mean")), percent(usage.get("max"))]
-            counts = [number(unit.get(key)) for key in ("prompt_tokens", "generated_tokens", "preemptions")]
-            rows.append(
-                [label, *gauges, percent(unit.get("hit_rate")), *counts, f"{length:.2f}" if length else UNKNOWN]
-            )
+        if not worker["samples"]:
+            continue
+        name = worker_name(worker["url"])
+        if worker["role"]:
+            name += f" ({worker['role']})"
+        rows.append(_load_row(name, worker))
+        if len(worker["ranks"]) > 1:
+            rows += [_load_row(f"  rank {rank}", load) for rank, load in worker["ranks"].items()]
     return Grid(["Worker", "running", "waiting", "peak KV", "hit", "prompt", "generated", "preempted", "AL"], rows)
 
 
-def error_grid(summary: Json) -> Grid:
+def _load_row(label: str, load: EngineLoad) -> list[str]:
+    running, waiting, usage = load.get("running"), load.get("waiting"), load.get("kv_usage")
+    length = load.get("acceptance_length")
+    return [
+        label,
+        number(running["mean"]) if running else UNKNOWN,
+        number(waiting["mean"]) if waiting else UNKNOWN,
+        percent(usage["max"]) if usage else UNKNOWN,
+        percent(load.get("hit_rate")),
+        number(load.get("prompt_tokens")),
+        number(load.get("generated_tokens")),
+        number(load.get("preemptions")),
+        f"{length:.2f}" if length else UNKNOWN,
+    ]
+
+
+def error_grid(summary: Summary) -> Grid:
     rows = [[error["kind"], f"{error['count']:,}", error["message"]] for error in summary["errors"]]
     return Grid(["Error", "count", "commonest message"], rows)
 
 
-def _servers(servers: list[Json]) -> list[str]:
+def _servers(servers: list[Server]) -> list[str]:
     """Workers that are alike share a line."""
     alike = Counter(map(_server, servers))
     return [f"{count} x {text}" if count > 1 else text for text, count in alike.items()]
 
 
-def _server(server: Json) -> str:
+def _server(server: Server) -> str:
     parts = [" ".join(filter(None, [server["engine"], server["version"], server["role"]]))]
     if server["model"]:
         parts.append(server["model"])
@@ -120,25 +156,33 @@ def _server(server: Json) -> str:
     return ", ".join(parts)
 
 
-def _rates(rates: Json) -> str:
+def _requests(requests: RequestCounts, measured_s: float) -> str:
+    ended = ", ".join(f"{requests[name]:,} {name}" for name in ("ok", "failed", "overflowed", "cancelled"))
+    if requests["dropped"]:
+        ended += f", {requests['dropped']:,} dropped on purpose"
+    return f"{ended}; {requests['sessions']:,} sessions in {measured_s:.0f} s"
+
+
+def _rates(rates: TokenRates) -> str:
     return (
-        ", ".join(f"{number(rates[f'{kind}_tokens_per_s'])} {kind}" for kind in ("output", "input", "total")) + " tok/s"
+        f"{number(rates['output_tokens_per_s'])} output, {number(rates['input_tokens_per_s'])} input, "
+        f"{number(rates['total_tokens_per_s'])} total tok/s"
     )
 
 
-def _listing(figures: Json, pattern: str) -> str:
+def _listing(figures: Mapping[str, object], pattern: str) -> str:
     known = {name.replace("_", " "): value for name, value in figures.items() if value is not None}
     return ", ".join(pattern.format(name=name, value=value) for name, value in known.items())
 
 
-def _cross_check(checks: Json) -> str:
+def _cross_check(checks: dict[str, CrossCheck]) -> str:
     return ", ".join(
         f"{check['engines']:,.0f} {name.removesuffix('_tokens')} (client {check['client']:,.0f})"
         for name, check in checks.items()
     )
 
 
-def _acceptance(found: Json) -> str | None:
+def _acceptance(found: AcceptanceFigures) -> str | None:
     measured = f"AL {found['measured']:.2f} measured" if found["measured"] else None
     if (golden := found["golden"]) is None:
         return measured
@@ -147,7 +191,7 @@ def _acceptance(found: Json) -> str | None:
     return f"{found['status']}: {measured or hint}; golden {golden['length']} ({point})"
 
 
-def _slo(slo: Json) -> str:
+def _slo(slo: ServiceLevel) -> str:
     parts = ", ".join(
         f"{o['name']} {duration(o['value_s'])} (limit {duration(o['limit_s'])})" for o in slo["objectives"]
     )
@@ -157,21 +201,15 @@ def _slo(slo: Json) -> str:
     return f"{'PASS' if slo['passed'] else 'FAIL'}: {parts}; {goodput}"
 
 
-def _canary(canary: Json) -> str:
+def _canary(canary: CanaryFigures) -> str:
     if canary["status"] == "not checked":
         return f"not checked: {canary['probes']} probes, none of which could be judged"
     bad = f", wrong from {canary['smallest_bad']['size']:,}" if canary["smallest_bad"] else ""
     return f"{canary['status']}: {canary['probes']} probes, right up to {number(canary['largest_right'])} tokens{bad}"
 
 
-def grid(point: Json) -> Grid:
-    def row(found: Json) -> list[str]:
-        show = duration if found["statistic"] else number
-        name = f"{found['statistic']} {found['metric']}".upper() if found["statistic"] else "Output tok/s"
-        change = UNKNOWN if found["change"] is None else f"{found['change']:+.1%}"
-        interval = " to ".join(f"{end:+.1%}" for end in found["interval"]) if found["interval"] else UNKNOWN
-        return [name, show(found["a"]), show(found["b"]), change, interval, found["verdict"]]
-
-    return Grid(
-        [f"at {number(point['load'])}", "A", "B", "change", "95% interval", "B is"], list(map(row, point["rows"]))
+def _client(client: ClientAudit) -> str:
+    return (
+        f"P99 loop lag {duration(client['loop_lag_s']['p99'])}, "
+        f"P99 send lateness {duration(client['send_lateness_s']['p99'])}, CPU {percent(client['cpu_share'])} of a core"
     )

@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from loadgen.figures.schema import Summary
 from loadgen.files import plain
-from loadgen.model import Json
 from loadgen.report import tables
 from loadgen.report.tables import Grid
 
@@ -30,21 +30,20 @@ def grid_text(grid: Grid, left: tuple[int, ...] = (0,), bold: int | None = None)
         )
         for i, name in enumerate(grid.head)
     ]
-    table = Table(*columns, box=None, pad_edge=False, show_header=any(grid.head), header_style="dim")
+    table = Table(*columns, box=None, pad_edge=False, show_header=grid.has_head, header_style="dim")
     for row in grid.rows:
         table.add_row(*(Text(plain(cell)) for cell in row))
-    live, text = sys.stdout.isatty(), io.StringIO()
-    Console(file=text, force_terminal=live, width=shutil.get_terminal_size().columns if live else LOG_WIDTH).print(
-        table
-    )
+    on_terminal, text = sys.stdout.isatty(), io.StringIO()
+    width = shutil.get_terminal_size().columns if on_terminal else LOG_WIDTH
+    Console(file=text, force_terminal=on_terminal, width=width).print(table)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def render(summary: Json, path: Path) -> str:
+def render(summary: Summary, path: Path) -> str:
     parts = [
         plain(tables.headline(summary)),
         grid_text(tables.latency_grid(summary), bold=1),
-        grid_text(Grid(["", ""], [list(fact) for fact in tables.facts(summary)]), left=(0, 1)),
+        grid_text(tables.fact_grid(summary), left=(0, 1)),
         grid_text(tables.worker_grid(summary)),
         grid_text(tables.error_grid(summary), left=(0, 2)),
         "\n".join(map(plain, tables.verdict_lines(summary))),

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.figures.run import Run
-from loadgen.files import write_json, write_whole
+from loadgen.files import csv_lines, write_json, write_whole
 from loadgen.model import Json
-from loadgen.report.page import run_page
+from loadgen.report import charts, tables
+from loadgen.report.page import PageSection, ReportPage, render_page
 from loadgen.report.terminal import render
 from loadgen.rundir import folder as names
 
@@ -17,7 +18,7 @@ def write_reports(path: Path, say: Callable[[str], None]) -> Run:
     writers: dict[str, Callable[[], None]] = {
         names.SUMMARY: lambda: write_json(path / names.SUMMARY, run.summary),
         names.REQUESTS: run.folder.merge,
-        names.HTML: lambda: write_whole(path / names.HTML, run_page(run)),
+        names.HTML: lambda: write_whole(path / names.HTML, render_page(_page(run))),
     }
     for name, write in writers.items():
         try:
@@ -27,7 +28,34 @@ def write_reports(path: Path, say: Callable[[str], None]) -> Run:
     return run
 
 
-def flat_record(record: Json) -> Json:
+def _page(run: Run) -> ReportPage:
+    summary, table = run.summary, run.folder.table
+    measured = table.where(table.has("phase", "profile"))
+    ok, latencies = run.successes()
+    latency_charts = charts.distributions(latencies) + charts.ttft_against_uncached(ok, latencies["ttft"])
+    return ReportPage(
+        title=tables.headline(summary),
+        valid=summary["valid"],
+        simulated=summary["simulated"],
+        lines=tables.verdict_lines(summary),
+        sections=[
+            PageSection("", tables.latency_grid(summary), "figures latency"),
+            PageSection("", tables.fact_grid(summary), "facts"),
+            PageSection("Latency", charts=latency_charts),
+            PageSection("Over time", charts=charts.over_time(measured, ok, latencies) + charts.swim_lanes(measured)),
+            PageSection("Workers", tables.worker_grid(summary)),
+            PageSection("Engines", charts=charts.workers(run.workers, summary["acceptance"]["golden"])),
+            PageSection("Errors", tables.error_grid(summary), "facts"),
+        ],
+        downloads={names.SUMMARY: summary},
+    )
+
+
+def write_csv(run: Run) -> None:
+    write_whole(run.path / names.CSV, csv_lines(map(_flat_record, run.records())))
+
+
+def _flat_record(record: Json) -> Json:
     error = record.pop("error") or {}
     return record | {
         "at": ".".join(map(str, record["at"])),

@@ -14,8 +14,8 @@ from loadgen.engines.counters import Counts, drafting, increases
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS
+from loadgen.figures.tokens import TOKEN_GAP
 from loadgen.figures.units import duration
-from loadgen.figures.validity import TOKEN_GAP
 from loadgen.golden.verify import Point, judge
 from loadgen.model import Json, outcome
 

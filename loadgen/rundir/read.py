@@ -3,39 +3,41 @@
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from loadgen.errors import InputError
 from loadgen.files import MB, parse_json, read_text, write_whole
 from loadgen.model import Json
+from loadgen.plan import Plan
 from loadgen.rundir import folder as names
+from loadgen.rundir.info import RunInfo, SetupInfo
+from loadgen.rundir.lines import AuditLine, EventKind, RunEvent
 from loadgen.rundir.table import Table, tabulate
 
 BLOCK_BYTES = MB // 4
 
 
 class RunFolder:
+    """A run folder opened for reading."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damaged_lines = 0
-        if not (path / names.RUN).is_file():
-            raise InputError(f"{path}: not a run folder (it has no {names.RUN})")
-        self.about: Json = parse_json(read_text(path / names.RUN, 64 * MB), str(path / names.RUN))
-        if (
-            not isinstance(self.about, dict)
-            or not isinstance(self.about.get("format"), int)
-            or "plan" not in self.about
-        ):
-            raise InputError(f"{path / names.RUN}: not loadgen's: 'format' or 'plan' is missing")
-        if self.about["format"] > names.FORMAT:
-            raise InputError(f"{path}: has format {self.about['format']}, from a newer loadgen; upgrade to read it")
-        self.plan: Json = self.about["plan"]
-        self.setup: Json = self.about.get("setup", {})
-        self.events = list(self._items([path / names.EVENTS]))
+        self.about = _read_info(path)
+        self.plan = default_plan() | self.about["plan"]  # an option added since the run has its default
+        self.setup: SetupInfo = self.about.get("setup", {})
+        self.events: list[RunEvent] = list(self._items([path / names.EVENTS]))
 
-    def event(self, kind: str) -> Json | None:
+    def event(self, kind: EventKind) -> RunEvent | None:
         return next((event for event in self.events if event["event"] == kind), None)
+
+    @property
+    def trace_count(self) -> int | None:
+        """None if the run stopped before its traces were read."""
+        traces = self.setup.get("traces")
+        return traces.get("count") if traces else None
 
     def record_files(self) -> list[Path]:
         """The shards' own files; the merged one if they have been left behind."""
@@ -47,14 +49,16 @@ class RunFolder:
     def records(self) -> Iterator[Json]:
         return self._items(self.record_files())
 
-    def audits(self) -> dict[int, list[Json]]:
+    def audits(self) -> dict[int, list[AuditLine]]:
         paths = sorted(self.path.glob(f"shards/*/{names.AUDIT}"))
         return {int(path.parent.name): list(self._items([path])) for path in paths if path.parent.name.isdecimal()}
 
     @cached_property
     def table(self) -> Table:
+        """Its times count from the start of the measurement, or else from the start of the run."""
         try:
-            origin_ns = (self.event("measure") or {}).get("ns") or self.about["created_ns"]
+            began = self.event("measure")
+            origin_ns = began["ns"] if began else self.about["created_ns"]
             table, damaged = tabulate(_blocks(self.record_files()), origin_ns)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path}: a record lacks a field or has a wrong one ({error})") from None
@@ -63,11 +67,16 @@ class RunFolder:
 
     def merge(self) -> None:
         """Write `requests.jsonl`: every whole record of every shard."""
-        if (files := self.record_files()) != [self.path / names.REQUESTS]:
-            intact = len(self.table) and not self.damaged_lines
-            write_whole(self.path / names.REQUESTS, _blocks(files) if intact else map(names.line, self.records()))
+        files, merged = self.record_files(), self.path / names.REQUESTS
+        if files == [merged]:
+            return
+        if len(self.table) and not self.damaged_lines:  # reading the table counts the damaged lines
+            write_whole(merged, _blocks(files))
+        else:
+            write_whole(merged, map(names.line, self.records()))
 
-    def _items(self, paths: list[Path]) -> Iterator[Json]:
+    def _items(self, paths: list[Path]) -> Iterator[Any]:
+        """The lines that are JSON objects. The others are counted as damaged."""
         for text in (text for block in _blocks(paths) for text in block.split(b"\n") if text.strip()):
             try:
                 item = orjson.loads(text)
@@ -77,6 +86,26 @@ class RunFolder:
                 yield item
             else:
                 self.damaged_lines += 1
+
+
+def _read_info(path: Path) -> RunInfo:
+    file = path / names.RUN
+    if not file.is_file():
+        raise InputError(f"{path}: not a run folder (it has no {names.RUN})")
+    info: RunInfo = parse_json(read_text(file, 64 * MB), str(file))
+    if not isinstance(info, dict) or not isinstance(info.get("format"), int) or "plan" not in info:
+        raise InputError(f"{file}: not loadgen's: 'format' or 'plan' is missing")
+    if info["format"] > names.FORMAT:
+        raise InputError(f"{path}: has format {info['format']}, from a newer loadgen; upgrade to read it")
+    if not isinstance(info["plan"], dict):
+        raise InputError(f"{file}: not loadgen's: 'plan' is not an object")
+    return info
+
+
+def default_plan() -> Json:
+    """Every option at its default, as `run.json` would hold it."""
+    plan: Json = orjson.loads(orjson.dumps(Plan().saved()))
+    return plan
 
 
 def _blocks(paths: list[Path]) -> Iterator[bytes]:

@@ -7,7 +7,7 @@ import pytest
 from loadgen.figures import stats
 from loadgen.figures.compare import compare
 from loadgen.figures.frontier import frontier, gap_fillers
-from loadgen.jobs.compare import read_side
+from loadgen.jobs.compare import read_samples
 from loadgen.jobs.search import Search
 from tests.report.folders import record, sessions, write_run
 from tests.support import shared
@@ -74,9 +74,9 @@ def test_the_search_needs_few_runs(limit):
 
 
 def test_like_with_like_is_noise_and_a_tenth_slower_is_worse(tmp_path):
-    sides = [read_side(write_run(tmp_path / str(seed), sessions(seed))) for seed in range(11)]
+    sides = [read_samples(write_run(tmp_path / str(seed), sessions(seed))) for seed in range(11)]
     assert sum(compare(a, b)["verdict"] == "within noise" for a, b in pairwise(sides)) >= 9
-    slower = read_side(write_run(tmp_path / "slower", sessions(99, 1.1)))
+    slower = read_samples(write_run(tmp_path / "slower", sessions(99, 1.1)))
     assert {row["verdict"] for row in compare(sides[0], slower)["points"][0]["rows"]} == {"worse"}
     assert compare(slower, sides[0])["verdict"] == "better"
 

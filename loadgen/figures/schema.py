@@ -1,0 +1,469 @@
+"""The shapes of `summary.json`, `sweep.json` and a comparison. At run time each is a plain dict.
+
+An unknown is None, never 0. A name that ends in `_s` is in seconds, and a share is between 0 and 1.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from loadgen.engines.identity import Server
+from loadgen.reasons import Code
+from loadgen.rundir.info import LatencyFrom
+
+Statistic = Literal["mean", "p50", "p75", "p90", "p95", "p99"]
+CounterName = Literal[
+    "prompt_tokens",
+    "computed_tokens",
+    "generated_tokens",
+    "requests",
+    "preemptions",
+    "prefix_queries",
+    "gpu_hits",
+    "offload_hits",
+    "transferred_tokens",
+    "drafts",
+    "draft_tokens",
+    "accepted_tokens",
+    "decode_steps",
+]
+GaugeName = Literal["running", "waiting", "kv_usage", "host_kv_usage"]
+UnofficialCode = Literal["short", "simulated", "corpus", "rules_changed", "output_lengths", "prompt_lengths"]
+LimitCode = Literal["client", "errors", "no_prefix_cache", "eviction", "routing", "queueing", "unknown", "none"]
+ComparisonVerdict = Literal["worse", "better", "within noise", "unknown"]
+
+
+# The summary: what the client saw
+
+
+class Percentiles(TypedDict):
+    """The statistics that a report shows of one quantity."""
+
+    mean: float | None
+    p50: float | None
+    p75: float | None
+    p90: float | None
+    p95: float | None
+    p99: float | None
+    p90_ci: list[float] | None  # the ends of the P90's 95% interval; None under two sessions
+
+
+class Distribution(Percentiles):
+    """One quantity over the requests that show it."""
+
+    std: float | None
+    count: int
+
+
+class RequestCounts(TypedDict):
+    """The measured requests by outcome, and what else was sent."""
+
+    ok: int
+    failed: int
+    overflowed: int
+    cancelled: int
+    dropped: int
+    warmup: int  # requests before the measurement
+    sessions: int  # that had a measured request
+
+
+class ErrorCount(TypedDict):
+    """The requests that ended in one kind of error."""
+
+    kind: str
+    count: int
+    message: str  # the commonest
+    first_s: float  # from the start of the measurement
+
+
+class TokenRates(TypedDict):
+    """Tokens a second, of successful requests."""
+
+    input_tokens_per_s: float | None
+    output_tokens_per_s: float | None
+    total_tokens_per_s: float | None
+
+
+class Throughput(TokenRates):
+    """The rates of the whole deployment."""
+
+    requests_per_s: float | None
+    duration_s: float | None  # from the first send to the last end
+    gpus: int | None
+    per_gpu: TokenRates | None
+
+
+class TokenLengths(TypedDict):
+    """The lengths that the server reported, and how they differ from the plan."""
+
+    input: Distribution
+    output: Distribution
+    input_total: int
+    output_total: int
+    input_gap: float | None  # reported over planned prompt tokens, less one
+    short_share: float | None  # of replies, those that were shorter than asked
+
+
+class LostTokens(TypedDict):
+    """The prompt tokens that missed the cache, by cause. docs/metrics.md gives the evidence for each."""
+
+    first_sight: int
+    reframed: int
+    evicted: int
+    other_worker: int
+    caching_off: int
+    unknown: int
+
+
+class CacheFigures(TypedDict):
+    """The ideal prefix-cache hit against the actual one."""
+
+    ideal_hit: float | None  # a share of blocks
+    ideal_hit_blocks: int
+    total_blocks: int
+    actual_hit: float | None  # a share of prompt tokens
+    source: Literal["usage", "engines"] | None  # of the actual hit
+    lost_tokens: LostTokens | None
+    scattered: bool | None  # turns went to workers that did not hold their session
+    foreign_share: float | None  # of prompt tokens, the hits that only other traffic explains
+    usage_counts_transfers: bool  # `usage` calls KV cached that a prefill worker sent
+
+
+class LoopLag(TypedDict):
+    """How late the shards' event loops ran."""
+
+    p50: float | None
+    p90: float | None
+    p99: float | None
+    max: float | None
+
+
+class SendLateness(Distribution):
+    """How long after they were due the requests left, by the client's own fault."""
+
+    max: float | None
+
+
+class ClientAudit(TypedDict):
+    """The client's own error and cost."""
+
+    shards: int
+    loop_lag_s: LoopLag
+    send_lateness_s: SendLateness
+    cpu_s: float | None  # of all shards
+    cpu_share: float | None  # of one core, in the busiest shard
+    peak_bytes: int | None  # of the largest shard
+    resent: int
+    coarse_ends: int  # replies whose last token has the kernel's coarser stamp
+    p90_moved_s: dict[str, float | None]  # by metric, the most that the client's delays can have moved it
+    starved: str | None  # why the latencies cannot be trusted
+
+
+class CorruptProbe(TypedDict):
+    """A known answer that came back wrong."""
+
+    size: int  # prompt tokens
+    in_flight: int
+    sample: str
+
+
+class CanaryFigures(TypedDict):
+    """Whether known answers stayed right under load."""
+
+    status: Literal["healthy", "corrupt", "not checked"]
+    probes: int
+    largest_right: int | None  # prompt tokens, below the smallest wrong answer
+    smallest_bad: CorruptProbe | None
+
+
+class ObjectiveResult(TypedDict):
+    """One objective of `--slo` against its statistic."""
+
+    name: str  # such as ttft.p90
+    limit_s: float
+    value_s: float | None
+    passed: bool
+
+
+class Goodput(TypedDict):
+    """The requests that each kept every limit."""
+
+    share: float | None  # of those that succeeded or failed
+    requests_per_s: float | None
+    output_tokens_per_s: float | None
+
+
+class ServiceLevel(TypedDict):
+    """The result of `--slo`."""
+
+    passed: bool
+    objectives: list[ObjectiveResult]
+    goodput: Goodput
+
+
+# The summary: what the engines showed
+
+
+class GaugeRange(TypedDict):
+    """A gauge over the measured window."""
+
+    mean: float
+    max: float
+
+
+class EngineCounters(TypedDict, total=False):
+    """Increases over the measured window; docs/engines.md names their series. Only a rank leaves keys out."""
+
+    prompt_tokens: float | None
+    computed_tokens: float | None
+    generated_tokens: float | None
+    requests: float | None
+    preemptions: float | None
+    prefix_queries: float | None
+    gpu_hits: float | None
+    offload_hits: float | None
+    transferred_tokens: float | None
+    drafts: float | None
+    draft_tokens: float | None
+    accepted_tokens: float | None
+    decode_steps: float | None
+
+
+class EngineLoad(EngineCounters, total=False):
+    """What one worker, or one of its data-parallel ranks, did."""
+
+    running: GaugeRange | None
+    waiting: GaugeRange | None
+    kv_usage: GaugeRange | None
+    host_kv_usage: GaugeRange | None
+    hit_rate: float | None
+    acceptance_length: float | None
+
+
+class MetricsGap(TypedDict):
+    """Scrapes that failed in a row. The times count from the start of the measurement."""
+
+    from_s: float
+    to_s: float
+    cause: str  # of the last
+
+
+class WorkerFigures(EngineLoad):
+    """One scraped metrics page."""
+
+    url: str
+    engine: str | None
+    role: str | None
+    role_inferred: bool
+    samples: int
+    gaps: list[MetricsGap]
+    restarts: int
+    mixed_processes: bool  # different processes answered in turn, so its counters give no figure
+    capacity_tokens: int | None  # of one rank's KV cache
+    host_capacity_tokens: int | None
+    prefix_caching: bool | None
+    ranks: dict[str, EngineLoad]
+
+
+class EngineTotals(EngineCounters):
+    """The counters of all workers, with nothing counted twice."""
+
+    hit_rate: float | None
+
+
+class Imbalance(TypedDict):
+    """The busiest one's load over the mean, among those of one role: 1 is even."""
+
+    workers: float | None
+    ranks: float | None
+
+
+class CrossCheck(TypedDict):
+    """One count of tokens, by the engines and by the client."""
+
+    engines: float
+    client: float
+    unfinished_at_most: float  # what the engines may have counted of requests that did not end well
+    verdict: Literal["agree", "more", "fewer"]  # of the engines' count
+
+
+class EngineFigures(TypedDict):
+    """The engines' side of a run."""
+
+    workers: list[WorkerFigures]
+    totals: EngineTotals
+    missing: dict[str, str]  # for each unknown total, why
+    roles: dict[str, dict[str, float]]  # the counters, summed by role
+    imbalance: Imbalance
+    cross_check: dict[str, CrossCheck]  # by counter
+
+
+class GoldenInfo(TypedDict):
+    """The point of a golden curve that the run was held to."""
+
+    curve: str
+    thinking: str
+    k: int
+    length: float
+    provisional: bool
+
+
+class WorkerAcceptance(TypedDict):
+    """One worker's acceptance length. It is judged only against a golden point."""
+
+    url: str
+    measured: float | None
+    drafts: float | None
+    status: NotRequired[str]
+    reason: NotRequired[str]
+    tolerance: NotRequired[float | None]
+
+
+class AcceptanceFigures(TypedDict):
+    """The measured acceptance length against the golden one."""
+
+    golden: GoldenInfo | None
+    measured: float | None
+    status: str | None  # verified, mismatch or not verified; None without a golden point
+    reason: str | None
+    workers: list[WorkerAcceptance]
+    tokens_per_chunk: float | None  # the client's hint at the acceptance length
+
+
+# The summary as a whole
+
+
+class RunFigures(TypedDict):
+    """What a run measured. Latencies and rates are those of the measured requests that succeeded."""
+
+    simulated: bool
+    model: str | None
+    servers: list[Server]
+    conc: int
+    rate: float | None
+    measured_s: float  # how long requests were being sent
+    latency_from: LatencyFrom
+    ttft_s: Distribution
+    itl_s: Distribution
+    e2el_s: Distribution
+    full_response_itl_s: Distribution
+    interactivity: Percentiles  # tokens a second: one over each statistic of ITL
+    e2e_interactivity: Percentiles  # the same, of E2EL over output tokens
+    requests: RequestCounts
+    errors: list[ErrorCount]  # the commonest first
+    throughput: Throughput
+    tokens: TokenLengths
+    cache: CacheFigures
+    acceptance: AcceptanceFigures
+    engines: EngineFigures
+    client: ClientAudit
+    canary: CanaryFigures | None
+    slo: ServiceLevel | None
+
+
+class LimitedBy(TypedDict):
+    """What kept the run from doing better."""
+
+    code: LimitCode
+    reason: str
+
+
+class Summary(RunFigures):
+    """`summary.json`: the verdicts on a run, and then its figures."""
+
+    format: int
+    valid: bool
+    invalid_reasons: list[Code]  # a folder of a later release may hold one that `REASONS` lacks
+    invalid_explanations: dict[Code, str]
+    official: bool
+    unofficial_reasons: list[UnofficialCode]
+    unofficial_explanations: dict[UnofficialCode, str]
+    limited_by: LimitedBy
+    warnings: list[str]
+
+
+# A sweep
+
+
+class SweepPoint(TypedDict):
+    """One run of a sweep, and one row of `sweep.csv`."""
+
+    sweep: str
+    folder: str
+    model: str | None
+    conc: int
+    rate: float | None
+    valid: bool
+    official: bool
+    simulated: bool
+    invalid_reasons: str  # the codes, separated by spaces
+    ttft_p90_s: float | None
+    itl_p90_s: float | None
+    e2el_p90_s: float | None
+    interactivity_p90: float | None
+    output_tokens_per_s: float | None
+    total_tokens_per_s: float | None
+    gpus: int | None
+    cache_hit: float | None
+    limited_by: LimitCode
+    slo_passed: bool | None
+    throughput: float | None  # total tokens a second; per GPU if the sweep says so
+    on_e2el_frontier: bool
+    on_interactivity_frontier: bool
+
+
+class Frontier(TypedDict):
+    """The runs that no other beats in both throughput and latency."""
+
+    points: list[int]  # positions in the sweep's points, by rising latency
+    suggested_conc: list[int]  # to run next, if it has too few points
+
+
+class SweepSummary(TypedDict):
+    """`sweep.json`."""
+
+    format: int
+    simulated: bool
+    per_gpu: bool  # every run has --gpus
+    e2el_frontier: Frontier
+    interactivity_frontier: Frontier
+    warnings: list[str]
+    points: list[SweepPoint]
+
+
+# A comparison
+
+
+class ComparisonRow(TypedDict):
+    """One figure of B against the same of A."""
+
+    metric: str  # a latency, or throughput
+    statistic: Statistic | None  # None for throughput
+    a: float | None
+    b: float | None
+    change: float | None  # B over A, less one
+    interval: list[float] | None  # the ends of the change's 95% interval
+    verdict: ComparisonVerdict
+
+
+class ComparisonPoint(TypedDict):
+    """B against A at one load."""
+
+    load: float | None
+    verdict: ComparisonVerdict  # from the P90s and the throughput
+    method: str  # where the intervals come from
+    rows: list[ComparisonRow]
+
+
+class Comparison(TypedDict):
+    """Whether B differs from A by more than noise."""
+
+    simulated: bool
+    verdict: ComparisonVerdict
+    invalid: bool  # a run of either side is
+    warnings: list[str]
+    points: list[ComparisonPoint]
+
+
+class GatedComparison(Comparison):
+    """What `loadgen compare --json` prints."""
+
+    gate_failures: list[str]  # empty without --fail-over

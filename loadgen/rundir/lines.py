@@ -1,0 +1,41 @@
+"""One line of `events.jsonl`, and one of a shard's `audit.jsonl`."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from loadgen.reasons import Code
+
+EventKind = Literal["warmup", "measure", "stop", "end", "warning", "flush", "canary"]
+
+
+class RunEvent(TypedDict):
+    """Something that happened in a run. Its kind decides which further keys it has."""
+
+    event: EventKind
+    ns: int
+    # warmup
+    shards: NotRequired[list[str]]
+    # stop
+    code: NotRequired[Code]  # a later release may have written one that `REASONS` lacks
+    reason: NotRequired[str]
+    # warning
+    text: NotRequired[str]
+    # flush
+    url: NotRequired[str]
+    emptied: NotRequired[bool]
+    # canary
+    verdict: NotRequired[str]
+    size: NotRequired[int]
+    in_flight: NotRequired[int]
+    sample: NotRequired[str]
+
+
+class AuditLine(TypedDict):
+    """A shard's account of itself. The lags and stalls are those since its previous line."""
+
+    ns: int
+    anchor_ns: int
+    tick_ns: int  # the time between two checks of the event loop
+    cpu_s: float  # since the process began
+    peak_bytes: int
+    lag_us: list[tuple[int, int]]  # a lag, and how many checks were that late
+    stalls: list[tuple[int, int]]  # the start and the length, in ns

@@ -5,8 +5,9 @@ import os
 import queue
 import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import orjson
 
@@ -39,9 +40,10 @@ def refuse_existing(path: Path) -> None:
 class Folder:
     """The coordinator's side of a new run folder."""
 
-    def __init__(self, path: Path, about: Json) -> None:
+    def __init__(self, path: Path, about: Mapping[str, Any]) -> None:
+        """`about`, with what `describe` adds later, is a `RunInfo`."""
         self.path = path
-        self.about = {"format": FORMAT, **about}
+        self.about: Json = {"format": FORMAT, **about}
         self._made = not path.exists()
         refuse_existing(path)
         try:
@@ -64,7 +66,7 @@ class Folder:
             with (self.path / name).open("ab") as file:
                 file.write(lead + line(item))
 
-        self._insist(write, lambda: write(b"\n"))
+        self._insist(write, lambda: write(b"\n"))  # the newline ends what the failed write left of its line
 
     def release_reserve(self) -> None:
         """Frees the room that was set aside so that a full disk still takes the summary."""
@@ -81,6 +83,7 @@ class Folder:
                 self.path.rmdir()
 
     def _insist(self, write: Callable[[], None], retry: Callable[[], None] | None = None) -> None:
+        """If the write fails, free the reserve and try once more."""
         try:
             write()
         except OSError:

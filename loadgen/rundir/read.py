@@ -14,7 +14,7 @@ from loadgen.plan import Plan
 from loadgen.rundir import folder as names
 from loadgen.rundir.info import RunInfo, SetupInfo
 from loadgen.rundir.lines import AuditLine, EventKind, RunEvent
-from loadgen.rundir.table import Table, tabulate
+from loadgen.rundir.table import Table, json_object, tabulate
 
 BLOCK_BYTES = MB // 4
 
@@ -78,11 +78,7 @@ class RunFolder:
     def _items(self, paths: list[Path]) -> Iterator[Any]:
         """The lines that are JSON objects. The others are counted as damaged."""
         for text in (text for block in _blocks(paths) for text in block.split(b"\n") if text.strip()):
-            try:
-                item = orjson.loads(text)
-            except orjson.JSONDecodeError:
-                item = None
-            if isinstance(item, dict):
+            if (item := json_object(text)) is not None:
                 yield item
             else:
                 self.damaged_lines += 1

@@ -1,4 +1,4 @@
-"""What each scraped endpoint showed over the measured window."""
+"""What each scraped page showed over the measured window."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from loadgen.clock import NS_PER_S
 from loadgen.engines.metric_names import is_known, is_tracked
 from loadgen.figures.schema import MetricsGap
 from loadgen.model import Series
-from loadgen.rundir.metrics import ScrapedPage, replay_metrics
+from loadgen.rundir.metrics import FailedScrape, ScrapedPage, replay_metrics
 from loadgen.rundir.table import Floats
 
 START_TIME = "process_start_time_seconds"
@@ -28,21 +28,21 @@ def cumulative(series: Series) -> bool:
 
 @dataclass
 class Window:
-    """Of every series its increase and range; of those that reports chart, every sample."""
+    """One page over the measured window: every series' increase and range, and every sample of the tracked ones."""
 
     url: str
     role: str | None
     series: list[Series] = field(default_factory=list)
-    tracked: list[int] = field(default_factory=list)
+    tracked: list[int] = field(default_factory=list)  # the positions in `series` of those that reports read
     times_s: list[float] = field(default_factory=list)
     gaps: list[MetricsGap] = field(default_factory=list)
     restarts: int = 0
     mixed: bool = False  # different processes answered in turn, as behind a load balancer
-    seen: bool = False
+    seen: bool = False  # it gave a sample
 
     def __post_init__(self) -> None:
         self.increase = self.low = self.high = self.total = self.count = self._last = np.empty(0)
-        self._cumulative = self._sentinels = np.empty(0, bool)
+        self._cumulative = self._engine_counters = np.empty(0, bool)
         self._start: int | None = None
         self._rows: list[Floats] = []
         self._in_gap = self._refused = self._unexplained_drop = False
@@ -55,16 +55,17 @@ class Window:
             matrix[index, : len(row)] = row
         return matrix
 
-    def gap(self, t: float, cause: str) -> None:
-        self._refused |= not self.seen and cause.startswith("cannot connect")
+    def gap(self, t: float, failure: FailedScrape) -> None:
+        if failure.refused and not self.seen:
+            self._refused = True  # it was not up yet, so its counters start from zero
         if t >= 0 or not self.seen:
             from_s = self.gaps.pop()["from_s"] if self._in_gap else t
-            self.gaps.append({"from_s": from_s, "to_s": t, "cause": cause})
+            self.gaps.append({"from_s": from_s, "to_s": t, "cause": failure.cause})
             self._in_gap = True
 
-    def sample(self, endpoint: ScrapedPage, t: float, origin_s: float) -> None:
-        values = endpoint.values
-        self._extend(endpoint.series)
+    def sample(self, page: ScrapedPage, t: float, origin_s: float) -> None:
+        values = page.values
+        self._extend(page.series)
         self._check_process(values)
         self._in_gap = False
         if t <= 0:  # the last of these is the baseline
@@ -77,17 +78,17 @@ class Window:
         self.seen = True
 
     def _check_process(self, values: Floats) -> None:
-        """A restart gives a later start time or leaves a gap. Counters that fall twice with neither are not one's."""
+        """Notes when several processes answer: the start time goes back, or counters fall twice with no gap."""
         last, start = self._last, self._start
         if start is not None and not np.isnan(values[start] - last[start]):
             self.mixed |= bool(values[start] < last[start] - START_JITTER_S)
-        elif not self._in_gap and (values < last - ROUNDING)[self._sentinels].any():
+        elif not self._in_gap and (values < last - ROUNDING)[self._engine_counters].any():
             self.mixed |= self._unexplained_drop
             self._unexplained_drop = True
 
     def _add(self, values: Floats, origin_s: float) -> None:
         last, start = self._last, self._start
-        restarted = bool((values < last - ROUNDING)[self._sentinels].any())
+        restarted = bool((values < last - ROUNDING)[self._engine_counters].any())
         if start is not None:
             restarted |= bool(abs(values[start] - last[start]) > START_JITTER_S)
         if restarted:
@@ -112,7 +113,9 @@ class Window:
         )
         self._start = next((i for i in self.tracked if self.series[i].name == START_TIME), None)
         self._cumulative = np.append(self._cumulative, list(map(cumulative, new)))
-        self._sentinels = np.append(self._sentinels, [cumulative(each) and is_known(each.name) for each in new])
+        self._engine_counters = np.append(
+            self._engine_counters, [cumulative(each) and is_known(each.name) for each in new]
+        )
         unknown, none = np.full(len(new), np.nan), np.zeros(len(new))
         self.increase, self._last = np.append(self.increase, unknown), np.append(self._last, unknown)
         self.low, self.high = np.append(self.low, unknown), np.append(self.high, unknown)
@@ -121,12 +124,12 @@ class Window:
 
 def read_windows(path: Path, origin_ns: int) -> list[Window]:
     windows: dict[str, Window] = {}
-    for endpoint, ns, gap in replay_metrics(path):
-        if endpoint.url not in windows:
-            windows[endpoint.url] = Window(endpoint.url, endpoint.role)
+    for page, ns, failure in replay_metrics(path):
+        if page.url not in windows:
+            windows[page.url] = Window(page.url, page.role)
         t = (ns - origin_ns) / NS_PER_S
-        if gap is None:
-            windows[endpoint.url].sample(endpoint, t, origin_ns / NS_PER_S)
+        if failure is None:
+            windows[page.url].sample(page, t, origin_ns / NS_PER_S)
         else:
-            windows[endpoint.url].gap(t, gap)
+            windows[page.url].gap(t, failure)
     return list(windows.values())

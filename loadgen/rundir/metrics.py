@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import orjson
@@ -15,7 +16,9 @@ from loadgen.model import Json, Series
 from loadgen.rundir.folder import line
 from loadgen.rundir.table import Floats
 
-EXACT = 2.0**53
+EXACT = 2.0**53  # a float holds every whole number below this
+FORMAT_1_REFUSED = "cannot connect"
+"""Before gaps had the `refused` flag, a cause that began with these words was stored in its place."""
 
 
 def _rounded(value: float) -> float:
@@ -24,6 +27,8 @@ def _rounded(value: float) -> float:
 
 
 class MetricsWriter:
+    """Turns scrapes into the lines of `metrics.jsonl.gz`, and keeps them until they are taken."""
+
     def __init__(self) -> None:
         self._lines: list[bytes] = []
         self._values: dict[str, tuple[int, list[float]]] = {}
@@ -32,8 +37,12 @@ class MetricsWriter:
         self._values[url] = len(self._values), []
         self._lines.append(line({"worker": self._values[url][0], "url": url, "role": role}))
 
-    def gap(self, url: str, ns: int, cause: str) -> None:
-        self._lines.append(line({"worker": self._values[url][0], "ms": ns // 10**6, "gap": cause}))
+    def gap(self, url: str, ns: int, cause: str, refused: bool = False) -> None:
+        """`refused` means that no connection could be made."""
+        entry: Json = {"worker": self._values[url][0], "ms": ns // 10**6, "gap": cause}
+        if refused:
+            entry["refused"] = True
+        self._lines.append(line(entry))
 
     def sample(self, url: str, ns: int, new: list[Series], changed: dict[int, float]) -> None:
         """`changed` is by series number; NaN marks a series that has left the page."""
@@ -66,28 +75,43 @@ class MetricsWriter:
 
 @dataclass
 class ScrapedPage:
+    """One worker's metrics page, as it stood at its latest sample."""
+
     url: str
     role: str | None
     series: list[Series] = field(default_factory=list)
     values: Floats = field(default_factory=lambda: np.empty(0))
 
 
-def replay_metrics(path: Path) -> Iterator[tuple[ScrapedPage, int, str | None]]:
-    """Each scrape in order: its endpoint with the values as they then stood, its time, and the cause of a gap."""
-    endpoints: dict[int, ScrapedPage] = {}
+class FailedScrape(NamedTuple):
+    """Why a scrape gave no sample."""
+
+    cause: str
+    refused: bool  # no connection could be made
+
+
+def replay_metrics(path: Path) -> Iterator[tuple[ScrapedPage, int, FailedScrape | None]]:
+    """Each scrape in order: its page with the values as they then stood, its time, and its failure if it had one."""
+    pages: dict[int, ScrapedPage] = {}
     for entry in _entries(path):
         if "url" in entry:
-            endpoints[entry["worker"]] = ScrapedPage(entry["url"], entry["role"])
+            pages[entry["worker"]] = ScrapedPage(entry["url"], entry["role"])
             continue
-        endpoint = endpoints[entry["worker"]]
+        page = pages[entry["worker"]]
         new = entry.get("new", [])
-        endpoint.series += (Series(*item) for item in new)
-        endpoint.values = np.concatenate([endpoint.values, np.full(len(new), np.nan)])
+        page.series += (Series(*item) for item in new)
+        page.values = np.concatenate([page.values, np.full(len(new), np.nan)])
         if "add" in entry:
-            endpoint.values[np.cumsum(entry["add"][0])] += entry["add"][1]
+            page.values[np.cumsum(entry["add"][0])] += entry["add"][1]
         if "set" in entry:
-            endpoint.values[np.cumsum(entry["set"][0])] = np.array(entry["set"][1], float)
-        yield endpoint, entry["ms"] * 10**6, entry.get("gap")
+            page.values[np.cumsum(entry["set"][0])] = np.array(entry["set"][1], float)
+        yield page, entry["ms"] * 10**6, _failure(entry)
+
+
+def _failure(entry: Json) -> FailedScrape | None:
+    if (cause := entry.get("gap")) is None:
+        return None
+    return FailedScrape(cause, entry.get("refused", cause.startswith(FORMAT_1_REFUSED)))
 
 
 def _entries(path: Path) -> Iterator[Json]:

@@ -7,38 +7,46 @@ from array import array
 from collections import Counter, deque
 
 import numpy as np
-import orjson
 
-from loadgen.clock import NS_PER_S
+from loadgen.clock import epoch_ns
 from loadgen.engines.counters import Counts, drafting, increases
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.figures import stats
-from loadgen.figures.latency import METRICS
+from loadgen.figures.latency import METRICS, latencies
 from loadgen.figures.tokens import TOKEN_GAP
 from loadgen.figures.units import duration
 from loadgen.golden.verify import Point, judge
-from loadgen.model import Json, outcome
+from loadgen.rundir.table import Table, tabulate
 
 RECENT = 1000
 LEAST_FOR_GAP = 3
 
 
 class Live:
+    """Counts and recent latencies, from the batches of records that the shards send."""
+
     def __init__(self, from_due: bool, keep_all: bool) -> None:
+        """`keep_all` keeps every latency, which `known_within` needs."""
         self.requests: Counter[tuple[str, str]] = Counter()  # by phase and outcome
         self.tokens: Counter[str] = Counter()
         self.recent = {metric: deque[float](maxlen=RECENT) for metric in METRICS}
-        self._start = "due_ns" if from_due else "sent_ns"
-        self._all = array("d") if keep_all else None
+        self._from_due, self._keep_all = from_due, keep_all
+        self._origin_ns = epoch_ns()
+        self._all = {metric: array("d") for metric in METRICS}
+        self._sessions = array("d")  # for each of `_all`, its session's number
+        self._session_numbers: dict[str, int] = {}
 
     def add(self, lines: bytes) -> None:
-        for record in map(orjson.loads, lines.splitlines()):
-            result = outcome(record["error"] and record["error"]["kind"])
-            self.requests[record["phase"], result] += 1
-            if result == "ok" and record["input_tokens"] is not None:
-                self.tokens.update(counted=1, planned=record["planned_input_tokens"], reported=record["input_tokens"])
-            if result == "ok" and record["phase"] == "profile":
-                self._measure(record)
+        if not lines:
+            return
+        table, _ = tabulate([lines], self._origin_ns)
+        self.requests.update(zip(table.texts("phase"), table.texts("outcome"), strict=True))
+        ok = table.has("outcome", "ok")
+        counted = ok & ~np.isnan(table["input_tokens"])
+        self.tokens["counted"] += int(counted.sum())
+        self.tokens["planned"] += int(np.nansum(table["planned_input_tokens"][counted]))
+        self.tokens["reported"] += int(table["input_tokens"][counted].sum())
+        self._add_measured(table.where(ok & table.has("phase", "profile")))
 
     def p90(self, metric: str) -> float | None:
         return float(np.percentile(self.recent[metric], 90)) if self.recent[metric] else None
@@ -46,8 +54,8 @@ class Live:
     def line(self, elapsed_s: float) -> str:
         counts = {result: n for (phase, result), n in self.requests.items() if phase == "profile"}
         ended = ", ".join(f"{n} {result}" for result, n in sorted(counts.items(), key=lambda item: -item[1]))
-        latencies = f"P90 TTFT {duration(self.p90('ttft'))}, ITL {duration(self.p90('itl'))}"
-        return f"{ended or 'none ended'} | {latencies} | {self.tokens['output'] / max(elapsed_s, 1):,.0f} tok/s out"
+        p90s = f"P90 TTFT {duration(self.p90('ttft'))}, ITL {duration(self.p90('itl'))}"
+        return f"{ended or 'none ended'} | {p90s} | {self.tokens['output'] / max(elapsed_s, 1):,.0f} tok/s out"
 
     def token_ratio(self) -> float | None:
         """Reported over planned prompt tokens, if they are far apart."""
@@ -55,25 +63,23 @@ class Live:
         return ratio if self.tokens["counted"] >= LEAST_FOR_GAP and abs(ratio - 1) > TOKEN_GAP else None
 
     def known_within(self, share: float) -> bool:
-        *columns, sessions = np.array(self._all or (), float).reshape(-1, len(METRICS) + 1).T
-        if len(sessions) < stats.ENOUGH_SAMPLES or len(np.unique(sessions)) < stats.ENOUGH_SESSIONS:
+        """Whether every P90 is known to within this share of itself."""
+        if len(self._sessions) < stats.ENOUGH_SAMPLES or len(self._session_numbers) < stats.ENOUGH_SESSIONS:
             return False
-        described = [stats.describe(column, sessions) for column in columns]
+        described = [stats.describe(np.array(values), np.array(self._sessions)) for values in self._all.values()]
         return all(stats.half_width(each) <= share for each in described if each["p90"] is not None)
 
-    def _measure(self, record: Json) -> None:
-        first, last, tokens = record["first_token_ns"], record["last_token_ns"], record["output_tokens"] or 0
-        self.tokens.update(input=record["input_tokens"] or 0, output=tokens)
-        if first is None:
-            return
-        streamed = tokens - record["hidden_tokens"]
-        itl = (last - first) / (streamed - 1) if streamed > 1 else np.nan
-        latencies = [ns / NS_PER_S for ns in (first - record[self._start], itl, last - record[self._start])]
-        for metric, value in zip(METRICS, latencies, strict=True):
-            if not np.isnan(value):
-                self.recent[metric].append(value)
-        if self._all is not None:
-            self._all.extend([*latencies, int(record["session"][1:])])
+    def _add_measured(self, ok: Table) -> None:
+        self.tokens["input"] += int(np.nansum(ok["input_tokens"]))
+        self.tokens["output"] += int(np.nansum(ok["output_tokens"]))
+        values = latencies(ok, self._from_due)
+        for metric in METRICS:
+            self.recent[metric].extend(values[metric][~np.isnan(values[metric])].tolist())
+        if self._keep_all:
+            for metric in METRICS:
+                self._all[metric].extend(values[metric].tolist())
+            numbers = self._session_numbers
+            self._sessions.extend(numbers.setdefault(name, len(numbers)) for name in ok.texts("session"))
 
 
 class PinWatch:

@@ -64,7 +64,8 @@ class Table:
         return Table(self.origin_ns, {name: column[mask] for name, column in self.columns.items()}, self.labels)
 
     def has(self, name: str, label: str) -> Mask:
-        return np.isin(self.columns[name], [i for i, each in enumerate(self.labels[name]) if each == label])
+        matches = np.array([each == label for each in self.labels[name]], bool)
+        return matches.take(self.columns[name].astype(int))
 
     def texts(self, name: str) -> list[str]:
         return [self.labels[name][code] for code in self.columns[name].astype(int).tolist()]

@@ -1,0 +1,54 @@
+"""The live view against the summary of the same records."""
+
+import pytest
+
+from loadgen import load_run
+from loadgen.figures import stats
+from loadgen.figures.latency import METRICS, distribution_of
+from loadgen.run.live import Live
+from loadgen.rundir.folder import line
+from tests.report.folders import record, sessions, write_run
+
+AWKWARD = [
+    *(record(n, 0.1 + n / 100, 0.01 + n / 1000, session=n % 12, late=n / 50) for n in range(60)),
+    *(record(n, itl=0) for n in range(30)),  # each came in one read, so it has no ITL
+    record(tokens=1),
+    record() | {"output_tokens": 301, "hidden_tokens": 200},
+    record() | {"input_tokens": None, "output_tokens": None},
+    record(0, 99, error="reset"),
+    record(0, 99, phase="warmup"),
+]
+
+
+def fed(records, from_due=False):
+    live = Live(from_due, keep_all=True)
+    for start in range(0, len(records), 7):
+        live.add(b"".join(map(line, records[start : start + 7])))
+    return live
+
+
+@pytest.mark.parametrize("latency_from", ["send", "due"])
+def test_it_gives_the_figures_of_the_summary(tmp_path, latency_from):
+    summary = load_run(write_run(tmp_path, AWKWARD, setup={"latency_from": latency_from})).summary
+    live = fed(AWKWARD, latency_from == "due")
+    for metric in METRICS:
+        described = distribution_of(summary, metric)
+        assert (live.p90(metric), len(live.recent[metric])) == pytest.approx(
+            (described["p90"], described["count"]), abs=1e-6
+        )
+    tokens = summary["tokens"]
+    assert (live.tokens["input"], live.tokens["output"]) == (tokens["input_total"], tokens["output_total"])
+    assert live.requests == {("profile", "ok"): 93, ("profile", "failed"): 1, ("warmup", "ok"): 1}
+
+
+def test_it_knows_a_p90_as_well_as_the_summary_does(tmp_path):
+    records = list(sessions(1))
+    summary = load_run(write_run(tmp_path, records)).summary
+    widest = max(stats.half_width(distribution_of(summary, metric)) for metric in METRICS)
+    assert fed(records).known_within(widest * 1.001) and not fed(records).known_within(widest * 0.999)
+    assert not fed(records[: 9 * 12]).known_within(1e9)  # nine sessions are too few
+
+
+def test_it_notices_prompts_that_are_far_from_the_plan():
+    long = record() | {"input_tokens": 1200}
+    assert [fed(records).token_ratio() for records in ([long] * 2, [long] * 3, [record()] * 3)] == [None, 1.2, None]

@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import re
 import shutil
@@ -28,6 +29,16 @@ def test_other_peoples_text_stays_text(tmp_path, command):
         assert next(row["message"] for row in csv.DictReader(file) if row["error"]) == "'=cmd()"
 
 
+@pytest.mark.parametrize("simulated", [True, False])
+def test_the_page_holds_the_summary_and_a_figure_for_each_chart(tmp_path, command, simulated):
+    run = write_run(tmp_path, sessions(1), setup={"model": HOSTILE, "simulated": simulated})
+    command("report", run)
+    page = (run / "report.html").read_text()
+    data = json.loads(re.search(r'<script id="data" type="application/json">(.*?)</script>', page)[1])
+    assert data["files"] == {"summary.json": json.loads((run / "summary.json").read_text())}
+    assert len(data["figures"]) == page.count('<div class="chart') == 7 and data["simulated"] == simulated
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_every_chart_is_drawn_in_a_browser_without_an_error(tmp_path, command):
     command("report", run := hostile_run(tmp_path / "run"))
@@ -36,8 +47,9 @@ def test_every_chart_is_drawn_in_a_browser_without_an_error(tmp_path, command):
         *quiet.split(),
         "--disable-component-update",
         "--enable-logging=stderr",
-        *["--no-sandbox"] * (os.geteuid() == 0),
     ]
+    if os.geteuid() == 0:
+        flags.append("--no-sandbox")
     browser = [
         "chromium",
         *flags,

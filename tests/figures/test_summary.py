@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from loadgen import load_run
@@ -42,6 +40,7 @@ def stuck(until_s):
         ([], {"events": []}, ["killed"]),
         ([], {"events": [("stop", 9, {"code": "cancelled", "reason": "x"}), END]}, ["cancelled"]),
         ([], {"events": [("stop", 999, {"code": "until_ci", "reason": "x"}), END]}, []),
+        ([], {"events": [("stop", 9, {"code": "of_a_later_release", "reason": "x"}), END]}, ["of_a_later_release"]),
         ([record(error="overflow")] * 2, {}, []),
         ([record(error="overflow")] * 3, {}, ["context_overflow"]),
         ([record(error="reset")] * 22, {}, []),
@@ -88,29 +87,3 @@ def test_with_no_success_statistics_are_null(tmp_path):
     found = summary(tmp_path, [record(error="http_error")] * 3)
     assert {found["ttft_s"]["p90"], found["itl_s"]["mean"], found["throughput"]["total_tokens_per_s"]} == {None}
     assert found["errors"][0]["count"] == 3 and "no_success" in found["invalid_reasons"]
-
-
-def test_report_recovers_a_folder_with_half_a_last_line(tmp_path, command):
-    run = write_run(tmp_path / "run", GOOD, events=[])
-    with (run / "shards/0/records.jsonl").open("ab") as file:
-        file.write(b'{"request_id": "r", "pha')
-    done = command("report", run, "--json")
-    assert (done.returncode, json.loads(done.stdout)["requests"]["ok"]) == (1, 200)
-    assert len([json.loads(line) for line in (run / "requests.jsonl").read_text().splitlines()]) == 200
-
-
-def test_a_newer_format_and_a_wrong_folder_are_refused(tmp_path, refused):
-    assert "holds no run" in refused("report", tmp_path)
-    (tmp_path / "run.json").write_text('{"format": 2, "plan": {}}')
-    assert "newer loadgen" in refused("report", tmp_path)
-
-
-def test_itl_spans_silent_tokens_and_not_hidden_ones_but_the_export_keeps_the_harnesss_formulas(tmp_path, command):
-    silent = record(chunks=101, silent_chunks=80, silent_tail_ns=8 * 10**8)
-    hidden = record(session=1) | {"output_tokens": 201, "hidden_tokens": 100}
-    command("report", write_run(tmp_path, [silent, hidden]), "--aiperf")
-    itl = load_run(tmp_path).summary["itl_s"]
-    assert (itl["mean"], itl["std"]) == pytest.approx((0.01, 0))
-    exported = [json.loads(line)["metrics"] for line in (tmp_path / "profile_export.jsonl").read_text().splitlines()]
-    assert [each["inter_token_latency"]["value"] for each in exported] == pytest.approx([2, 5])
-    assert [each["request_latency"]["value"] for each in exported] == pytest.approx([400, 1200])

@@ -1,1 +1,1 @@
-"""A model of an inference server, with no I/O and no wall clock."""
+"""A model of an inference server. It has no I/O and no wall clock, and takes block keys and sizes, never text."""

@@ -1,23 +1,38 @@
-"""The simulated engine: continuous batching in steps, where a long prefill delays every decode. No I/O."""
+"""An engine: continuous batching in steps, where a long prefill delays every decode.
+
+Its owner keeps the clock: it calls `begin_step`, lets the time that this gives pass, and calls `end_step`.
+"""
 
 import random
-import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from loadgen.servermodel.cache import PrefixCache
-from loadgen.sim.settings import Settings
-from loadgen.sim.tokens import Prompt
+from loadgen.servermodel.cache import PrefixCache, Prompt
+from loadgen.servermodel.timing import StepCost
 
 PREFILL_CHUNK_TOKENS = 16_384
 
 
+@dataclass(frozen=True)
+class EngineConfig:
+    """An engine's limits, its speed and its speculation."""
+
+    cache_tokens: int
+    max_batch: int
+    cost: StepCost
+    acceptance_length: float | None = None  # mean tokens a decode step; None without speculation
+    one_draw_per_batch: bool = False  # all requests of a step accept as many tokens, as in SGLang
+    seed: int = 0
+
+
 @dataclass(slots=True, eq=False)
 class EngineRequest:
+    """One request in an engine, and how far it has come."""
+
     prompt: Prompt
     max_tokens: int
-    on_tokens: Callable[[int], None]
+    on_tokens: Callable[[int], None]  # told how many tokens each step gave it
     cached: int = 0
     to_prefill: int = 0
     generated: int = 0
@@ -25,88 +40,142 @@ class EngineRequest:
     accepted: int = 0
 
     @property
-    def footprint(self) -> int:
+    def kv_tokens(self) -> int:
+        """The room that it takes while it runs."""
         return self.prompt.tokens + self.max_tokens
+
+    @property
+    def finished(self) -> bool:
+        return self.generated == self.max_tokens
+
+
+@dataclass(slots=True)
+class EngineCounters:
+    """What an engine has done since it started. All are tokens but requests, steps and drafts."""
+
+    # Counted at each try to admit a request, so again at each step that it waits for KV room.
+    looked_up: int = 0
+    found: int = 0
+    # Counted at a request's first token.
+    prompt: int = 0
+    cached: int = 0
+    # Counted at each step.
+    generated: int = 0
+    decoded: int = 0  # after a request's first token, and before the cut to its max_tokens
+    decode_steps: int = 0
+    drafts: int = 0
+    accepted: int = 0
+    # Counted when a request finishes.
+    requests: int = 0
+    ended_prompt: int = 0
+    ended_cached: int = 0
+    ended_generated: int = 0
+    ended_drafts: int = 0
+    ended_accepted: int = 0
 
 
 class Engine:
-    def __init__(self, settings: Settings, acceptance: float | None, seed: int) -> None:
-        self.settings = settings
-        self.started = time.time()
-        self.counters: Counter[str] = Counter()
-        self.waiting: deque[EngineRequest] = deque()
-        self.running: dict[EngineRequest, None] = {}
-        self.held_tokens = 0
-        self._acceptance = acceptance
-        self._cache = PrefixCache(settings.cache_tokens)
-        self._rng = random.Random(seed)
+    """One worker's queue, batch and prefix cache."""
 
-    def remove(self, job: EngineRequest) -> None:
-        """A job has ended, or its client has gone."""
-        if job in self.running:
-            del self.running[job]
-            self.held_tokens -= job.footprint
-        elif job in self.waiting:
-            self.waiting.remove(job)
+    def __init__(self, config: EngineConfig) -> None:
+        self.config = config
+        self.counters = EngineCounters()
+        self.waiting: deque[EngineRequest] = deque()
+        self.running: dict[EngineRequest, None] = {}  # an ordered set
+        self.held_tokens = 0
+        self._cache = PrefixCache(config.cache_tokens)
+        self._rng = random.Random(config.seed)
+
+    @property
+    def idle(self) -> bool:
+        return not (self.running or self.waiting)
+
+    def add(self, request: EngineRequest) -> None:
+        self.waiting.append(request)
+
+    def remove(self, request: EngineRequest) -> None:
+        """It has finished, or its client has gone. Removing it again does nothing."""
+        if request in self.running:
+            del self.running[request]
+            self.held_tokens -= request.kv_tokens
+        elif request in self.waiting:
+            self.waiting.remove(request)
 
     def begin_step(self) -> float:
         """Admit what fits, spend the prefill budget, and give the step's length in seconds."""
-        settings, budget = self.settings, PREFILL_CHUNK_TOKENS
-        prefilling = deque(job for job in self.running if job.to_prefill)
-        while budget and (job := prefilling.popleft() if prefilling else self._admit()):
-            done = min(budget, job.to_prefill)
-            job.to_prefill -= done
-            budget -= done
-            if not job.to_prefill:
-                self._cache.store(job.prompt)
-        decode_s = settings.step_time + settings.sequence_time * len(self.running)
-        return (decode_s + (PREFILL_CHUNK_TOKENS - budget) / settings.prefill_rate) * settings.slowdown
+        budget = PREFILL_CHUNK_TOKENS
+        prefilling = deque(request for request in self.running if request.to_prefill)
+        while budget:
+            request = prefilling.popleft() if prefilling else self._admit()
+            if request is None:
+                break
+            computed = min(budget, request.to_prefill)
+            request.to_prefill -= computed
+            budget -= computed
+            if not request.to_prefill:
+                self._cache.store(request.prompt)
+        return self.config.cost.step_s(len(self.running), PREFILL_CHUNK_TOKENS - budget)
 
     def end_step(self) -> None:
-        ready = [job for job in self.running if not job.to_prefill]
-        self.counters["decode_steps"] += any(job.generated for job in ready)
-        batch_draw = self._rng.random() if self.settings.dialect == "sglang" else None
-        for job in ready:
-            if job.generated:
-                tokens = min(self._decode(job, batch_draw), job.max_tokens - job.generated)
+        """Give tokens to each request whose prompt is computed."""
+        counters = self.counters
+        ready = [request for request in self.running if not request.to_prefill]
+        if any(request.generated for request in ready):
+            counters.decode_steps += 1
+        batch_draw = self._rng.random() if self.config.one_draw_per_batch else None
+        for request in ready:
+            if request.generated:
+                tokens = min(self._decode(request, batch_draw), request.max_tokens - request.generated)
             else:
                 tokens = 1
-                self.counters.update(prompt=job.prompt.tokens, cached=job.cached)
-            job.generated += tokens
-            self.counters["generated"] += tokens
-            if job.generated == job.max_tokens:
-                self.counters.update(requests=1, ended_prompt=job.prompt.tokens, ended_cached=job.cached)
-                self.counters.update(ended_generated=job.generated, ended_drafts=job.drafts)
-                self.counters.update(ended_accepted=job.accepted)
-                self.remove(job)
-            job.on_tokens(tokens)
+                counters.prompt += request.prompt.tokens
+                counters.cached += request.cached
+            request.generated += tokens
+            counters.generated += tokens
+            if request.finished:
+                self._finish(request)
+            request.on_tokens(tokens)
 
     def flush_cache(self) -> bool:
-        """Refused while a request runs, as in real engines."""
-        if not self.running:
-            self._cache = PrefixCache(self.settings.cache_tokens)
-        return not self.running
+        """Whether it was emptied. That is refused while a request runs, as in real engines."""
+        if self.running:
+            return False
+        self._cache = PrefixCache(self.config.cache_tokens)
+        return True
 
     def _admit(self) -> EngineRequest | None:
-        if not self.waiting or len(self.running) >= self.settings.max_batch:
+        if not self.waiting or len(self.running) >= self.config.max_batch:
             return None
-        job = self.waiting[0]
-        job.cached = self._cache.hit_tokens(job.prompt)
-        self.counters.update(looked_up=job.prompt.tokens, found=job.cached)  # again at each step that it waits for KV
-        if self.running and self.held_tokens + job.footprint > self.settings.cache_tokens:
+        request = self.waiting[0]
+        request.cached = self._cache.hit_tokens(request.prompt)
+        self.counters.looked_up += request.prompt.tokens
+        self.counters.found += request.cached
+        if self.running and self.held_tokens + request.kv_tokens > self.config.cache_tokens:
             return None
         self.waiting.popleft()
-        job.to_prefill = max(1, job.prompt.tokens - job.cached)
-        self.running[job] = None
-        self.held_tokens += job.footprint
-        return job
+        request.to_prefill = max(1, request.prompt.tokens - request.cached)
+        self.running[request] = None
+        self.held_tokens += request.kv_tokens
+        return request
 
-    def _decode(self, job: EngineRequest, batch_draw: float | None) -> int:
+    def _decode(self, request: EngineRequest, batch_draw: float | None) -> int:
         tokens = 1
-        if self._acceptance is not None:
-            tokens = int(self._acceptance + (self._rng.random() if batch_draw is None else batch_draw))
-            job.drafts, job.accepted = job.drafts + 1, job.accepted + tokens - 1
-            self.counters["drafts"] += 1
-            self.counters["accepted"] += tokens - 1
-        self.counters["decoded"] += tokens
+        if self.config.acceptance_length is not None:
+            draw = self._rng.random() if batch_draw is None else batch_draw
+            tokens = int(self.config.acceptance_length + draw)
+            request.drafts += 1
+            request.accepted += tokens - 1
+            self.counters.drafts += 1
+            self.counters.accepted += tokens - 1
+        self.counters.decoded += tokens
         return tokens
+
+    def _finish(self, request: EngineRequest) -> None:
+        counters = self.counters
+        counters.requests += 1
+        counters.ended_prompt += request.prompt.tokens
+        counters.ended_cached += request.cached
+        counters.ended_generated += request.generated
+        counters.ended_drafts += request.drafts
+        counters.ended_accepted += request.accepted
+        self.remove(request)

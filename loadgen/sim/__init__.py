@@ -1,1 +1,1 @@
-"""The simulated server and router."""
+"""The simulated server and router: `servermodel` behind HTTP, in real time."""

@@ -3,6 +3,7 @@
 `$ended_…` counts a request only once it has ended. A line that starts with `?` is left out while it is zero.
 """
 
+from dataclasses import asdict
 from string import Template
 
 from loadgen.model import Json
@@ -81,10 +82,6 @@ vllm:spec_decode_num_accepted_tokens_total{engine="0"} $accepted""",
 ?trtllm_spec_decode_accepted_tokens_total{token_position="0"} $ended_accepted""",
     "atom": """atom:mtp_decode_steps_total{accepted_tokens="0"} $drafts""",
 }
-_COUNTS = (
-    *("prompt", "cached", "generated", "requests", "drafts", "accepted", "looked_up", "found", "decode_steps"),
-    *("ended_prompt", "ended_cached", "ended_generated", "ended_drafts", "ended_accepted"),
-)
 
 
 def metrics_path(dialect: str) -> str:
@@ -96,7 +93,7 @@ def flush_path(dialect: str) -> str | None:
 
 
 def self_description(settings: Settings) -> dict[str, Json]:
-    """By path."""
+    """The documents in which the engine describes itself, by path."""
     if settings.dialect != "sglang":
         return {"/version": {"version": VERSION}}
     info: Json = {"version": VERSION, "model_path": settings.model, "max_total_num_tokens": settings.cache_tokens}
@@ -106,13 +103,12 @@ def self_description(settings: Settings) -> dict[str, Json]:
     return {"/server_info": info}
 
 
-def metrics_page(engine: Engine) -> str:
-    settings = engine.settings
-    template = [_PAGES[settings.dialect], f"process_start_time_seconds {engine.started}"]
+def metrics_page(settings: Settings, engine: Engine, started_s: float) -> str:
+    template = [_PAGES[settings.dialect], f"process_start_time_seconds {started_s}"]
     if settings.k and settings.dialect in _WITH_SPECULATION:
         template.append(_WITH_SPECULATION[settings.dialect])
     lines = ["# Simulated figures."]
-    for line in Template("\n".join(template)).substitute(_values(engine)).splitlines():
+    for line in Template("\n".join(template)).substitute(_values(settings, engine)).splitlines():
         if not (line.startswith("?") and line.endswith(" 0")):
             name = line.removeprefix("?").replace("{", " ").split()[0]
             kind = "counter" if name.endswith(("_total", "_sum", "_count")) else "gauge"
@@ -120,21 +116,20 @@ def metrics_page(engine: Engine) -> str:
     return "\n".join([*lines, ""])
 
 
-def _values(engine: Engine) -> dict[str, float]:
-    settings, counts, k = engine.settings, engine.counters, engine.settings.k or 0
-    return {name: counts[name] for name in _COUNTS} | {
+def _values(settings: Settings, engine: Engine) -> dict[str, float]:
+    counters, k = engine.counters, settings.k or 0
+    return asdict(counters) | {
         "running": len(engine.running),
         "waiting": len(engine.waiting),
         "in_flight": len(engine.running) + len(engine.waiting),
-        "before_first_token": len(engine.waiting) + sum(not job.generated for job in engine.running),
+        "before_first_token": len(engine.waiting) + sum(not request.generated for request in engine.running),
         "usage": min(1.0, engine.held_tokens / settings.cache_tokens),
         "capacity": settings.cache_tokens,
         "block": BLOCK_TOKENS,
         "blocks": settings.cache_tokens // BLOCK_TOKENS,
-        "computed": counts["prompt"] - counts["cached"],
-        "decoded": counts["decoded"],
+        "computed": counters.prompt - counters.cached,
         "k": k,
         "verified": k + 1 if k else 0,
-        "drafted": counts["drafts"] * k,
-        "ended_later_drafted": counts["ended_drafts"] * max(0, k - 1),
+        "drafted": counters.drafts * k,
+        "ended_later_drafted": counters.ended_drafts * max(0, k - 1),
     }

@@ -10,8 +10,10 @@ DEFAULTS = {**dict.fromkeys(BY_SHARE, 0.05), "all": 0.005, "restart": 60.0, "cor
 
 
 class Fault(NamedTuple):
+    """One value of `--fault`."""
+
     kind: str
-    value: float
+    value: float  # a share of requests; seconds for restart; prompt tokens for corrupt
     batch: int = 0  # corruption needs at least this many running requests
 
 
@@ -27,6 +29,8 @@ def read_fault(text: Any) -> Fault:
 
 
 class Faults:
+    """One worker's faults, and the seeded draw of the requests that meet them."""
+
     def __init__(self, faults: tuple[Fault, ...], seed: int) -> None:
         self._faults = {fault.kind: fault for fault in faults}
         if every := self._faults.get("all"):
@@ -39,10 +43,13 @@ class Faults:
         return self._faults["restart"].value if "restart" in self._faults else None
 
     def draw(self) -> str | None:
+        """The fault that the next request meets, if any."""
         chance = self._rng.random()
         for kind in BY_SHARE:
-            if kind in self._faults and (chance := chance - self._faults[kind].value) < 0:
-                return kind
+            if kind in self._faults:
+                chance -= self._faults[kind].value
+                if chance < 0:
+                    return kind
         return None
 
     def corrupts(self, prompt_tokens: int, running: int) -> bool:

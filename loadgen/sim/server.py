@@ -1,8 +1,6 @@
 """Serving the simulator: one worker, or a router before several."""
 
 import asyncio
-import hashlib
-import itertools
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -11,6 +9,7 @@ from loadgen.errors import InputError
 from loadgen.files import MB
 from loadgen.model import SIMULATOR, Json
 from loadgen.prompt import tokenizer
+from loadgen.servermodel.routing import Router
 from loadgen.sim.dialects import flush_path, metrics_path, self_description
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
@@ -18,7 +17,7 @@ from loadgen.sim.worker import SimulatedWorker
 
 MAX_BODY_BYTES = 256 * MB
 RESTART_DOWN_S = 1.0
-PIN_HEADERS = ("X-Session-ID", "X-SMG-Routing-Key", "X-Dynamo-Session-ID")
+ROUTING_HEADERS = ("X-Session-ID", "X-SMG-Routing-Key", "X-Dynamo-Session-ID")
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
@@ -31,7 +30,9 @@ class Listener:
     @property
     def url(self) -> str:
         host = self._settings.host
-        return f"http://{f'[{host}]' if ':' in host else host}:{self._port}"
+        if ":" in host:  # IPv6
+            host = f"[{host}]"
+        return f"http://{host}:{self._port}"
 
     async def up(self) -> None:
         settings = self._settings
@@ -59,37 +60,29 @@ def _fixed(body: Json | list[Json]) -> Handler:
     return handle
 
 
-def _router(workers: list[SimulatedWorker], policy: str) -> Handler:
-    turns = itertools.cycle(workers)
-
+def _routed(workers: list[SimulatedWorker], router: Router) -> Handler:
     async def route(request: web.Request) -> web.StreamResponse:
-        key = next((request.headers[name] for name in PIN_HEADERS if name in request.headers), None)
-        if policy == "round_robin" or key is None:
-            return await next(turns).complete(request)
-        best = max(range(len(workers)), key=lambda number: hashlib.blake2b(f"{number}:{key}".encode()).digest())
-        return await workers[best].complete(request)
+        key = next((request.headers[name] for name in ROUTING_HEADERS if name in request.headers), None)
+        return await workers[router.choose(key)].complete(request)
 
     return route
 
 
-def _check(settings: Settings) -> None:
-    if bool(settings.k) != bool(settings.acceptance):
-        raise InputError("--k and --acceptance go together")
-    if settings.k and max(settings.acceptance) > settings.k + 1:
-        raise InputError(f"--acceptance cannot pass K + 1, which is {settings.k + 1}")
-    if len(settings.acceptance) not in (0, 1, settings.workers):
-        raise InputError("--acceptance needs one value, or one for each worker")
+def _prompt_reader(name: str | None) -> PromptReader:
+    if name is None or name == "builtin":
+        return PromptReader(None)
+    return PromptReader(tokenizer.load(tokenizer.locate(name)).count)
 
 
 async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
-    """Until cancelled."""
-    _check(settings)
-    named = settings.tokenizer not in (None, "builtin")
-    reader = PromptReader(tokenizer.load(tokenizer.locate(str(settings.tokenizer))).count if named else None)
+    """Serves until cancelled. `on_ready` is given the frontend's URL."""
+    settings.check()
+    reader = _prompt_reader(settings.tokenizer)
     workers = [SimulatedWorker(settings, number, reader) for number in range(settings.workers)]
     routed = settings.workers > 1 or settings.router is not None
     listeners = []
     for worker in workers:
+        # TensorRT-LLM answers /metrics with JSON. In every other dialect the second entry replaces the first.
         pages = {"/metrics": _fixed([]), metrics_path(settings.dialect): worker.metrics}
         pages |= {path: _fixed(body) for path, body in self_description(settings).items()}
         if path := flush_path(settings.dialect):
@@ -98,7 +91,7 @@ async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
         await listeners[-1].up()
     if routed:
         listing = _fixed({"workers": [{"url": each.url, "worker_type": "regular"} for each in listeners]})
-        route = _router(workers, settings.router or "consistent_hash")
+        route = _routed(workers, settings.make_router())
         listeners.append(Listener(settings, settings.port, route, {"/workers": listing}))
         await listeners[-1].up()
     on_ready(listeners[-1].url)

@@ -5,8 +5,12 @@ from functools import partial
 from typing import Any
 
 from loadgen import values as v
+from loadgen.errors import InputError
 from loadgen.plan import option
-from loadgen.sim.faults import Fault, read_fault
+from loadgen.servermodel.engine import Engine, EngineConfig
+from loadgen.servermodel.routing import Router
+from loadgen.servermodel.timing import StepCost
+from loadgen.sim.faults import Fault, Faults, read_fault
 
 DIALECTS = ("vllm", "sglang", "trtllm", "atom", "dynamo", "llamacpp")
 _option = partial(option, "simulator")
@@ -18,6 +22,8 @@ def _policy(value: Any) -> str:
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `loadgen sim`."""
+
     # fmt: off
     host: str = _option("127.0.0.1", v.text, "HOST", "the address to listen on")
     port: int = _option(8000, v.whole(0, 65535), "N", "0 takes any free port")
@@ -41,3 +47,32 @@ class Settings:
         "(default 0.05); restart:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. May be repeated")
     seed: int = _option(0, v.whole(0), "N", "for faults and acceptance")
     # fmt: on
+
+    def check(self) -> None:
+        """Raises InputError for options that do not fit together."""
+        if bool(self.k) != bool(self.acceptance):
+            raise InputError("--k and --acceptance go together")
+        if self.k and max(self.acceptance) > self.k + 1:
+            raise InputError(f"--acceptance cannot pass K + 1, which is {self.k + 1}")
+        if len(self.acceptance) not in (0, 1, self.workers):
+            raise InputError("--acceptance needs one value, or one for each worker")
+
+    def make_engine(self, worker: int) -> Engine:
+        config = EngineConfig(
+            cache_tokens=self.cache_tokens,
+            max_batch=self.max_batch,
+            cost=StepCost(self.step_time, self.prefill_rate, self.sequence_time, self.slowdown),
+            acceptance_length=self.acceptance[worker % len(self.acceptance)] if self.acceptance else None,
+            one_draw_per_batch=self.dialect == "sglang",
+            seed=self._seed_of(worker),
+        )
+        return Engine(config)
+
+    def make_faults(self, worker: int) -> Faults:
+        return Faults(self.fault, self._seed_of(worker))
+
+    def make_router(self) -> Router:
+        return Router(self.router or "consistent_hash", self.workers)
+
+    def _seed_of(self, worker: int) -> int:
+        return self.seed * 1000 + worker

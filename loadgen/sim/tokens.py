@@ -2,26 +2,23 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import pairwise
 
 from loadgen.prompt.wordrule import token_starts
+from loadgen.servermodel.cache import Prompt, chain_blocks
 
 BLOCK_TOKENS = 64
-MESSAGE_TOKENS = 4  # its own chat template: so many around each message...
-REPLY_TOKENS = 3  # ...and so many to open the reply
+MESSAGE_TOKENS = 4  # what the simulator's chat template puts around each message
+REPLY_TOKENS = 3  # what it adds to open the reply
 REMEMBERED_BLOCKS = 1_000_000
-_SPACE, _LETTER, _SINGLE, _SIGN = range(4)
-
-
-class Prompt(NamedTuple):
-    keys: list[int]  # each covers the whole prefix up to the end of its block
-    sizes: list[int]
-    tokens: int
+ENTRY_BLOCKS = 4  # a remembered message takes as much memory as this many blocks, besides its own
 
 
 class PromptReader:
+    """Cuts text into blocks, and remembers recent messages, which each turn of a session repeats."""
+
     def __init__(self, count: Callable[[str], int] | None) -> None:
+        """`count` is a tokenizer's; without one, the word rule counts."""
         self._count = count
         self._known: OrderedDict[int, tuple[list[int], list[int]]] = OrderedDict()
         self._held = 0
@@ -33,17 +30,17 @@ class PromptReader:
             more_hashes, more_sizes = self._remembered(text)
             hashes += [hash(role), *more_hashes]
             sizes += [MESSAGE_TOKENS, *more_sizes]
-        return _chained(hashes, sizes, REPLY_TOKENS)
+        return chain_blocks(hashes, sizes, REPLY_TOKENS)
 
     def text(self, prompt: str) -> Prompt:
-        return _chained(*self._blocks(prompt), 0)
+        return chain_blocks(*self._blocks(prompt))
 
     def _remembered(self, text: str) -> tuple[list[int], list[int]]:
         if (blocks := self._known.get(key := hash(text))) is None:
             blocks = self._known[key] = self._blocks(text)
-            self._held += len(blocks[0]) + 4
+            self._held += len(blocks[0]) + ENTRY_BLOCKS
             while self._held > REMEMBERED_BLOCKS:
-                self._held -= len(self._known.popitem(last=False)[1][0]) + 4
+                self._held -= len(self._known.popitem(last=False)[1][0]) + ENTRY_BLOCKS
         else:
             self._known.move_to_end(key)
         return blocks
@@ -57,7 +54,3 @@ class PromptReader:
             total = self._count(text)
             ends = [end * total // max(1, len(starts)) for end in ends[:-1]] + [total]
         return [hash(data[a:b].rstrip(b" ")) for a, b in pairwise(cuts)], [b - a for a, b in pairwise(ends)]
-
-
-def _chained(hashes: list[int], sizes: list[int], extra: int) -> Prompt:
-    return Prompt(list(accumulate(hashes, lambda prefix, block: hash((prefix, block)))), sizes, sum(sizes) + extra)

@@ -10,36 +10,38 @@ import time
 from aiohttp import web
 
 from loadgen.files import MB
-from loadgen.servermodel.engine import Engine, EngineRequest
+from loadgen.servermodel.engine import EngineRequest
 from loadgen.sim import wire
 from loadgen.sim.dialects import metrics_page
-from loadgen.sim.faults import Faults
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
 
 MAX_CATCH_UP_S = 0.02
 ENDLESS_LINE_BYTES = 64 * MB  # past any reader's limit
 HANG_S = 3600
+ESTABLISHED = b"\x01"  # the first byte of TCP_INFO is the connection's state
 
 
 class SimulatedWorker:
+    """An engine on the wall clock, with the handlers of its routes."""
+
     def __init__(self, settings: Settings, number: int, reader: PromptReader) -> None:
         self.settings, self._number, self._reader = settings, number, reader
-        self.faults = Faults(settings.fault, settings.seed * 1000 + number)
+        self.faults = settings.make_faults(number)
         self._work = asyncio.Event()
         self.reset()
 
     def reset(self) -> None:
         """As after a restart: an empty cache, and counters at zero."""
-        lengths = self.settings.acceptance
-        acceptance = lengths[self._number % len(lengths)] if lengths else None
-        self.engine = Engine(self.settings, acceptance, self.settings.seed * 1000 + self._number)
+        self.engine = self.settings.make_engine(self._number)
+        self._started_s = time.time()
 
     async def run(self) -> None:
+        """Steps the engine. A step that ends late shortens the next ones, by MAX_CATCH_UP_S at most."""
         due = 0.0
         while True:
             engine = self.engine
-            if not (engine.running or engine.waiting):
+            if engine.idle:
                 self._work.clear()
                 await self._work.wait()
                 due = time.monotonic()
@@ -49,7 +51,7 @@ class SimulatedWorker:
             engine.end_step()
 
     async def metrics(self, _: web.Request) -> web.Response:
-        return web.Response(text=metrics_page(self.engine))
+        return web.Response(text=metrics_page(self.settings, self.engine, self._started_s))
 
     async def flush_cache(self, _: web.Request) -> web.Response:
         emptied = self.engine.flush_cache()
@@ -64,54 +66,54 @@ class SimulatedWorker:
             await _hang(request)
         chat = request.path.endswith("chat/completions")
         try:
-            ask = wire.read_request(await request.read(), chat, self._reader)
+            asked = wire.read_request(await request.read(), chat, self._reader)
         except ValueError as error:
             return _refuse(400, str(error))
         limit = self.settings.max_context
         if fault in ("429", "500"):
             return _refuse(int(fault), "simulated fault")
-        if ask.model not in (self.settings.model, None, "unknown"):
-            return _refuse(404, f"The model `{ask.model}` does not exist.")
-        if limit is not None and (needed := ask.prompt.tokens + ask.max_tokens) > limit:
+        if asked.model not in (self.settings.model, None, "unknown"):
+            return _refuse(404, f"The model `{asked.model}` does not exist.")
+        if limit is not None and (needed := asked.prompt.tokens + asked.max_tokens) > limit:
             return _refuse(400, f"This model's maximum context length is {limit} tokens, but {needed} were requested.")
         steps: asyncio.Queue[int] = asyncio.Queue()
-        job, engine = EngineRequest(ask.prompt, ask.max_tokens, steps.put_nowait), self.engine
-        engine.waiting.append(job)
+        sequence, engine = EngineRequest(asked.prompt, asked.max_tokens, steps.put_nowait), self.engine
+        engine.add(sequence)
         self._work.set()
         try:
-            return await self._answer(request, ask, job, steps, fault, wire.Replier(self.settings, chat))
+            return await self._answer(request, asked, sequence, steps, fault, wire.ReplyWriter(self.settings, chat))
         finally:
-            engine.remove(job)
+            engine.remove(sequence)
 
     async def _answer(
         self,
         request: web.Request,
-        ask: wire.Ask,
-        job: EngineRequest,
+        asked: wire.CompletionRequest,
+        sequence: EngineRequest,
         steps: asyncio.Queue[int],
         fault: str | None,
-        replier: wire.Replier,
+        writer: wire.ReplyWriter,
     ) -> web.StreamResponse:
-        words = wire.words(ask, self.faults.corrupts(ask.prompt.tokens, len(self.engine.running)))
-        if not ask.stream:
-            while job.generated < job.max_tokens:
+        words = wire.words(asked, self.faults.corrupts(asked.prompt.tokens, len(self.engine.running)))
+        if not asked.stream:
+            while not sequence.finished:
                 await steps.get()
-            return web.json_response(replier.whole(job, "".join(itertools.islice(words, job.generated))))
+            return web.json_response(writer.whole(sequence, "".join(itertools.islice(words, sequence.generated))))
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
-            await response.write(replier.opening())
+            await response.write(writer.opening())
             sent = 0
-            while sent < job.max_tokens:
+            while sent < sequence.max_tokens:
                 tokens = await steps.get()
                 sent += tokens
                 text = "".join(itertools.islice(words, tokens))
-                await response.write(replier.tokens(text, last=sent == job.max_tokens and fault is None))
+                await response.write(writer.tokens(text, last=sent == sequence.max_tokens and fault is None))
                 if fault is not None:
-                    self.engine.remove(job)
+                    self.engine.remove(sequence)
                     await _break(fault, request, response)
                     return response
-            await response.write_eof(replier.closing(job, ask.wants_usage))
+            await response.write_eof(writer.closing(sequence, asked.wants_usage))
         return response
 
 
@@ -125,7 +127,7 @@ async def _hang(request: web.Request) -> None:
         if request.transport is None:
             break
         connection = request.transport.get_extra_info("socket")
-        if hasattr(socket, "TCP_INFO") and connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != b"\x01":
+        if hasattr(socket, "TCP_INFO") and connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1) != ESTABLISHED:
             break
         await asyncio.sleep(1)
     if request.transport is not None:
@@ -134,6 +136,7 @@ async def _hang(request: web.Request) -> None:
 
 
 async def _break(fault: str, request: web.Request, response: web.StreamResponse) -> None:
+    """Spoils a reply that has begun."""
     transport = request.transport
     assert transport is not None
     if fault == "stall":

@@ -1,33 +1,37 @@
-"""The scheduler on a virtual clock: an hour's replay in a moment, with no server."""
+"""The scheduler on a virtual clock: an hour's replay in a moment, against a server that has no socket."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
-from loadgen.clock import NS_PER_S, Timeline, to_ns
-from loadgen.model import Message, Trace
+from loadgen.clock import Timeline
+from loadgen.model import Failure, Reply, Trace, outcome
 from loadgen.plan import Plan
 from loadgen.schedule.admission import Lanes, Player, TraceSource
 from loadgen.schedule.conductor import Conductor
 from loadgen.schedule.follower import Follower, Order
 from loadgen.schedule.session import Dispatch
 
-Serve = Callable[[Dispatch], tuple[float, str]]
-"""How many seconds a reply takes, and its outcome."""
 MakePlayer = Callable[[Timeline, TraceSource, Callable[[Dispatch], None]], Player]
+OnEnd = Callable[[Dispatch, Reply], None]
+
+
+class VirtualServer(Protocol):
+    """A server on `Rehearsal.timeline`. Its timers must not be movable, and its replies carry virtual times."""
+
+    def submit(self, dispatch: Dispatch, on_reply: Callable[[Reply], None]) -> None:
+        """Call `on_reply` once, from a timer. After that the session reuses the list `dispatch.messages`."""
+
+    def cancel(self, dispatch: Dispatch) -> Reply:
+        """Drop a dispatch that has had no reply, and give what had come of that reply."""
 
 
 @dataclass
-class Sent:
-    dispatch: Dispatch
-    messages: list[Message]
-    sent_s: float
-    end_s: float | None = None
-    outcome: str | None = None
+class LocalTraces:
+    """A trace source that loads in this process, and so never makes a session wait."""
 
-
-@dataclass
-class Shelved:
     size: int
     load: Callable[[int], Trace]
 
@@ -35,55 +39,81 @@ class Shelved:
         then(self.load(position))
 
 
-@dataclass
 class Rehearsal:
-    plan: Plan
-    library: Shelved
-    serve: Serve
-    now_ns: int = 0
-    sent: list[Sent] = field(default_factory=list)
+    """One run of a plan, on a clock that starts at 0 and jumps from each timer to the next."""
 
-    def run(self, players: Sequence[MakePlayer] | None = None) -> Conductor:
-        """One player for each shard."""
-        orders: list[Order] = []
-        whole: MakePlayer = partial(Lanes, self.plan, quota=self.plan.requests, numbers=range(self.plan.conc))
-        players = players or [whole]
-        timelines = [Timeline(lambda: self.now_ns) for _ in range(len(players) + 1)]
-        conductor = Conductor(self.plan, len(players), timelines[-1], orders.append)
-        followers = [self._follower(make, timeline) for make, timeline in zip(players, timelines, strict=False)]
+    def __init__(self, plan: Plan, traces: TraceSource) -> None:
+        self._plan, self._traces = plan, traces
+        self.now_ns = 0
+        self.stopped_ns: int | None = None  # when the conductor stopped the run, if it did
+        # The server shares the first shard's timeline, so that timers of one instant fire in the order of their making.
+        self.timeline = self._new_timeline()
+
+    def run(
+        self, server: VirtualServer, players: Sequence[MakePlayer] | None = None, on_end: OnEnd = lambda *_: None
+    ) -> Conductor:
+        """`players` has one for each shard; by default one plays all lanes. `on_end` sees every request end."""
+        plan = self._plan
+        all_lanes: MakePlayer = partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
+        players = players or [all_lanes]
+        orders: deque[Order] = deque()
+        shard_timelines = [self.timeline, *(self._new_timeline() for _ in players[1:])]
+        conductor_timeline = self._new_timeline()
+        conductor = Conductor(plan, len(players), conductor_timeline, orders.append)
+        followers = [
+            _VirtualShard(make_player, timeline, self._traces, server, on_end).follower
+            for make_player, timeline in zip(players, shard_timelines, strict=True)
+        ]
         while True:
             for shard, follower in enumerate(followers):
                 conductor.hear(shard, replace(follower.status()))  # a copy, as a socket would give
+            if conductor.stopped and self.stopped_ns is None:
+                self.stopped_ns = self.now_ns
             if conductor.finished:
                 return conductor
             if orders:
-                order = orders.pop(0)
+                order = orders.popleft()
                 for follower in followers:
                     follower.obey(order)
-                continue
-            self.now_ns = max(self.now_ns, min(due for each in timelines if (due := each.next_due_ns()) is not None))
-            for timeline in timelines:
-                timeline.fire()
+            else:
+                self._advance([*shard_timelines, conductor_timeline])
 
-    def _follower(self, make: MakePlayer, timeline: Timeline) -> Follower:
-        flying: dict[int, Sent] = {}
+    def _new_timeline(self) -> Timeline:
+        return Timeline(lambda: self.now_ns)
 
-        def end(sent: Sent, outcome: str, _: int = 0) -> None:
-            if flying.pop(id(sent), None):
-                sent.end_s, sent.outcome = self.now_ns / NS_PER_S, outcome
-                follower.count(sent.dispatch.warmup, not sent.dispatch.stream, outcome, outcome)
-                follower.player.ended(sent.dispatch, outcome)
+    def _advance(self, timelines: list[Timeline]) -> None:
+        due = (timeline.next_due_ns() for timeline in timelines)
+        self.now_ns = max(self.now_ns, min(due_ns for due_ns in due if due_ns is not None))
+        for timeline in timelines:
+            timeline.fire()
 
-        def send(dispatch: Dispatch) -> None:
-            self.sent.append(sent := Sent(dispatch, list(dispatch.messages), self.now_ns / NS_PER_S))
-            flying[id(sent)] = sent
-            seconds, outcome = self.serve(dispatch)
-            timeline.at(self.now_ns + to_ns(seconds), partial(end, sent, outcome), movable=False)
 
-        def cancel_all() -> None:
-            for sent in list(flying.values()):
-                end(sent, "cancelled")
+class _VirtualShard:
+    """A player and its follower, wired to a virtual server."""
 
-        follower = Follower(make(timeline, self.library, send), cancel_all)
-        follower.player.warm_up()
-        return follower
+    def __init__(
+        self, make_player: MakePlayer, timeline: Timeline, traces: TraceSource, server: VirtualServer, on_end: OnEnd
+    ) -> None:
+        self._timeline, self._server, self._on_end = timeline, server, on_end
+        self._in_flight: dict[int, Dispatch] = {}  # by id(), since a dispatch holds a list and has no hash
+        self.follower = Follower(make_player(timeline, traces, self._send), self._cancel_all)
+        self.follower.player.warm_up()
+
+    def _send(self, dispatch: Dispatch) -> None:
+        self._in_flight[id(dispatch)] = dispatch
+        self._server.submit(dispatch, partial(self._end, dispatch))
+
+    def _cancel_all(self) -> None:
+        for dispatch in list(self._in_flight.values()):
+            reply = self._server.cancel(dispatch)
+            reply.end_ns = self._timeline.now_ns()
+            reply.error = Failure("cancelled", "still in flight when the run ended")
+            self._end(dispatch, reply)
+
+    def _end(self, dispatch: Dispatch, reply: Reply) -> None:
+        del self._in_flight[id(dispatch)]
+        self._on_end(dispatch, reply)
+        error = reply.error
+        result = outcome(error.kind if error else None)
+        self.follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
+        self.follower.player.ended(dispatch, result)

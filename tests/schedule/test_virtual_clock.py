@@ -3,20 +3,57 @@
 import gc
 import itertools
 import weakref
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
 
-from loadgen.clock import Timeline
+from loadgen.clock import Timeline, Timer, to_ns
+from loadgen.model import Failure, Reply, outcome
 from loadgen.plan import make_plan
 from loadgen.schedule.admission import Arrivals, Lanes
+from loadgen.schedule.session import Dispatch
 from loadgen.schedule.starts import arrival_times
-from loadgen.schedule.virtual import Rehearsal, Shelved
+from loadgen.schedule.virtual import LocalTraces, Rehearsal
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.weka import read_trace
 from tests.support import call, subagent, weka
 
 BUSY = [call(0, 1, out=1000)]  # with `slow`, keeps another lane in flight throughout
+ERRORS = {"ok": None, "failed": Failure("server_error", "it broke"), "overflowed": Failure("overflow", "too long")}
+
+
+@dataclass
+class Sent:
+    dispatch: Dispatch
+    sent_s: float
+    timer: Timer
+    end_s: float | None = None
+    outcome: str | None = None
+
+
+class Scripted:
+    """A rehearsal against a server whose `serve` gives each reply's seconds and outcome."""
+
+    def __init__(self, plan, traces, serve, players):
+        rehearsal = Rehearsal(plan, LocalTraces(len(traces), traces.__getitem__))
+        self.timeline, self.serve, self.by_id = rehearsal.timeline, serve, {}
+        self.conductor = rehearsal.run(self, players, self.ended)
+        self.sent, self.now_ns, self.stopped_ns = list(self.by_id.values()), rehearsal.now_ns, rehearsal.stopped_ns
+
+    def submit(self, dispatch, on_reply):
+        now_ns, (seconds, result) = self.timeline.now_ns(), self.serve(dispatch)
+        reply = Reply(sent_ns=now_ns, end_ns=now_ns + to_ns(seconds), error=ERRORS[result])
+        timer = self.timeline.at(reply.end_ns, lambda _: on_reply(reply), movable=False)
+        self.by_id[id(dispatch)] = Sent(dispatch, now_ns / 1e9, timer)
+
+    def cancel(self, dispatch):
+        self.by_id[id(dispatch)].timer.cancel()
+        return Reply()
+
+    def ended(self, dispatch, reply):
+        sent = self.by_id[id(dispatch)]
+        sent.end_s, sent.outcome = reply.end_ns / 1e9, outcome(reply.error and reply.error.kind)
 
 
 def steady(dispatch):
@@ -30,10 +67,8 @@ def slow(dispatch):
 def rehearse(*traces, serve=steady, at_s=None, **options):
     loaded = [read_trace(weka(requests, f"t{index}"), "test") for index, requests in enumerate(traces)]
     plan = make_plan(**{"url": "http://unused", "conc": len(traces), "warmup": 0, "duration": 100} | options)
-    rehearsal = Rehearsal(plan, Shelved(len(loaded), loaded.__getitem__), serve)
     lanes = partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
-    rehearsal.conductor = rehearsal.run([partial(lanes, start_of=lambda lane, _: at_s and at_s[lane] * 1e3)])
-    return rehearsal
+    return Scripted(plan, loaded, serve, [partial(lanes, start_of=lambda lane, _: at_s and at_s[lane] * 1e3)])
 
 
 def times(rehearsal, lane=0, generation=0):
@@ -164,12 +199,13 @@ def test_exactly_the_limit_does_not_stop_a_run():
 def test_warm_up_ends_the_run(reply, code, end_s):
     rehearsal = rehearse([call(0, 1), call(9, 2)], serve=lambda _: reply, at_s=[5])
     assert (rehearsal.conductor.stopped[0], rehearsal.now_ns / 1e9, rehearsal.conductor.began_ns) == (code, end_s, None)
+    assert rehearsal.stopped_ns / 1e9 == end_s
 
 
 def test_an_open_loop_keeps_the_due_time_of_a_session_that_the_cap_held_back():
     plan = make_plan(rate=1, arrival="even", duration=5)
-    rehearsal = Rehearsal(plan, Shelved(1, lambda _: read_trace(weka([call(0, 1)]), "test")), steady)
-    rehearsal.run([partial(Arrivals, plan, quota=None, arrivals=enumerate(arrival_times(1, "even", 1, 0)), cap=1)])
+    player = partial(Arrivals, plan, quota=None, arrivals=enumerate(arrival_times(1, "even", 1, 0)), cap=1)
+    rehearsal = Scripted(plan, [read_trace(weka([call(0, 1)]), "test")], steady, [player])
     assert [(sent.dispatch.due_ns / 1e9, sent.sent_s) for sent in rehearsal.sent] == [(0, 0), (1, 2), (2, 4)]
 
 
@@ -183,8 +219,8 @@ def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
     traces = list(map(corpus.load, range(10)))
 
     def sent_by(shards):
-        rehearsal = Rehearsal(plan, Shelved(10, traces.__getitem__), lambda d: (1 + d.turn.max_tokens / 50, "ok"))
-        rehearsal.run([partial(Lanes, plan, quota=None, numbers=range(k, 6, shards)) for k in range(shards)])
+        players = [partial(Lanes, plan, quota=None, numbers=range(k, 6, shards)) for k in range(shards)]
+        rehearsal = Scripted(plan, traces, lambda d: (1 + d.turn.max_tokens / 50, "ok"), players)
         return sorted(
             (s.dispatch.session.seat, s.dispatch.session.trace.id, s.dispatch.turn.at, s.sent_s) for s in rehearsal.sent
         )
@@ -195,7 +231,7 @@ def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
 def test_a_finished_session_and_its_prompts_are_let_go():
     trace, flying, played = read_trace(weka([call(0, 1), call(1, 2)]), "test"), [], weakref.WeakSet()
     plan, timeline = make_plan(conc=3, warmup=0, idle_cap=1000), Timeline(lambda: 0)
-    lanes = Lanes(plan, timeline, Shelved(1, lambda _: trace), flying.append, None, range(3), lambda *_: None)
+    lanes = Lanes(plan, timeline, LocalTraces(1, lambda _: trace), flying.append, None, range(3), lambda *_: None)
     lanes.warm_up()
     lanes.measure(0)
     for _ in range(600):
@@ -203,3 +239,19 @@ def test_a_finished_session_and_its_prompts_are_let_go():
         lanes.ended(flying.pop(0), "ok")
     gc.collect()
     assert flying[0].session.seat.generation == 100 and len(played) <= 3
+
+
+def test_a_rehearsal_keeps_no_finished_session():
+    trace, played, alive = read_trace(weka([call(0, 1), call(1, 2)]), "test"), weakref.WeakSet(), []
+    rehearsal = Rehearsal(make_plan(conc=3, warmup=0, requests=600), LocalTraces(1, lambda _: trace))
+
+    class Server:
+        def submit(self, dispatch, on_reply):
+            played.add(dispatch.session)
+            if dispatch.session.seat.generation == 90:
+                gc.collect()
+                alive.append(len(played))
+            rehearsal.timeline.at(rehearsal.now_ns + 1, lambda _: on_reply(Reply()), movable=False)
+
+    rehearsal.run(Server())
+    assert alive and max(alive) <= 4  # one a lane, and the one whose end admitted this one

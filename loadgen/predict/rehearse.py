@@ -1,0 +1,124 @@
+"""Playing a plan against the server model on the virtual clock, into an ordinary run folder."""
+
+import platform
+from functools import cache, partial
+from pathlib import Path
+from typing import BinaryIO
+
+from loadgen.clock import epoch_ns
+from loadgen.errors import InputError
+from loadgen.model import Record, Reply
+from loadgen.plan import AFFINITY_HEADERS, Plan, flag
+from loadgen.predict.blocks import TracePrompt
+from loadgen.predict.server import ModelServer
+from loadgen.rundir import folder as names
+from loadgen.rundir.folder import Folder
+from loadgen.schedule.admission import Arrivals, Lanes
+from loadgen.schedule.session import Dispatch
+from loadgen.schedule.starts import arrival_times
+from loadgen.schedule.virtual import LocalTraces, MakePlayer, Rehearsal
+from loadgen.sim.settings import Settings
+from loadgen.version import __version__
+from loadgen.workload.corpus import Corpus
+
+NOT_REHEARSED = ("request_timeout", "cancel_rate", "until_ci", "canary", "golden", "recipe", "require_metrics")
+"""Options that change a run's outcome and that only a real run carries out."""
+
+
+def rehearse(plan: Plan, corpus: Corpus, settings: Settings, out: Path) -> None:
+    """Each call starts with empty caches. The folder has one shard, and neither engine metrics nor a client audit."""
+    for name in NOT_REHEARSED:
+        if getattr(plan, name):
+            raise InputError(f"{flag(name)} needs a real run, and cannot be rehearsed")
+    rehearsal = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load)))
+    server = ModelServer(settings, rehearsal.timeline, any(name in AFFINITY_HEADERS for name in plan.affinity))
+    anchor_ns = epoch_ns()  # where the virtual clock's 0 lies
+    folder = _new_folder(out, plan, corpus, settings, anchor_ns)
+
+    def event(kind: str, virtual_ns: int, **about: object) -> None:
+        folder.append(names.EVENTS, {"event": kind, "ns": anchor_ns + virtual_ns, **about})
+
+    event("warmup", 0, shards=["shard 0"])
+    shard = names.shard_folder(out, 0)
+    shard.mkdir(parents=True)
+    with (shard / names.RECORDS).open("wb") as file:
+        conductor = rehearsal.run(server, [_player(plan, corpus)], _RecordWriter(file, anchor_ns).write)
+    if conductor.began_ns is not None:
+        event("measure", conductor.began_ns)
+    if conductor.stopped is not None and rehearsal.stopped_ns is not None:
+        code, reason = conductor.stopped
+        event("stop", rehearsal.stopped_ns, code=code, reason=reason)
+    folder.release_reserve()
+    event("end", rehearsal.now_ns)
+
+
+def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int) -> Folder:
+    open_loop = plan.rate is not None or corpus.format == "log"
+    setup = {
+        "model": plan.model or settings.model,
+        "simulated": True,
+        "context_window": settings.max_context,
+        "tokenizer": {"name": "none", "digest": None, "calibration": None},
+        "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest()},
+        "latency_from": "due" if open_loop else "send",
+    }
+    about = {
+        "created_ns": created_ns,
+        "versions": {"loadgen": __version__, "python": platform.python_version()},
+        "seed": plan.seed,
+        "plan": plan.saved(),
+        "golden": None,
+        "setup": setup,
+    }
+    return Folder(out, about)
+
+
+def _player(plan: Plan, corpus: Corpus) -> MakePlayer:
+    if plan.rate is not None:
+        times = arrival_times(plan.rate, plan.arrival, plan.burst, plan.seed)
+    elif (recorded := corpus.arrivals()) is not None:
+        times = (t / plan.speedup for t in recorded)
+    else:
+        return partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
+    return partial(Arrivals, plan, quota=plan.requests, arrivals=enumerate(times), cap=plan.conc)
+
+
+class _RecordWriter:
+    """Writes each request's record as it ends."""
+
+    def __init__(self, file: BinaryIO, anchor_ns: int) -> None:
+        self._file, self._anchor_ns = file, anchor_ns
+        self._written = 0
+
+    def write(self, dispatch: Dispatch, reply: Reply) -> None:
+        assert reply.end_ns is not None
+        self._written += 1
+        # The session replaces a stream's messages only at its next turn, so they are still this turn's.
+        session, turn, prompt = dispatch.session, dispatch.turn, TracePrompt.of(dispatch)
+        opens_session = dispatch.stream == 0 and dispatch.position == 0
+        record = Record.of(
+            reply,
+            dispatch.due_ns,
+            reply.end_ns,
+            self._anchor_ns,
+            request_id=f"rehearsal-0-{self._written}",
+            phase="warmup" if dispatch.warmup else "profile",
+            shard=0,
+            lane=session.seat.lane,
+            generation=session.seat.generation,
+            session=f"s{session.seat.number}",
+            trace=session.trace.id,
+            stream=session.trace.streams[dispatch.stream].id,
+            turn=dispatch.position,
+            at=turn.at,
+            held_ns=session.held_ns if opens_session else 0,
+            planned_input_tokens=prompt.tokens,
+            planned_output_tokens=dispatch.max_tokens,
+            system_tokens=prompt.system_tokens,
+            block_size=session.trace.block_size,
+            hit_blocks=turn.hit_blocks,
+            total_blocks=turn.total_blocks,
+            framed_blocks=turn.framed_blocks,
+            reusable_blocks=dispatch.reusable_blocks,
+        )
+        self._file.write(names.line(record))

@@ -1,0 +1,78 @@
+"""A corpus in figures, as `loadgen traces stats` gives them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypedDict
+
+import numpy as np
+
+from loadgen.figures import stats
+from loadgen.plan import Plan
+from loadgen.predict.cache_sizes import hit_rates
+from loadgen.servermodel.timing import StepCost
+from loadgen.workload.corpus import Corpus
+
+Spread = dict[str, float | None]
+"""The value of each of `stats.STATISTICS`."""
+
+
+class CacheSizeHit(TypedDict):
+    """The hit rate that is predicted for one cache size."""
+
+    tokens: int
+    hit: float | None
+
+
+class TraceStats(TypedDict):
+    """The document that `loadgen traces stats --json` prints."""
+
+    name: str
+    format: str
+    traces: int
+    requests: int
+    ideal_hit: float | None
+    turns_per_session: Spread
+    streams_per_session: Spread
+    input_tokens: Spread
+    output_tokens: Spread
+    wait_s: Spread
+    conc: int | None  # None for a log, which is played in its recorded order
+    cache: list[CacheSizeHit]
+
+
+def trace_stats(corpus: Corpus, plan: Plan, cost: StepCost, capacities: Sequence[int]) -> TraceStats:
+    """`capacities` are cache sizes in tokens, rising."""
+    columns: dict[str, list[float]] = defaultdict(list)
+    hit_blocks = total_blocks = 0
+    for trace in map(corpus.load, range(len(corpus))):
+        columns["turns"].append(sum(len(stream.turns) for stream in trace.streams))
+        columns["streams"].append(len(trace.streams))
+        for stream in trace.streams:
+            for turn, messages in zip(stream.turns, stream.prompts(), strict=True):
+                columns["input"].append(sum(message.tokens(trace.block_size) for message in messages))
+                columns["output"].append(turn.max_tokens)
+                columns["wait"].append(np.nan if turn.delay_s is None else turn.delay_s)
+                hit_blocks += turn.hit_blocks
+                total_blocks += turn.total_blocks
+    if (times := corpus.arrivals()) is not None:
+        columns["wait"] = np.diff(times).tolist()
+    rates = hit_rates(corpus, plan, cost, capacities)
+    return TraceStats(
+        name=corpus.name,
+        format=corpus.format,
+        traces=len(corpus),
+        requests=len(columns["input"]),
+        ideal_hit=stats.ratio(hit_blocks, total_blocks),
+        turns_per_session=_spread(columns["turns"]),
+        streams_per_session=_spread(columns["streams"]),
+        input_tokens=_spread(columns["input"]),
+        output_tokens=_spread(columns["output"]),
+        wait_s=_spread(columns["wait"]),
+        conc=None if corpus.format == "log" else plan.conc,
+        cache=[CacheSizeHit(tokens=size, hit=rate) for size, rate in zip(capacities, rates, strict=True)],
+    )
+
+
+def _spread(values: list[float]) -> Spread:
+    described = stats.describe(np.array(values, float))
+    return {key: described[key] for key in stats.STATISTICS}

@@ -2,17 +2,20 @@
 
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Final
 
 from loadgen import values as v
 from loadgen.cli.options import Parser, build, dispatch, given, print_json
 from loadgen.errors import InputError
 from loadgen.files import plain
-from loadgen.model import Json
 from loadgen.plan import Plan, make_plan, read_option
 from loadgen.workload.corpus import Corpus, open_corpus
 from loadgen.workload.describe import describe
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
+
+if TYPE_CHECKING:
+    from loadgen.predict.trace_stats import TraceStats
 
 SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
 OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
@@ -69,6 +72,8 @@ def _plan(argv: list[str]) -> int:
 def _stats(argv: list[str]) -> int:
     """show lengths, waits, fan-out, and the hit rate at each cache size"""
     from loadgen.predict import cache_sizes
+    from loadgen.predict.trace_stats import trace_stats
+    from loadgen.servermodel.timing import StepCost
 
     parser = Parser(
         "traces stats",
@@ -89,23 +94,19 @@ def _stats(argv: list[str]) -> int:
     plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": cache_sizes.MAX_REQUESTS} | given(arguments, Plan))
     sizes = sorted(read_option("--cache-tokens", v.listed(v.whole(1)), arguments.cache_tokens or CACHE_SIZES))
     token_s = read_option("--itl", v.some_seconds, arguments.itl)
-    speed = cache_sizes.Speed(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
-    corpus = _open(arguments.source, plan)
-    figures = cache_sizes.describe_corpus(corpus)
-    rates = cache_sizes.hit_rates(corpus, plan, speed, sizes)
-    figures["conc"] = None if corpus.format == "log" else plan.conc
-    figures["cache"] = [{"tokens": size, "hit": rate} for size, rate in zip(sizes, rates, strict=True)]
+    cost = StepCost(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
+    figures = trace_stats(_open(arguments.source, plan), plan, cost, sizes)
     print_json(figures) if arguments.json else print(_stats_text(figures))
     return 0
 
 
-def _stats_text(figures: Json) -> str:
+def _stats_text(figures: "TraceStats") -> str:
     from loadgen.figures.units import number, percent
     from loadgen.report.tables import Grid
     from loadgen.report.terminal import grid_text
 
     columns = ("p50", "p90", "p99", "mean")
-    names = ("input_tokens", "output_tokens", "wait_s", "turns_per_session", "streams_per_session")
+    names: Final = ("input_tokens", "output_tokens", "wait_s", "turns_per_session", "streams_per_session")
     rows = [
         [
             name.replace("wait_s", "wait (s)").replace("_", " "),

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from loadgen.preflight.canary import KEY, Standard, meets, standard_of
-from tests.support import SMALL, Mock, simulator
+from tests.support import SMALL, Mock, replay, simulator
 
 
 @pytest.mark.parametrize(

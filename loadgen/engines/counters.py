@@ -1,10 +1,13 @@
 """What a worker's counters mean, once each engine's habits are allowed for."""
 
+import math
+
 from loadgen.engines.metric_names import COUNTERS, SeriesMap
 from loadgen.model import Drafting
 
 RECOUNTED = 1.25  # times the prompt tokens: more lookups than this means that requests were counted again
 Counts = dict[str, float]
+"""Values by quantity, under the names of `metric_names.TABLE`."""
 
 
 def increases(first: Counts, last: Counts) -> Counts:
@@ -13,26 +16,27 @@ def increases(first: Counts, last: Counts) -> Counts:
     return {name: value - first.get(name, 0) if name in counted else value for name, value in last.items()}
 
 
-def read_counters(mapping: SeriesMap, totals: Counts) -> Counts:
+def read_counters(series_map: SeriesMap, totals: Counts) -> Counts:
     """`totals` are the page's quantities, its counters as increases."""
     counters = {name: value for name, value in totals.items() if name in COUNTERS}
     if totals.get("live_drafts") and "live_tokens" in totals:  # SGLang's other counters move only as requests end
         counters["drafts"] = totals["live_drafts"]
         counters["accepted_tokens"] = totals["live_tokens"] - totals["live_drafts"]
-    if "drafts" not in counters and _would_count_drafts(mapping, totals):
+    if "drafts" not in counters and _would_count_drafts(series_map, totals):
         counters["drafts"] = 0
-    if mapping.engine == "sglang" and "prefix_queries" in counters:  # it appears with the first hit
+    if series_map.engine == "sglang" and "prefix_queries" in counters:  # it appears with the first hit
         counters.setdefault("gpu_hits", 0)
-    if mapping.engine == "atom" and "gpu_hits" in counters:
+    if series_map.engine == "atom" and "gpu_hits" in counters:
         counters["gpu_hits"] = max(0, counters["gpu_hits"] - counters.get("offload_hits", 0))
     if totals.get("hit_reports") == 0:  # Dynamo's backend reports no hits
         counters.pop("gpu_hits", None)
     return counters
 
 
-def _would_count_drafts(mapping: SeriesMap, totals: Counts) -> bool:
-    if mapping.engine == "vllm":  # its draft counters exist whenever it speculates
-        return "cache" in mapping.config
+def _would_count_drafts(series_map: SeriesMap, totals: Counts) -> bool:
+    """Whether a missing draft counter means no drafts, and not an unknown number."""
+    if series_map.engine == "vllm":  # its draft counters exist whenever it speculates
+        return "cache" in series_map.config
     return totals.get("verified_tokens") == 0 or "draft_tokens" in totals
 
 
@@ -40,7 +44,8 @@ def hit_tokens(engine: str | None, role: str | None, counters: Counts) -> float 
     """The prompt tokens that a cache of any tier gave. KV that a prefill worker sent is no hit."""
     if "gpu_hits" not in counters or (engine == "trtllm" and role == "decode"):
         return None
-    if engine == "vllm" and counters.get("prefix_queries", 0) > RECOUNTED * counters.get("prompt_tokens", float("inf")):
+    recounted = counters.get("prefix_queries", 0) > RECOUNTED * counters.get("prompt_tokens", math.inf)
+    if engine == "vllm" and recounted:
         return None
     if role == "decode":
         return counters["gpu_hits"]
@@ -60,15 +65,16 @@ def acceptance_length(counters: Counts) -> float | None:
     return None
 
 
-def drafting(mapping: SeriesMap, totals: Counts, peak_running: float) -> Drafting:
-    counters = read_counters(mapping, totals)
+def drafting(series_map: SeriesMap, totals: Counts, peak_running: float) -> Drafting:
+    """A worker's speculation over the time that `totals` cover."""
+    counters = read_counters(series_map, totals)
     drafts, k = counters.get("drafts"), None
     if drafts and "draft_tokens" in counters:
         k = counters["draft_tokens"] / drafts
     elif totals.get("verified_tokens"):
         k = totals["verified_tokens"] - 1
     requests_per_draw = 1.0
-    if mapping.engine == "sglang" and drafts:  # it draws one length for the whole batch
+    if series_map.engine == "sglang" and drafts:  # it draws one length for the whole batch
         requests_per_draw = max(1.0, peak_running, drafts / (counters.get("decode_steps") or drafts))
     decoded = counters.get("generated_tokens", 0) - counters.get("requests", 0)
     return Drafting(drafts, acceptance_length(counters), k, decoded, requests_per_draw)

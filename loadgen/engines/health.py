@@ -9,6 +9,8 @@ from loadgen.model import SIMULATOR, Fetch, Json
 
 
 class Served(NamedTuple):
+    """One model of `/v1/models`."""
+
     name: str
     root: str | None  # the model's path or hub id, where it is served under another name
     context_tokens: int | None
@@ -16,7 +18,9 @@ class Served(NamedTuple):
 
 
 class Health(NamedTuple):
-    waiting_for: str | None
+    """The result of one look at a frontend."""
+
+    waiting_for: str | None  # None once there is nothing to wait for
     models: list[Served]
     refused: str | None = None  # the key was refused: waiting will not help
 
@@ -26,12 +30,12 @@ async def check(fetch: Fetch, url: str) -> Health:
     for path in ("/health", "/readiness"):
         status, body = await fetch(url + path)
         if status == 0 or status >= 500:
-            return Health(f"{url}{path}: {_words(body)}", [])
+            return Health(f"{url}{path}: {_excerpt(body)}", [])
     status, body = await fetch(f"{url}/v1/models")
     if status in (401, 403):
-        return Health(None, [], _words(body))
+        return Health(None, [], _excerpt(body))
     if status == 0 or status >= 500:
-        return Health(f"{url}/v1/models: {_words(body)}", [])
+        return Health(f"{url}/v1/models: {_excerpt(body)}", [])
     try:
         models = [_served(entry) for entry in orjson.loads(body)["data"]]
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -39,7 +43,7 @@ async def check(fetch: Fetch, url: str) -> Health:
     return Health(None if models else f"{url}/v1/models to list a model", models)
 
 
-def _words(body: bytes) -> str:
+def _excerpt(body: bytes) -> str:
     return plain(body.decode(errors="replace"), 200)
 
 

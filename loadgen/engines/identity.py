@@ -8,13 +8,14 @@ from typing import Any, TypedDict
 import orjson
 
 from loadgen.engines.counters import Counts
-from loadgen.engines.discovery import Worker, read_page
+from loadgen.engines.discovery import PageReading, Worker, read_page
 from loadgen.engines.metric_names import SeriesMap
+from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
 from loadgen.files import plain
 from loadgen.model import Fetch, Json
 from loadgen.plan import SECRET_NAME
 
-Setting = str | float | bool
+SettingValue = str | float | bool
 VLLM_SECTIONS = ("model", "cache", "parallel", "scheduler", "speculative", "kv_transfer", "attention")
 _PLAIN_WORD = re.compile(r"[\w./+-]{1,200}")  # no URL, JSON or header, any of which may hold a key
 
@@ -42,10 +43,12 @@ class Server(TypedDict):
     max_input_tokens: int | None
     prefix_caching: bool | None
     speculation: Drafter | None
-    settings: dict[str, Setting]
+    settings: dict[str, SettingValue]
 
 
 async def describe(fetch: Fetch, worker: Worker, scrape: bool) -> Server:
+    """Asks the worker. Its metrics page is read only if `scrape` is set."""
+
     async def document(path: str) -> Json:
         status, body = await fetch(worker.base + path)
         with contextlib.suppress(ValueError):
@@ -53,13 +56,15 @@ async def describe(fetch: Fetch, worker: Worker, scrape: bool) -> Server:
                 return found
         return {}
 
-    async def page() -> tuple[SeriesMap, Counts] | None:
+    async def page() -> PageReading | None:
         return await read_page(fetch, worker) if scrape else None
 
-    metrics, info, version = await asyncio.gather(
+    reading, info, version = await asyncio.gather(
         page(), document("/server_info?config_format=json"), document("/version")
     )
-    server = from_metrics(worker.base, worker.role, *metrics or (SeriesMap(), {}))
+    if reading is None:
+        reading = PageReading(SeriesMap(), {})
+    server = from_metrics(worker.base, worker.role, reading.series_map, reading.totals)
     if isinstance(info.get("vllm_config"), dict):
         _read_vllm(server, info["vllm_config"])
     elif "model_path" in info:
@@ -71,15 +76,15 @@ async def describe(fetch: Fetch, worker: Worker, scrape: bool) -> Server:
     return server
 
 
-def from_metrics(url: str, role: str | None, mapping: SeriesMap, totals: Counts) -> Server:
-    """A stored run has at least this much."""
-    settings: dict[str, Setting] = {}
-    for section, labels in mapping.config.items():
+def from_metrics(url: str, role: str | None, series_map: SeriesMap, totals: Counts) -> Server:
+    """What the metrics page alone tells, which is all that some stored runs have."""
+    settings: dict[str, SettingValue] = {}
+    for section, labels in series_map.config.items():
         settings |= _settings({name: _from_label(text) for name, text in labels.items() if name != "engine"}, section)
-    ranks = max(len(mapping.parts.get(quantity, ())) for quantity in ("running", "kv_tokens", "kv_blocks"))
-    per_rank = {name: value / len(mapping.parts[name]) for name, value in totals.items() if name in mapping.parts}
+    ranks = max(len(series_map.parts.get(quantity, ())) for quantity in ("running", "kv_tokens", "kv_blocks"))
+    per_rank = {name: value / len(series_map.parts[name]) for name, value in totals.items() if name in series_map.parts}
     # vLLM's blocks are those of all ranks and, in a hybrid cache, of all kinds of layer. Its tokens are one rank's.
-    blocks = (_size(settings.get("cache.num_gpu_blocks")) or 0) / max(1, mapping.config_ranks)
+    blocks = (_size(settings.get("cache.num_gpu_blocks")) or 0) / max(1, series_map.config_ranks)
     gpu_tokens = (
         settings.get("cache.kv_cache_size_tokens")
         or per_rank.get("kv_tokens")
@@ -93,9 +98,9 @@ def from_metrics(url: str, role: str | None, mapping: SeriesMap, totals: Counts)
     method, draft_model = settings.get("speculative.spec_method"), settings.get("speculative.spec_draft_model")
     return Server(
         url=url,
-        engine=mapping.engine,
+        engine=series_map.engine,
         version=None,
-        role=role or mapping.role,
+        role=role or series_map.role,
         model=None,
         tokenizer=None,
         ranks=ranks or None,
@@ -116,7 +121,7 @@ def _read_vllm(server: Server, config: Json) -> None:
     server["engine"] = "vllm"
     server["model"], server["tokenizer"] = _text(settings.get("model.model")), _text(settings.get("model.tokenizer"))
     server["ranks"] = server["ranks"] or _size(settings.get("parallel.data_parallel_size"))
-    roles = {"kv_producer": "prefill", "kv_consumer": "decode"}
+    roles: dict[str, WorkerRole] = {"kv_producer": "prefill", "kv_consumer": "decode"}
     server["role"] = server["role"] or roles.get(str(settings.get("kv_transfer.kv_role")))
     stated = (settings.get(f"speculative.{name}") for name in ("method", "num_speculative_tokens", "model"))
     server["speculation"] = _speculation(*stated)
@@ -124,23 +129,22 @@ def _read_vllm(server: Server, config: Json) -> None:
         server["prefix_caching"] = caching
 
 
-def _read_sglang(server: Server, settings: dict[str, Setting]) -> None:
+def _read_sglang(server: Server, settings: dict[str, SettingValue]) -> None:
     server["engine"], server["settings"] = "sglang", settings
     server["model"], server["tokenizer"] = _text(settings.get("model_path")), _text(settings.get("tokenizer_path"))
     server["ranks"] = _size(settings.get("dp_size")) or server["ranks"]
     server["gpu_kv_tokens"] = _size(settings.get("max_total_num_tokens")) or server["gpu_kv_tokens"]
     server["max_input_tokens"] = _size(settings.get("max_req_input_len"))
     server["prefix_caching"] = not settings.get("disable_radix_cache")
-    if (mode := settings.get("disaggregation_mode")) in ("prefill", "decode"):
-        server["role"] = server["role"] or str(mode)
+    server["role"] = server["role"] or as_role(settings.get("disaggregation_mode"), ENGINE_ROLES)
     if method := settings.get("speculative_algorithm"):
         k = (_size(settings.get("speculative_num_draft_tokens")) or 1) - 1
         server["speculation"] = _speculation(method, k, settings.get("speculative_draft_model_path"))
 
 
-def _settings(fields: Json, section: str | None = None) -> dict[str, Setting]:
+def _settings(fields: Json, section: str | None = None) -> dict[str, SettingValue]:
     """Numbers, switches and plain words, under names that suggest no secret."""
-    kept: dict[str, Setting] = {}
+    kept: dict[str, SettingValue] = {}
     for name, value in fields.items():
         if name.startswith("_") or SECRET_NAME.search(name) or not _PLAIN_WORD.fullmatch(name):
             continue
@@ -149,21 +153,23 @@ def _settings(fields: Json, section: str | None = None) -> dict[str, Setting]:
     return kept
 
 
-def _from_label(text: str) -> Setting | None:
+def _from_label(text: str) -> SettingValue | None:
     """Labels hold Python's words for values."""
     if text.isdecimal() and len(text) < 16:
         return int(text)
-    words: dict[str, Setting | None] = {"True": True, "False": False, "None": None}
+    words: dict[str, SettingValue | None] = {"True": True, "False": False, "None": None}
     return words.get(text, text)
 
 
 def _speculation(method: Any, k: Any, draft_model: Any = None) -> Drafter | None:
     if not (method or _size(k)):
         return None
-    return Drafter(method=_text(method and str(method).lower()), k=_size(k), draft_model=_text(draft_model))
+    name = _text(str(method).lower()) if method else None
+    return Drafter(method=name, k=_size(k), draft_model=_text(draft_model))
 
 
 def _size(value: Any) -> int | None:
+    """A count of at least 1 that JSON holds exactly; None for anything else."""
     return int(value) if type(value) in (int, float) and 1 <= value < 2**53 else None
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
 from loadgen.model import Series
 
 PREFIXES = {
@@ -129,10 +130,16 @@ COPY_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "attn_tp_rank", "attn_cp_ran
 ROLE_LABELS = ("engine_type", "dynamo_component")
 _NAME = re.compile(rf"({'|'.join(PREFIXES.values())})[:_](.+)")
 _TERM = re.compile(r"(\w+)(?:\{(\w+)=([\w|]*)\})?")
-_KNOWN = {(PREFIXES[e], m[1]) for e, row in TABLE.items() for cell in row.values() for m in _TERM.finditer(cell)}
+_KNOWN = {
+    (PREFIXES[engine], term[1])
+    for engine, row in TABLE.items()
+    for cell in row.values()
+    for term in _TERM.finditer(cell)
+}
 
 
 def is_known(name: str) -> bool:
+    """Whether `TABLE` names it."""
     found = _NAME.fullmatch(name)
     return found is not None and (found[1], found[2]) in _KNOWN
 
@@ -147,7 +154,7 @@ class SeriesMap:
     """Which series of one page make up each quantity: quantity → rank → groups of copies."""
 
     engine: str | None = None
-    role: str | None = None
+    role: WorkerRole | None = None
     config: dict[str, dict[str, str]] = field(default_factory=dict)  # the labels of each `*_config_info` series
     config_ranks: int = 0  # how many ranks state their cache's configuration
     parts: dict[str, dict[str, list[list[int]]]] = field(default_factory=dict)
@@ -171,22 +178,27 @@ class SeriesMap:
 def combine(quantity: str, parts: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     """NaN only where every part is: absent is not zero."""
     present = (~np.isnan(parts)).sum(axis=0)
-    total = np.nansum(parts, axis=0) / (np.maximum(present, 1) if quantity in SHARES else 1)
+    total = np.nansum(parts, axis=0)
+    if quantity in SHARES:
+        total = total / np.maximum(present, 1)
     return np.where(present > 0, total, np.nan)
 
 
 def map_series(series: Sequence[Series]) -> SeriesMap:
-    mapping = SeriesMap()
+    """Finds each quantity of `TABLE` among a page's series. The first engine and the first name to match win."""
+    series_map = SeriesMap()
     by_name: dict[tuple[str, str], list[int]] = {}
-    for index, (name, labels, _) in enumerate(series):
-        if found := _NAME.fullmatch(name):
-            by_name.setdefault((found[1], found[2]), []).append(index)
-            roles = (labels.get(label) for label in ROLE_LABELS)
-            mapping.role = mapping.role or next((role for role in roles if role in ("prefill", "decode")), None)
-            if found[2].endswith("_config_info"):
-                mapping.config[found[2].removesuffix("_config_info")] = labels
-            if found[2] == "cache_config_info":
-                mapping.config_ranks += 1
+    for index, (full_name, labels, _) in enumerate(series):
+        if (found := _NAME.fullmatch(full_name)) is None:
+            continue
+        prefix, name = found.groups()
+        by_name.setdefault((prefix, name), []).append(index)
+        for label in ROLE_LABELS:
+            series_map.role = series_map.role or as_role(labels.get(label), ENGINE_ROLES)
+        if name.endswith("_config_info"):
+            series_map.config[name.removesuffix("_config_info")] = labels
+        if name == "cache_config_info":
+            series_map.config_ranks += 1
     for engine, row in TABLE.items():
         for quantity, cell in row.items():
             for terms in cell.split():
@@ -196,13 +208,14 @@ def map_series(series: Sequence[Series]) -> SeriesMap:
                     for index in by_name.get((PREFIXES[engine], name), [])
                     if not label or series[index].labels.get(label, "") in allowed.split("|")
                 ]
-                if kept and quantity not in mapping.parts:
-                    mapping.engine = mapping.engine or engine
-                    mapping.parts[quantity] = _ranks(series, kept)
-    return mapping
+                if kept and quantity not in series_map.parts:
+                    series_map.engine = series_map.engine or engine
+                    series_map.parts[quantity] = _ranks(series, kept)
+    return series_map
 
 
 def _ranks(series: Sequence[Series], indices: list[int]) -> dict[str, list[list[int]]]:
+    """By rank, the groups of series that are copies of each other."""
     # With priorities on, SGLang's series with an empty priority is the sum of the others.
     summed = {series[index].name for index in indices if series[index].labels.get("priority") == ""}
     indices = [i for i in indices if series[i].name not in summed or series[i].labels.get("priority") == ""]

@@ -18,7 +18,10 @@ def is_prometheus(page: bytes) -> bool:
 
 
 class PageReader:
+    """Reads successive pages of one worker, and numbers its series in the order of their first sight."""
+
     def __init__(self, wanted: Callable[[str], bool] | None = None) -> None:
+        """`wanted` chooses series by name; without it all are read."""
         self.series: list[Series] = []
         self._wanted = wanted
         self._numbers: dict[bytes, int | None] = {}
@@ -54,6 +57,7 @@ class PageReader:
             self._kinds[words[2]] = words[3]
 
     def _learn(self, key: bytes) -> int | None:
+        """The number of a new series; None if it is unwanted, malformed or over a limit."""
         from prometheus_client.parser import text_string_to_metric_families
 
         if len(self._numbers) >= MAX_SERIES or not 0 < len(key) <= MAX_LINE_BYTES:
@@ -76,9 +80,11 @@ class PageReader:
 
 def _split(line: bytes) -> tuple[bytes, bytes]:
     """A line's name with its labels, and its value; a timestamp may follow that."""
-    end = line.rfind(b"}") + 1 or line.find(b" ")
-    words = line[end:].split(None, 1) if end > 0 else None
-    return (line[:end], words[0]) if words else (b"", b"")
+    brace = line.rfind(b"}")
+    end = brace + 1 if brace >= 0 else line.find(b" ")
+    if end > 0 and (words := line[end:].split(None, 1)):
+        return line[:end], words[0]
+    return b"", b""
 
 
 def _number(text: bytes) -> float:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from loadgen.engines.counters import acceptance_length
+from loadgen.engines.roles import generates
 from loadgen.figures import stats
 from loadgen.figures.workers import WorkerView
 from loadgen.golden.verify import judge
@@ -12,7 +13,7 @@ from loadgen.rundir.table import Table
 
 def summarize(golden: Json | None, workers: list[WorkerView], totals: Json, ok: Table) -> Json:
     rows = []
-    generating = [w for w in workers if w.role not in ("prefill", "frontend") and w.mapping.engine != "dynamo"]
+    generating = [w for w in workers if generates(w.role) and w.mapping.engine != "dynamo"]
     for worker in generating:
         measured = acceptance_length(worker.counters)
         row: Json = {"url": worker.window.url, "measured": measured, "drafts": worker.counters.get("drafts")}

@@ -13,6 +13,7 @@ from loadgen.client.pages import Fetcher
 from loadgen.console import Console
 from loadgen.engines import discovery
 from loadgen.engines.counters import acceptance_length, read_counters
+from loadgen.engines.roles import generates
 from loadgen.errors import InputError, RunError
 from loadgen.figures.stats import student_t
 from loadgen.golden.curve_file import estimate
@@ -50,7 +51,7 @@ class Collection:
             setup = await prepare(plan, fixed_corpus(1, 1, 0), models, files, loading, prober, servers)
             on_model(setup.about["model"])
             workers, _ = await discovery.find_workers(fetch, url, named)
-            workers = [worker for worker in workers if worker.role not in ("prefill", "frontend")]
+            workers = [worker for worker in workers if generates(worker.role)]
 
             async def counters() -> Counter[str]:
                 pages = await discovery.read_now(fetch, workers)

@@ -12,6 +12,7 @@ import orjson
 from loadgen.clock import NS_PER_S
 from loadgen.engines.counters import Counts, drafting, increases
 from loadgen.engines.metric_names import SeriesMap
+from loadgen.engines.roles import generates
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS
 from loadgen.figures.units import duration
@@ -85,7 +86,7 @@ class PinWatch:
         self._peak_running: dict[str, float] = {}
 
     def mismatch(self, url: str, role: str | None, mapping: SeriesMap, totals: Counts) -> str | None:
-        if (role or mapping.role) in ("prefill", "frontend"):
+        if not generates(role or mapping.role):
             return None
         change = increases(self._first.setdefault(url, totals), totals)
         if any(value < 0 for value in change.values()):  # it restarted

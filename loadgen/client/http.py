@@ -6,18 +6,24 @@ from enum import Enum, auto
 from loadgen.model import ErrorKind
 
 MAX_HEAD_BYTES = 64 * 1024
-_STATUS = re.compile(rb"HTTP/1\.([01]) (\d{3})(?: |\r|$)")
+_STATUS = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)(?:[ \r\n]|$)")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
-_SIZE = re.compile(rb"([0-9a-fA-F]{1,12})[ \t]*(?:;[^\n]*)?\r?")
+_FOLD = re.compile(rb"\r?\n[ \t]+")  # a header's value goes on in the next line
+_LENGTH = re.compile(rb"0*(\d{1,15})")
+_SIZE = re.compile(rb"0*([0-9a-fA-F]{1,12})[ \t]*(?:;[^\n]*)?\r?")
 
 
 class ProtocolError(Exception):
+    """A reply that cannot be read, with the kind of error that its record gets."""
+
     def __init__(self, kind: ErrorKind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
 
 
 class State(Enum):
+    """What a response parser expects next."""
+
     HEAD = auto()
     SIZE = auto()  # before a chunk's size line
     DATA = auto()  # within a chunk, or a body of stated length
@@ -28,10 +34,11 @@ class State(Enum):
 
 
 class ResponseParser:
+    """Reads one response, after any 1xx that come before it."""
+
     def __init__(self) -> None:
         self.state = State.HEAD
         self.status = 0
-        self.headers: dict[bytes, bytes] = {}
         self.chunked = False
         self.keep_alive = False
         self._held = b""
@@ -42,6 +49,7 @@ class ResponseParser:
         return not self._held and self.state in (State.SIZE, State.UNTIL_CLOSE)
 
     def feed(self, data: bytes) -> bytes:
+        """Gives the bytes of the body that `data` holds."""
         data, self._held = self._held + data, b""
         body = []
         at = 0
@@ -59,6 +67,9 @@ class ResponseParser:
                 self.keep_alive = False  # bytes past the end: the connection is out of step
                 break
             elif self.state is State.HEAD:
+                if data[at] in b"\r\n":  # a blank line before the status line
+                    at += 1
+                    continue
                 if not b"HTTP/".startswith(data[at : at + 5]):
                     raise ProtocolError("garbage", f"not an HTTP reply: {data[at : at + 40]!r}")
                 if (end := _HEAD_END.search(data, at)) is None:
@@ -85,20 +96,19 @@ class ResponseParser:
         if status[2].startswith(b"1"):
             return
         self.status = int(status[2])
-        pairs = (line.partition(b":") for line in head.split(b"\n")[1:])
-        self.headers = {name.strip().lower(): value.strip() for name, _, value in pairs}
-        self.keep_alive = status[1] == b"1" and b"close" not in self.headers.get(b"connection", b"").lower()
-        self.chunked = b"chunked" in self.headers.get(b"transfer-encoding", b"").lower()
-        length = b"0" if self.status in (204, 304) else self.headers.get(b"content-length")
-        if self.chunked:
-            self.state = State.SIZE
-        elif length is None:
+        headers = _headers(head)
+        self.keep_alive = status[1] == b"1" and b"close" not in _items(headers, b"connection")
+        # The order is that of RFC 9112, section 6.3.
+        codings = _items(headers, b"transfer-encoding")
+        if self.status in (204, 304):
+            self.state = State.DONE
+        elif codings and codings[-1] == b"chunked":
+            self.state, self.chunked = State.SIZE, True
+        elif codings or b"content-length" not in headers:
             self.state, self.keep_alive = State.UNTIL_CLOSE, False
-        elif length.isdigit() and len(length) < 16:
-            self._left = int(length)
-            self.state = State.DATA if self._left else State.DONE
         else:
-            raise ProtocolError("garbage", f"bad Content-Length: {length[:40]!r}")
+            self._left = _content_length(headers)
+            self.state = State.DATA if self._left else State.DONE
 
     def _line(self, line: bytes) -> None:
         blank = line in (b"", b"\r")
@@ -111,3 +121,27 @@ class ResponseParser:
             self.state = State.DATA if self._left else State.TRAILER
         else:
             raise ProtocolError("garbage", f"broken chunked encoding: {line[:40]!r}")
+
+
+def _headers(head: bytes) -> dict[bytes, bytes]:
+    """In lower case. The values of a repeated header are joined by commas."""
+    headers: dict[bytes, bytes] = {}
+    for line in _FOLD.sub(b" ", head.lower().partition(b"\n")[2]).split(b"\n"):
+        name, _, value = line.partition(b":")
+        name, value = name.strip(), value.strip()
+        headers[name] = headers[name] + b"," + value if name in headers else value
+    return headers
+
+
+def _items(headers: dict[bytes, bytes], name: bytes) -> list[bytes]:
+    """The items of a header that is a list."""
+    items = (item.strip() for item in headers.get(name, b"").split(b","))
+    return [item for item in items if item]
+
+
+def _content_length(headers: dict[bytes, bytes]) -> int:
+    """It may be repeated, but only with the same value."""
+    values = set(_items(headers, b"content-length"))
+    if len(values) != 1 or (length := _LENGTH.fullmatch(values.pop())) is None:
+        raise ProtocolError("garbage", f"bad Content-Length: {headers[b'content-length'][:40]!r}")
+    return int(length[1])

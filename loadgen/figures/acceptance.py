@@ -3,6 +3,7 @@
 import numpy as np
 
 from loadgen.engines.counters import Counts, acceptance_length
+from loadgen.engines.roles import generates
 from loadgen.figures import stats
 from loadgen.figures.schema import AcceptanceFigures, EngineTotals, GoldenInfo, WorkerAcceptance
 from loadgen.figures.workers import COUNTER_NAMES, WorkerView
@@ -13,7 +14,7 @@ from loadgen.rundir.table import Table
 def summarize(
     golden: GoldenInfo | None, workers: list[WorkerView], totals: EngineTotals, ok: Table
 ) -> AcceptanceFigures:
-    generating = [w for w in workers if w.role not in ("prefill", "frontend") and w.mapping.engine != "dynamo"]
+    generating = [w for w in workers if generates(w.role) and w.mapping.engine != "dynamo"]
     rows = [_worker_row(worker, golden) for worker in generating]
     status, reason = _verdict(rows) if golden else (None, None)
     known_totals: Counts = {name: total for name in COUNTER_NAMES if (total := totals[name]) is not None}

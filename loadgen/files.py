@@ -1,6 +1,5 @@
-"""Reading files as people save them, and finding the files that ship with loadgen."""
+"""Files in and out: text as people save it, JSON, CSV, whole writes, and the data that ships with loadgen."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -8,16 +7,24 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import orjson
+import webencodings
 
 from loadgen.errors import InputError
 from loadgen.model import Json
 
 MB = 1 << 20
-UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_CSV_BATCH_ROWS = 1000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+class Decoded(NamedTuple):
+    """Text, and the encoding that its bytes were in."""
+
+    text: str  # with no byte-order mark, and every line ending as a newline
+    encoding: str  # utf-8, utf-16le or utf-16be
 
 
 def bundled(name: str) -> Path:
@@ -35,16 +42,17 @@ def read_text(path: Path, limit_bytes: int) -> str:
         raise InputError(f"{path}: {error.strerror}") from None
     if len(data) > limit_bytes:
         raise InputError(f"{path}: larger than the limit of {limit_bytes // MB} MB")
-    return decode(data, str(path))
+    return decode(data, str(path)).text
 
 
-def decode(data: bytes, place: str) -> str:
+def decode(data: bytes, place: str, errors: Literal["strict", "replace"] = "strict") -> Decoded:
+    """The one place where a file's bytes become text: as its byte-order mark says, or else as UTF-8."""
     try:
-        text = data.decode("utf-16" if data.startswith(UTF16_MARKS) else "utf-8-sig")
+        text, encoding = webencodings.decode(data, webencodings.UTF8, errors)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{place}: line {line}: not UTF-8 text; save the file as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), encoding.name)
 
 
 def parse_json(data: bytes | str, place: str, first_line: int = 1) -> Any:
@@ -62,7 +70,7 @@ def plain(text: object, limit: int = 2000) -> str:
 
 
 def write_whole(path: Path, chunks: Iterable[bytes]) -> None:
-    """Readers see the old file or the new one, never half."""
+    """Write atomically: readers see the old file or the new one, never half."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with partial.open("wb") as file:
@@ -77,32 +85,31 @@ def write_json(path: Path, data: object) -> None:
     write_whole(path, [orjson.dumps(data, option=options)])
 
 
-BATCH = 1000
-
-
-def safe(cell: object) -> object:
-    formula = isinstance(cell, str) and (
-        cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    )
-    return f"'{cell}" if formula else cell
+def _without_formula(cell: object) -> object:
+    """Put a quote before text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and (cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))):
+        return f"'{cell}"
+    return cell
 
 
 def csv_rows(rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
+    """CSV in chunks, for `write_whole`."""
     rows = iter(rows)
-    while batch := list(itertools.islice(rows, BATCH)):
+    while batch := list(itertools.islice(rows, _CSV_BATCH_ROWS)):
         text = io.StringIO()
-        csv.writer(text).writerows([map(safe, row) for row in batch])
+        csv.writer(text).writerows([map(_without_formula, row) for row in batch])
         yield text.getvalue().encode()
 
 
 def csv_lines(items: Iterable[Json]) -> Iterator[bytes]:
-    """The first item's keys are the header."""
+    """CSV of mappings. The first one's keys are the header."""
 
     def rows() -> Iterator[Sequence[object]]:
         head: list[str] = []
         for item in items:
             if not head:
-                yield (head := list(item))
+                head = list(item)
+                yield head
             yield [item.get(key) for key in head]
 
     return csv_rows(rows())

@@ -77,8 +77,8 @@ def read_rows(documents: list[Span]) -> Log:
     return Log(rows, BAILIAN_BLOCK if bailian else MOONCAKE_BLOCK)
 
 
-def is_table(head: bytes) -> bool:
-    return _HEADER.search(head.decode(errors="replace")) is not None
+def is_table(head: bytes, name: str) -> bool:
+    return _HEADER.search(decode(head, name, errors="replace").text) is not None
 
 
 def read_tables(spans: list[Span]) -> Log:
@@ -89,7 +89,7 @@ def read_tables(spans: list[Span]) -> Log:
 
 
 def _table(span: Span) -> list[Row]:
-    text = decode(span.read(), span.name)
+    text = decode(span.read(), span.name).text
     header = _HEADER.search(text)
     assert header is not None
     above = text.count("\n", 0, header.start())

@@ -71,7 +71,7 @@ def open_corpus(source: str | None) -> Corpus:
     """A file, folder, archive or `hf:OWNER/NAME`, recognised by content. None is the bundled sessions."""
     name = source or "bundled synthetic sessions"
     path = bundled("traces") / BUNDLED if source is None else sources.resolve(source)
-    files = [(span, _format(span.read(0, HEAD_BYTES))) for span in sources.find(path)]
+    files = [(span, _format(span)) for span in sources.find(path)]
     kind = next((k for k in ("weka", "log", "table", "conversations") if any(k == f for _, f in files)), None)
     if kind is None:
         raise InputError(_unrecognised(name, [span for span, _ in files]))
@@ -95,9 +95,10 @@ def open_corpus(source: str | None) -> Corpus:
     return Corpus(name, kind, range(len(documents)), read, peak, documents, None, lambda p: _parse(documents[p]), notes)
 
 
-def _format(head: bytes) -> str | None:
+def _format(span: Span) -> str | None:
+    head = span.read(0, HEAD_BYTES)
     if head.lstrip()[:1] not in (b"{", b"["):
-        return "table" if arrivals.is_table(head) else None
+        return "table" if arrivals.is_table(head, span.name) else None
     key = _KEY.search(head)
     return None if key is None else _FORMAT_OF_KEY.get(key[1].lower(), "weka")
 

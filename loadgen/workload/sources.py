@@ -1,7 +1,6 @@
 """Where trace bytes are: files, folders, archives and the hub, as spans that are read only when needed."""
 
 import bz2
-import codecs
 import gzip
 import lzma
 import os
@@ -9,13 +8,14 @@ import tarfile
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from loadgen import hub
 from loadgen.errors import InputError
-from loadgen.files import MB, UTF16_MARKS, decode, plain
+from loadgen.files import MB, decode, plain
 
 MAX_TRACE_BYTES = 1024 * MB
 MAX_UNPACKED_BYTES = 32 * 1024 * MB
@@ -25,18 +25,23 @@ CHUNK = MB
 DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 PACKED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst", ".zstd", ".tar", ".tgz", ".zip")
 HUB_FILE = "traces.jsonl"
+_OPENING_BYTES = 3  # the longest byte-order mark
 _BLANK = b" \t\r\n"
 
 
 class Spool:
-    """An unnamed temporary file that holds what had to be unpacked."""
+    """An unnamed temporary file that holds what had to be unpacked. It is made on first use."""
 
-    def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
+    @cached_property
+    def file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
 
 class Span(NamedTuple):
+    """A range of bytes in a file or a spool."""
+
     name: str  # for messages
     store: Path | Spool
     offset: int
@@ -80,6 +85,7 @@ class Span(NamedTuple):
 
 
 def resolve(source: str, refresh: bool = False) -> Path:
+    """The path of a source. `hf:OWNER/NAME` is downloaded if it is not cached, or if `refresh` is set."""
     if not source.lower().startswith("hf:"):
         return Path(source).expanduser()
     repo = source[3:]
@@ -100,8 +106,8 @@ def find(path: Path) -> list[Span]:
             paths = [path]
         else:
             raise InputError(f"{path}: not a file or folder")
-        spool: list[Spool] = []
-        return [span for p in paths for span in _unpack(Span(str(p), p, 0, p.stat().st_size), spool, depth=0)]
+        spool = Spool()
+        return [span for p in paths for span in _unpack(Span(str(p), p, 0, p.stat().st_size), spool)]
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}") from None
 
@@ -126,29 +132,34 @@ _PACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-def _unpack(span: Span, spools: list[Spool], depth: int) -> list[Span]:
+def _unpack(span: Span, spool: Spool, in_archive: bool = False) -> list[Span]:
     head = span.read(0, 512)
     packer = next((opener for magic, opener in _PACKERS.items() if head.startswith(magic)), None)
     is_tar, is_zip = head[257:262] == b"ustar", head.startswith(b"PK\x03\x04")
-    if not (packer or is_tar or is_zip or head.startswith(UTF16_MARKS)):
-        skip = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        return [span._replace(offset=span.offset + skip, size=span.size - skip)]
-    if not spools:
-        spools.append(Spool())
-    if head.startswith(UTF16_MARKS):
-        return [_store(span, span.name, iter([decode(span.read(), span.name).encode()]), spools[0])]
-    if depth:
+    if not (packer or is_tar or is_zip):
+        return [_as_utf8(span, spool)]
+    if in_archive:
         raise InputError(f"{span.name}: an archive within an archive; unpack it first")
     assert isinstance(span.store, Path)
     try:
         with span.store.open("rb") as file:
             members = _zip_members(file) if is_zip else _stream_members(file, packer)
-            parts = [_store(span, span.name + name, _chunks(member), spools[0]) for name, member in members]
+            parts = [_store(span, span.name + name, _chunks(member), spool) for name, member in members]
     except InputError:
         raise
     except Exception as error:  # each library has errors of its own
         raise InputError(f"{span.name}: cannot be unpacked; is it cut short? ({plain(error, 120)})") from None
-    return [inner for part in sorted(parts, key=lambda s: s.name) for inner in _unpack(part, spools, depth + 1)]
+    return [inner for part in sorted(parts, key=lambda s: s.name) for inner in _unpack(part, spool, in_archive=True)]
+
+
+def _as_utf8(span: Span, spool: Spool) -> Span:
+    """A UTF-8 file stays where it is, unread, so that a large corpus opens at once. Any other is copied as UTF-8."""
+    opening = decode(span.read(0, _OPENING_BYTES), span.name, errors="replace")
+    if opening.encoding != "utf-8":
+        return _store(span, span.name, [decode(span.read(), span.name).text.encode()], spool)
+    if opening.text or not span.size:
+        return span
+    return span._replace(offset=span.offset + _OPENING_BYTES, size=span.size - _OPENING_BYTES)  # they held no text
 
 
 def _zip_members(file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
@@ -175,7 +186,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: file.read(CHUNK), b"")
 
 
-def _store(origin: Span, name: str, chunks: Iterator[bytes], spool: Spool) -> Span:
+def _store(origin: Span, name: str, chunks: Iterable[bytes], spool: Spool) -> Span:
     offset = spool.file.tell()
     for chunk in chunks:
         spool.file.write(chunk)

@@ -40,6 +40,9 @@ def saved(tmp_path, name, data):
         ("model.jsonl", LINES.replace('"m"', '" M"', 1)),
         ("spreadsheet.jsonl", LINES.replace("[0, 1,", '[0.0, "1",')),
         ("utf16.jsonl", LINES.encode("utf-16")),
+        ("utf16be.jsonl", ("\ufeff" + LINES).encode("utf-16-be")),
+        ("utf16.jsonl.gz", gzip.compress(LINES.encode("utf-16"))),
+        ("bom.jsonl.gz", gzip.compress(LINES.encode("utf-8-sig"))),
         ("list.json", json.dumps(TRACES, indent=2)),
         ("no-suffix", LINES.strip()),
         ("t.jsonl.gz", gzip.compress(LINES.encode())),
@@ -63,6 +66,18 @@ def test_stray_files_beside_the_traces_are_passed_over(tmp_path):
             archive.write(path, f"traces/{path.name}")
     assert plans(folder) == plans(tmp_path / "traces.zip") == plans(saved(tmp_path, "clean.jsonl", LINES))
     assert "stats.json" in open_corpus(str(folder)).notes[0]
+
+
+def test_a_stray_file_that_is_not_utf8_is_passed_over(tmp_path):
+    saved(tmp_path, "notes.csv", "été;où\n".encode("cp1252"))
+    clean = saved(tmp_path, "clean.jsonl", LINES)
+    assert plans(tmp_path) == plans(clean)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_utf8_file_is_read_in_place(tmp_path, encoding):
+    path = saved(tmp_path, "t.jsonl", LINES.encode(encoding))
+    assert [span.store for span in open_corpus(str(path)).spans] == [path, path]
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,8 @@ from loadgen.cli.options import Parser, given, print_json
 from loadgen.errors import InputError
 from loadgen.files import plain
 from loadgen.golden.curves import load_curves
-from loadgen.model import Json
 from loadgen.plan import Plan, make_plan
-from loadgen.recipes.check import NOT_CHECKED, check_file
+from loadgen.recipes.check import NOT_CHECKED, FileFinding, check_file
 from loadgen.recipes.rules import ASK, BREACH, NOTE, UNDECIDED
 
 
@@ -28,7 +27,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     plan = make_plan(**given(arguments, Plan))
     curves = load_curves(plan.golden_dir)
-    findings: list[Json] = []
+    findings: list[FileFinding] = []
     unreadable = []
     for file in arguments.files:
         try:
@@ -36,13 +35,13 @@ def main(argv: list[str]) -> int:
         except InputError as error:
             unreadable.append(plain(error))
             print(f"loadgen: {unreadable[-1]}", file=sys.stderr)
-    counts = Counter(finding["level"] for finding in findings)
+    counts = Counter(finding.level for finding in findings)
     failed = bool(counts[BREACH] or (arguments.strict and counts[ASK]))
     if arguments.json:
         print_json(
             {
                 "ok": not (failed or unreadable),
-                "findings": findings,
+                "findings": [finding._asdict() for finding in findings],
                 "unreadable": unreadable,
                 "not_checked": NOT_CHECKED,
             }
@@ -50,16 +49,15 @@ def main(argv: list[str]) -> int:
     elif len(unreadable) < len(arguments.files):
         for finding in findings:
             print(_line(finding))
-        print(
-            ", ".join(f"{counts[level]} {level}" for level in (BREACH, ASK, UNDECIDED, NOTE))
-            + f"; not checked: {NOT_CHECKED}"
-        )
+        totals = ", ".join(f"{counts[level]} {level}" for level in (BREACH, ASK, UNDECIDED, NOTE))
+        print(f"{totals}; not checked: {NOT_CHECKED}")
     return 2 if unreadable else int(failed)
 
 
-def _line(finding: Json) -> str:
-    variants = finding["variants"]
-    where = f" [{variants[0]}{f' and {len(variants) - 1} more' * (len(variants) > 1)}]" if variants else ""
-    return plain(
-        f"{finding['file']}:{finding['line']}: {finding['level']}: {finding['rule']}: {finding['message']}{where}"
-    )
+def _line(finding: FileFinding) -> str:
+    line = f"{finding.file}:{finding.line}: {finding.level}: {finding.rule}: {finding.message}"
+    if len(finding.variants) == 1:
+        line += f" [{finding.variants[0]}]"
+    elif finding.variants:
+        line += f" [{finding.variants[0]} and {len(finding.variants) - 1} more]"
+    return plain(line)

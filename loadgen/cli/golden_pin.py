@@ -15,10 +15,11 @@ from loadgen.errors import InputError
 from loadgen.files import plain
 from loadgen.golden.curves import Curve, find_curve, load_curves
 from loadgen.golden.verify import Point
+from loadgen.model import Json
 from loadgen.plan import Plan, read_option
 from loadgen.recipes.choose import point_of
-from loadgen.recipes.launch import ENGINES, engine_named, engine_of
-from loadgen.recipes.pin import FLAGS_VARIABLE, Pinned, check_recipe, pin_command, pinned_recipe, recipe_edits
+from loadgen.recipes.launch import ENGINES, Launch, engine_named, engine_of
+from loadgen.recipes.pin import FLAGS_VARIABLE, PinnedCommand, check_recipe, pin_command, pinned_recipe, recipe_edits
 from loadgen.recipes.speculation import pin_settings
 from loadgen.recipes.srt import launch_of, read_recipe
 from loadgen.yamlfile import dump
@@ -31,7 +32,8 @@ def add_curve_flags(parser: Parser) -> None:
 
 def read_curve_flags(arguments: argparse.Namespace) -> tuple[str | None, int | None]:
     thinking = None if arguments.thinking is None else read_option("--thinking", v.thinking, arguments.thinking)
-    return thinking, None if arguments.k is None else read_option("--k", v.whole(1, 1024), arguments.k)
+    k = None if arguments.k is None else read_option("--k", v.whole(1, 1024), arguments.k)
+    return thinking, k
 
 
 def pin(argv: list[str]) -> int:
@@ -53,33 +55,30 @@ def pin(argv: list[str]) -> int:
     parser.add_fields(Plan, only=("recipe", "model_prefix"), recipe="pin this recipe; it decides the curve and K")
     split = argv.index("--") if "--" in argv else len(argv)
     arguments, command = parser.parse_args(argv[:split]), argv[split + 1 :]
-    curves, (thinking, k) = load_curves(arguments.golden_dir), read_curve_flags(arguments)
+    curves = load_curves(arguments.golden_dir)
+    thinking, k = read_curve_flags(arguments)
     if arguments.draft_model is not None and not (arguments.draft_model.strip() and arguments.curve):
         parser.error("--draft-model needs a model's name or path, and a CURVE; a recipe names its own draft")
     if arguments.recipe is not None:
         if arguments.curve or arguments.engine or k or command:
             parser.error("--recipe decides the curve, K and the engine, and takes no command")
         return _pin_recipe(arguments, curves, thinking)
-    if arguments.out or not (arguments.curve or arguments.eval):
-        parser.error("--out needs --recipe" if arguments.out else "give a CURVE, or --recipe")
-    if (engine := engine_named(arguments.engine) if arguments.engine else engine_of(command)) is None:
+    if arguments.out:
+        parser.error("--out needs --recipe")
+    if not (arguments.curve or arguments.eval):
+        parser.error("give a CURVE, or --recipe")
+    engine = engine_named(arguments.engine) if arguments.engine else engine_of(command)
+    if engine is None:
         parser.error(f"--engine must be one of {', '.join(ENGINES)}")
     curve = find_curve(curves, arguments.curve) if arguments.curve else None
     point = curve.point(thinking, k) if curve else None
     pinned = pin_command(engine, command, curve, point, arguments.eval, arguments.draft_model)
-    _warn_of(point)
+    _warn_if_provisional(point)
     if arguments.json:
         about = (point._asdict() if point else {}) | {"engine": engine, "pinned": not arguments.eval}
         env = {name: value for name, value in pinned.env.items() if value is not None}
-        print_json(
-            about
-            | {
-                "args": pinned.words,
-                "env": env,
-                "unset": sorted(pinned.env.keys() - env.keys()),
-                "config": pinned.config,
-            }
-        )
+        unset = sorted(pinned.env.keys() - env.keys())
+        print_json(about | {"args": pinned.words, "env": env, "unset": unset, "config": pinned.config})
         return 0
     if pinned.config:
         print(f"the engine's YAML file must hold {json.dumps(pinned.config)}", file=sys.stderr)
@@ -89,12 +88,12 @@ def pin(argv: list[str]) -> int:
     return 0
 
 
-def _warn_of(point: Point | None) -> None:
+def _warn_if_provisional(point: Point | None) -> None:
     if point is not None and point.provisional:
         print(plain(f"warning: the curve {point.curve} is provisional"), file=sys.stderr)
 
 
-def _launch(pinned: Pinned) -> NoReturn:
+def _launch(pinned: PinnedCommand) -> NoReturn:
     env = {name: value for name, value in (dict(os.environ) | pinned.env).items() if value is not None}
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and the engine would inherit that
         signal.signal(number, signal.SIG_DFL)
@@ -102,6 +101,16 @@ def _launch(pinned: Pinned) -> NoReturn:
         os.execvpe(pinned.words[0], pinned.words, env)
     except OSError as error:
         raise InputError(f"{pinned.words[0]}: cannot be started ({error.strerror})") from None
+
+
+def _variant_json(launch: Launch, point: Point | None) -> Json:
+    row: Json = dict.fromkeys(("variant", "engine", "role", *Point._fields, "settings"))
+    row["variant"] = launch.variant
+    if (role := launch.generator) is not None:
+        row |= {"engine": role.engine, "role": role.name}
+        if point is not None:
+            row |= point._asdict() | {"settings": pin_settings(str(role.engine), point.length)}
+    return row
 
 
 def _pin_recipe(arguments: argparse.Namespace, curves: list[Curve], thinking: str | None) -> int:
@@ -114,14 +123,11 @@ def _pin_recipe(arguments: argparse.Namespace, curves: list[Curve], thinking: st
         if point is not None:
             check_recipe(launch, next(curve for curve in curves if curve.name == point.curve))
         edits.append((variant, recipe_edits(variant, launch, point)))
-        role = launch.generator
         points[point] += 1
-        about = {"variant": variant.selector, "engine": role and role.engine, "role": role and role.name}
-        settings = pin_settings(str(role.engine), point.length) if role and point else None
-        rows.append(about | (point._asdict() if point else dict.fromkeys(Point._fields)) | {"settings": settings})
+        rows.append(_variant_json(launch, point))
     recipe = pinned_recipe(document, edits)
     for point, count in points.items():
-        _warn_of(point)
+        _warn_if_provisional(point)
         text = f"pinned to AL {point}" if point else "left with real acceptance"
         print(plain(f"{count} variant(s) {text}"), file=sys.stderr)
     if arguments.out is not None:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from loadgen.errors import InputError
 from loadgen.files import read_text
 from loadgen.golden.curves import Curve
-from loadgen.model import Json
 from loadgen.recipes import rules
 from loadgen.recipes.launch import UNKNOWN, Setting
-from loadgen.recipes.rules import BREACH, UNDECIDED, RuleResult
+from loadgen.recipes.rules import BREACH, UNDECIDED, Level, RuleResult
 from loadgen.recipes.shell.follow import Script, TooIntricate
 from loadgen.recipes.srt import launch_of, select_variants, split_selector
 from loadgen.yamlfile import MAX_BYTES, Document
@@ -18,27 +18,36 @@ from loadgen.yamlfile import MAX_BYTES, Document
 NOT_CHECKED = (
     "whether the model is deprecated, the changelog, waivers, green runs and evals need the repository or a person"
 )
-Found = Iterator[tuple[str | None, RuleResult]]
+_Results = Iterator[tuple[str | None, RuleResult]]  # each with its variant
 
 
-def check_file(argument: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> list[Json]:
+class FileFinding(NamedTuple):
+    """A rule's result in one file, with the variants that it holds for."""
+
+    file: str
+    line: int
+    level: Level
+    rule: str
+    message: str
+    variants: list[str]
+
+
+def check_file(argument: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> list[FileFinding]:
     path, selector = split_selector(argument)
     text = read_text(path, MAX_BYTES)
-    if "\0" in text or not text.strip():
-        raise InputError(f"{path}: {'is not text' if text.strip() else 'is empty'}")
-    found = (
-        _script(path, text, curves, model_prefix, thinking)
-        if _is_script(path, text)
-        else _recipe(path, text, selector, curves, model_prefix, thinking)
-    )
+    if not text.strip():
+        raise InputError(f"{path}: is empty")
+    if "\0" in text:
+        raise InputError(f"{path}: is not text")
+    if _is_script(path, text):
+        found = _script(path, text, curves, model_prefix, thinking)
+    else:
+        found = _recipe(path, text, selector, curves, model_prefix, thinking)
     variants: dict[RuleResult, dict[str | None, None]] = {}
     for variant, finding in found:
         shown = finding._replace(line=max(1, finding.line), message=finding.message.replace(UNKNOWN, "…"))
         variants.setdefault(shown, {})[variant] = None
-    return [
-        {"file": str(path), **each._asdict(), "variants": list(filter(None, variants[each]))}
-        for each in sorted(variants)
-    ]
+    return [FileFinding(str(path), *each, list(filter(None, variants[each]))) for each in sorted(variants)]
 
 
 def _is_script(path: Path, text: str) -> bool:
@@ -50,13 +59,11 @@ def _is_script(path: Path, text: str) -> bool:
 
 def _recipe(
     path: Path, text: str, selector: str | None, curves: list[Curve], model_prefix: str | None, thinking: str | None
-) -> Found:
+) -> _Results:
     document = Document(text, str(path))
     for line, key in document.repeats:
-        yield (
-            None,
-            RuleResult(line, BREACH, "duplicate-key", f"the key {key!r} is repeated, and YAML keeps only the last"),
-        )
+        message = f"the key {key!r} is repeated, and YAML keeps only the last"
+        yield None, RuleResult(line, BREACH, "duplicate-key", message)
     for variant in select_variants(document, selector):
         config = variant.config
         findings = list(rules.check_launch(launch_of(str(path), variant), curves, model_prefix, thinking))
@@ -72,7 +79,7 @@ def _recipe(
         yield from ((variant.selector, finding) for finding in findings)
 
 
-def _script(path: Path, text: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Found:
+def _script(path: Path, text: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> _Results:
     script = Script(text, str(path))
     try:
         launches, cause = script.launches(), "it starts no engine itself"

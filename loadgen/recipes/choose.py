@@ -8,21 +8,22 @@ from loadgen.recipes.launch import Launch, Role, Setting
 from loadgen.recipes.speculation import Pin, Speculation, config_line, read_pin, read_speculation
 from loadgen.recipes.srt import launch_of, read_recipe
 
-SAME = 0.005  # lengths are published to two places
+LENGTH_TOLERANCE = 0.005  # lengths are published to two places
 
 
 def method_of(speculation: Speculation, model_prefix: str) -> str:
+    """The engine's method, by the name that curves use."""
     if speculation.method == "eagle" and model_prefix.lower() == "minimaxm3":
         return "eagle3"
-    return (
-        "mtp" if speculation.method in ("eagle", "nextn") or speculation.method.endswith("_mtp") else speculation.method
-    )
+    if speculation.method in ("eagle", "nextn") or speculation.method.endswith("_mtp"):
+        return "mtp"
+    return speculation.method
 
 
 def choose(
     curves: list[Curve], speculation: Speculation, pin: Pin | None, model_prefix: str, thinking: str | None
 ) -> Point:
-    """The row with the most conditions.
+    """The point on the fitting curve that states the most conditions.
 
     A synthetic sampler hides which verifier the launch would use, so a pin that fits either verifier's curve stands.
     """
@@ -43,16 +44,15 @@ def choose(
         if len(most) != 1:
             stated = ", ".join(f"{name} {value or 'unstated'}" for name, value in facts.items())
             choices = ", ".join(curve.name for curve in most or own)
-            raise InputError(
-                f"{'several curves fit' if most else 'no curve fits'} {stated}; the choices are: {choices}"
-            )
+            cause = "several curves fit" if most else "no curve fits"
+            raise InputError(f"{cause} {stated}; the choices are: {choices}")
         return most[0].point(thinking, speculation.k)
 
     if speculation.verify != "synthetic":
         return best(speculation.verify)
     for verify in ("block", "standard", None):
         try:
-            if pin and pin.length and abs((point := best(verify)).length - pin.length) < SAME:
+            if pin and pin.length and abs((point := best(verify)).length - pin.length) < LENGTH_TOLERANCE:
                 return point
         except InputError:
             continue
@@ -78,28 +78,29 @@ def read_role(launch: Launch, role: Role) -> tuple[Speculation | None, Pin | Non
 
 
 def point_of(launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Point | None:
-    """None if it is not to be pinned."""
-    place = f"{launch.file}:{launch.variant}" if launch.variant else launch.file
+    """The launch's golden point; None if it is not to be pinned."""
     if (role := launch.generator) is None or role.engine is None:
-        raise InputError(f"{place}: names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
+        raise InputError(f"{launch.place}: names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
     speculation, pin = read_role(launch, role)
     if speculation is None or unpinned_because(launch, speculation):
         return None
     if model_prefix is None:
-        raise InputError(f"{place}: a recipe does not hold its model prefix; give --model-prefix")
+        raise InputError(f"{launch.place}: a recipe does not hold its model prefix; give --model-prefix")
     if speculation.k is None:
-        raise InputError(f"{place}: line {speculation.line}: the draft length K is not stated")
+        raise InputError(f"{launch.place}: line {speculation.line}: the draft length K is not stated")
     try:
         return choose(curves, speculation, pin, model_prefix, thinking)
     except InputError as error:
-        raise InputError(f"{place}: line {speculation.line}: {error}") from None
+        raise InputError(f"{launch.place}: line {speculation.line}: {error}") from None
 
 
 def point_for(plan: Plan) -> Point | None:
+    """The golden point that --golden or --recipe names."""
     if plan.golden is not None:
         return find_curve(load_curves(plan.golden_dir), plan.golden).point(plan.thinking, plan.k)
     assert plan.recipe is not None
-    (document, variants), curves = read_recipe(plan.recipe), load_curves(plan.golden_dir)
+    document, variants = read_recipe(plan.recipe)
+    curves = load_curves(plan.golden_dir)
     document.refuse_repeats()
     points = {point_of(launch_of(document.name, each), curves, plan.model_prefix, plan.thinking) for each in variants}
     if len(points) > 1:

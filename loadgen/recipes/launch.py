@@ -20,6 +20,8 @@ _FLAG = re.compile(r"--[A-Za-z][\w.-]*(=.*)?", re.DOTALL)
 
 
 class Setting(NamedTuple):
+    """A flag's or a variable's value, and where the file states it."""
+
     value: Any
     line: int = 0
     path: tuple[Any, ...] = ()  # within a recipe
@@ -35,6 +37,8 @@ class Setting(NamedTuple):
 
 @dataclass
 class Role:
+    """One kind of worker, such as prefill or decode, with its engine's flags and environment."""
+
     name: str
     engine: str | None
     args: dict[str, Setting]  # by folded name
@@ -43,6 +47,8 @@ class Role:
 
 @dataclass
 class Launch:
+    """One benchmark job as a file describes it: its roles, and how the client loads them."""
+
     file: str
     variant: str | None
     roles: list[Role]
@@ -55,20 +61,27 @@ class Launch:
 
     @property
     def generator(self) -> Role | None:
-        """Decode, else the aggregated role."""
+        """The role that generates tokens: decode, else the aggregated role."""
         ranked = sorted(self.roles, key=lambda role: {"decode": 0, "prefill": 2}.get(role.name, 1))
         return ranked[0] if ranked else None
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.variant}" if self.variant else self.file
+
 
 def engine_named(name: object) -> str | None:
-    """Takes InferenceX's `FRAMEWORK` names too."""
-    words = re.findall("[a-z]+", str(name).lower())
-    return next(
-        ({"trt": "trtllm", "tensorrt": "trtllm"}.get(w, w) for w in words if w in (*ENGINES, "trt", "tensorrt")), None
-    )
+    """The engine in a name such as `vllm`, or InferenceX's `dynamo-trt`."""
+    for word in re.findall("[a-z]+", str(name).lower()):
+        if word in ENGINES:
+            return str(word)
+        if word in ("trt", "tensorrt"):
+            return "trtllm"
+    return None
 
 
 def engine_of(words: Sequence[str]) -> str | None:
+    """The engine that a command starts."""
     line = " ".join(word for word in words if " " not in word)
     return next((name for name, entry in _ENTRY_POINTS.items() if re.search(rf"(^|[ /])({entry})", line)), None)
 
@@ -85,7 +98,7 @@ def flags(words: Sequence[str]) -> Iterator[tuple[str, Any, slice]]:
 
 
 def with_flags(words: Sequence[str], changes: dict[str, Any]) -> list[str]:
-    """None removes a flag, and with it any `--flag.field`."""
+    """The command with these flags set. None removes a flag, and with it any `--flag.field`."""
     result = list(words)
     for name, _, place in reversed(list(flags(words))):
         if name.partition(".")[0] in changes:

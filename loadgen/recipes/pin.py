@@ -13,14 +13,17 @@ from loadgen.recipes import speculation as spec
 from loadgen.recipes.choose import method_of, read_role
 from loadgen.recipes.launch import UNKNOWN, Launch, Role, Setting, flags, with_flags
 from loadgen.recipes.speculation import CONFIG, Speculation, pin_changes, read_speculation
-from loadgen.recipes.srt import ZIP, Variant, places
+from loadgen.recipes.srt import ZIP, Variant, role_paths
 from loadgen.yamlfile import Document, Map
 
 FLAGS_VARIABLE = "SPEC_FLAGS"
 Edits = dict[tuple[Any, ...], Any]
+"""New values, by their path of keys in a recipe. None removes one."""
 
 
-class Pinned(NamedTuple):
+class PinnedCommand(NamedTuple):
+    """An engine's command line and environment, with the pin put in or taken out."""
+
     words: list[str]
     env: dict[str, str | None]  # None unsets
     config: Json  # what TensorRT-LLM takes from its YAML file, not from flags
@@ -40,7 +43,7 @@ def pin_command(
     point: Point | None,
     evaluation: bool,
     draft: str | None = None,
-) -> Pinned:
+) -> PinnedCommand:
     """What a command states of its speculation must agree with the point. What it leaves out is the curve's."""
     if engine == "vllm":
         words = [re.sub(r"^-sc(?=$|[=.])", f"--{CONFIG}", word) for word in words]
@@ -53,18 +56,22 @@ def pin_command(
             role.args = kept | {name: Setting(value) for name, value in added.items() if value is not None}
             _check_command(role, curve, point.k, evaluation)
         changes = pin_changes(role, None if evaluation or point is None else point.length)
+    except InputError:
+        raise
     except ValueError as error:
-        raise error if isinstance(error, InputError) else InputError(f"the command: {error}") from None
-    config = {"speculative_config": spec.json_setting(role, CONFIG)} if engine == "trtllm" and added else {}
-    if config:
+        raise InputError(f"the command: {error}") from None
+    config: Json = {}
+    if engine == "trtllm" and added:
+        config["speculative_config"] = spec.json_setting(role, CONFIG)
         del added[CONFIG]
-    return Pinned(with_flags(words, added | changes.args), changes.env, config)
+    return PinnedCommand(with_flags(words, added | changes.args), changes.env, config)
 
 
 def _missing_args(role: Role, curve: Curve, k: int, draft: str | None) -> dict[str, Any]:
-    """The draft model is `draft`, else the command's, else the curve's."""
+    """The flags that the command lacks. The draft model is `draft`, else the command's, else the curve's."""
     speculation = read_speculation(role)
-    if not draft and not (speculation.draft_model if speculation else spec.stated_draft(role)):
+    stated = speculation.draft_model if speculation else spec.stated_draft(role)
+    if not draft and not stated:
         draft = curve.draft_model
     draft_name, *aliases = spec.DRAFT_SETTINGS[str(role.engine)]
     args: dict[str, Any] = {}
@@ -81,7 +88,7 @@ def _missing_args(role: Role, curve: Curve, k: int, draft: str | None) -> dict[s
 
 
 def _method(speculation: Speculation, curve: Curve) -> str:
-    """In the curve's words."""
+    """The method, by the name that this curve uses."""
     if speculation.method == curve.select.get("method"):
         return speculation.method
     return method_of(speculation, curve.select.get("model_prefixes", [""])[0])
@@ -107,22 +114,21 @@ def _check_command(role: Role, curve: Curve, k: int, evaluation: bool) -> None:
 
 def check_recipe(launch: Launch, curve: Curve) -> None:
     """Refuses a launch that would not run with the curve's pin."""
-    place = f"{launch.file}:{launch.variant}" if launch.variant else launch.file
     for role in launch.roles:
         if (speculation := read_role(launch, role)[0]) is None:
             continue
         if obstacle := spec.obstacle(role, speculation):
-            raise InputError(f"{place}: line {obstacle.line}: {obstacle.cause}")
+            raise InputError(f"{launch.place}: line {obstacle.line}: {obstacle.cause}")
         if _lacks_draft(speculation, curve):
             setting = spec.DRAFT_SETTINGS[str(role.engine)][0]
             cause = f"{_method(speculation, curve)} needs a draft model; set {setting} to {curve.draft_model or 'one'}"
-            raise InputError(f"{place}: line {speculation.line}: {cause}")
+            raise InputError(f"{launch.place}: line {speculation.line}: {cause}")
 
 
 def recipe_edits(variant: Variant, launch: Launch, point: Point | None) -> Edits:
     """Every role that drafts gets the pin. Any other pin goes, and any in the top-level environment."""
     config, edits = variant.config, Edits()
-    for role, at in zip(launch.roles, places(config)[1].values(), strict=True):
+    for role, at in zip(launch.roles, role_paths(config)[1].values(), strict=True):
         drafts = read_role(launch, role)[0] is not None
         changes = pin_changes(role, point.length if point and drafts else None)
         for name, text in changes.env.items():

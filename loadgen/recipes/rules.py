@@ -1,21 +1,26 @@
 """The rules of InferenceX's review checklist that a program can decide, on one launch."""
 
-import fnmatch
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from loadgen.errors import InputError
 from loadgen.golden.curves import Curve
+from loadgen.model import Json
 from loadgen.recipes import speculation as spec
-from loadgen.recipes.choose import SAME, choose, unpinned_because
+from loadgen.recipes.choose import LENGTH_TOLERANCE, choose, unpinned_because
 from loadgen.recipes.launch import UNKNOWN, Launch, Role, Setting
 from loadgen.recipes.speculation import Pin, Speculation
+from loadgen.yamlfile import MAX_DEPTH
 
-BREACH, ASK, UNDECIDED, NOTE = "breach", "ask", "undecided", "note"
+Level = Literal["breach", "ask", "undecided", "note"]
+BREACH: Level = "breach"
+ASK: Level = "ask"  # it needs a reviewer's judgement
+UNDECIDED: Level = "undecided"  # the file does not say
+NOTE: Level = "note"
 OVERRIDES = ("hf-overrides", "json-model-override-args")
 UPSTREAM = {"vllm": "vllm/", "sglang": "lmsysorg/"}
-_SKIPS_WORK = ("use_index_cache", "index_topk_freq")
+_SKIPS_WORK_UNLESS = {"use_index_cache": ("false", "0", "none"), "index_topk_freq": ("1", "none")}
 _SIZES = re.compile(r"(num|n)_\w*(layers?|experts?|heads?)\w*|index_topk|\w*intermediate_size|moe_top_?k")
 _NEEDS_EVIDENCE = (
     # the setting's name, its value, and what it is
@@ -34,24 +39,27 @@ _PATCH = re.compile(
 
 
 class RuleResult(NamedTuple):
+    """What one rule says of one line."""
+
     line: int
-    level: str
+    level: Level
     rule: str
     message: str
 
 
-Findings = Iterator[RuleResult]
-
-
-def check_launch(launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Findings:
+def check_launch(
+    launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None
+) -> Iterator[RuleResult]:
     drafting = False
     for role in launch.roles:
         try:
             speculation, pin = spec.read_speculation(role), spec.read_pin(role)
         except ValueError as error:
-            computed = not all(s.known for name, s in role.args.items() if name.startswith(spec.CONFIG))
-            cause = f"{spec.CONFIG} is put together when the script runs" if computed else str(error)
-            yield RuleResult(spec.config_line(role), UNDECIDED if computed else BREACH, "golden-al", cause)
+            if all(setting.known for name, setting in role.args.items() if name.startswith(spec.CONFIG)):
+                yield RuleResult(spec.config_line(role), BREACH, "golden-al", str(error))
+            else:
+                cause = f"{spec.CONFIG} is put together when the script runs"
+                yield RuleResult(spec.config_line(role), UNDECIDED, "golden-al", cause)
             continue
         drafting |= speculation is not None
         if role is launch.generator:
@@ -81,7 +89,7 @@ def _golden(
     curves: list[Curve],
     model_prefix: str | None,
     thinking: str | None,
-) -> Findings:
+) -> Iterator[RuleResult]:
     if (reason := unpinned_because(launch, speculation)) or speculation is None:
         if pin is not None:
             rule = "pin-in-eval" if launch.evaluation else "golden-al"
@@ -110,24 +118,24 @@ def _golden(
         yield RuleResult(
             line, UNDECIDED, "golden-al", f"the value of {pin.name} is not in this file; AL must be {golden}"
         )
-    elif abs(pin.length - point.length) >= SAME:
+    elif abs(pin.length - point.length) >= LENGTH_TOLERANCE:
         yield RuleResult(line, BREACH, "golden-al", f"{pin.name} pins AL {pin.length:g}, but golden is {golden}")
     else:
-        later = (
-            choose(curves, speculation, None, model_prefix, thinking) if speculation.verify == "synthetic" else point
-        )
         text = f"the pin is golden: {golden}"
-        if later != point:
-            text += f"; the rule for the block verifier would inject {later.length:g} ({later.curve})"
+        if speculation.verify == "synthetic":
+            block = choose(curves, speculation, None, model_prefix, thinking)
+            if block != point:
+                text += f"; the rule for the block verifier would inject {block.length:g} ({block.curve})"
         yield RuleResult(line, NOTE, "golden-al", text)
 
 
-def _pin_form(role: Role, pin: Pin) -> Findings:
-    for name, wanted in spec.SGLANG_COMPANIONS.items() if role.engine == "sglang" else ():
-        if (setting := role.env.get(name)) is None:
-            yield RuleResult(pin.line, ASK, "golden-al", f"{name} is not set beside the pin; it should be {wanted}")
-        elif setting.known and setting.value != wanted:
-            yield RuleResult(setting.line, BREACH, "golden-al", f"{name} is {setting.value}, not {wanted}")
+def _pin_form(role: Role, pin: Pin) -> Iterator[RuleResult]:
+    if role.engine == "sglang":
+        for name, wanted in spec.SGLANG_COMPANIONS.items():
+            if (setting := role.env.get(name)) is None:
+                yield RuleResult(pin.line, ASK, "golden-al", f"{name} is not set beside the pin; it should be {wanted}")
+            elif setting.known and setting.value != wanted:
+                yield RuleResult(setting.line, BREACH, "golden-al", f"{name} is {setting.value}, not {wanted}")
     if role.engine == "vllm" and spec.json_setting(role, spec.CONFIG).get(spec.VLLM_SAMPLER) != "synthetic":
         yield RuleResult(pin.line, BREACH, "golden-al", f"{pin.name} needs {spec.VLLM_SAMPLER} synthetic")
     if role.engine == "atom" and (rate := role.args.get(spec.ATOM_RATE)):
@@ -137,14 +145,17 @@ def _pin_form(role: Role, pin: Pin) -> Findings:
         )
 
 
-def _draft_precision(role: Role, drafts: bool) -> Findings:
+def _draft_precision(role: Role, drafts: bool) -> Iterator[RuleResult]:
     rule = "draft-precision"
     for name, level in ("SGLANG_NVFP4_CKPT_FP8_NEXTN_MOE", BREACH), ("SGLANG_GLM_NEXTN_MOE_PTPC", ASK):
-        if (setting := role.env.get(name)) and (setting.on or not setting.known):
-            state = f"is on in {role.name}, which lowers" if setting.on else "is set by the job, and may lower"
-            yield RuleResult(
-                setting.line, level if setting.on else UNDECIDED, rule, f"{name} {state} the draft's precision"
-            )
+        if (setting := role.env.get(name)) is None:
+            continue
+        if setting.on:
+            text = f"{name} is on in {role.name}, which lowers the draft's precision"
+            yield RuleResult(setting.line, level, rule, text)
+        elif not setting.known:
+            text = f"{name} is set by the job, and may lower the draft's precision"
+            yield RuleResult(setting.line, UNDECIDED, rule, text)
     if (setting := role.args.get("speculative-draft-model-quantization")) and setting.value != "unquant":
         yield RuleResult(setting.line, ASK, rule, f"the draft is loaded as {setting.value}; was it shipped so?")
     if role.engine == "vllm" and (quantization := spec.json_setting(role, spec.CONFIG).get("quantization")):
@@ -157,18 +168,25 @@ def _draft_precision(role: Role, drafts: bool) -> Findings:
         )
 
 
-def _leaves(value: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, item in value.items() if isinstance(value, dict) and depth < 64 else ():
-        yield from _leaves(item, depth + 1) if isinstance(item, dict) else [(str(key).rpartition(".")[2], item)]
+def _leaves(mapping: Json, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Each innermost value, with the last part of its key."""
+    if depth >= MAX_DEPTH:
+        return
+    for key, item in mapping.items():
+        if isinstance(item, dict):
+            yield from _leaves(item, depth + 1)
+        else:
+            yield str(key).rpartition(".")[2], item
 
 
-def _model_work(launch: Launch, role: Role, model_prefix: str | None) -> Findings:
-    if model_prefix is None:
-        is_dsv4 = (
-            re.search(r"deepseek-?v4(?!\.?\d)|dsv4(?!\d)", f"{launch.file} {launch.model}", re.IGNORECASE) is not None
-        )
-    else:
-        is_dsv4 = fnmatch.fnmatch(model_prefix.lower(), "dsv4*") and not model_prefix[4:5].isdigit()
+def _is_deepseek_v4(launch: Launch, model_prefix: str | None) -> bool:
+    if model_prefix is not None:
+        return model_prefix.lower().startswith("dsv4") and not model_prefix[4:5].isdigit()
+    return re.search(r"deepseek-?v4(?!\.?\d)|dsv4(?!\d)", f"{launch.file} {launch.model}", re.IGNORECASE) is not None
+
+
+def _model_work(launch: Launch, role: Role, model_prefix: str | None) -> Iterator[RuleResult]:
+    is_dsv4 = _is_deepseek_v4(launch, model_prefix)
     for flag in OVERRIDES:
         line = next((setting.line for name, setting in role.args.items() if name.partition(".")[0] == flag), 0)
         try:
@@ -176,8 +194,7 @@ def _model_work(launch: Launch, role: Role, model_prefix: str | None) -> Finding
         except ValueError:
             yield RuleResult(line, UNDECIDED, "model-work", f"{flag} cannot be read as JSON")
             continue
-        idle = {"use_index_cache": ("false", "0", "none"), "index_topk_freq": ("1", "none")}
-        if skips := [key for key in _SKIPS_WORK if key in leaves and str(leaves[key]).lower() not in idle[key]]:
+        if skips := [key for key, off in _SKIPS_WORK_UNLESS.items() if str(leaves.get(key)).lower() not in off]:
             allowed = "" if is_dsv4 else "; allowed only where native to the model, or with accuracy evidence"
             text = f"{flag} sets {' and '.join(skips)}, which skips indexer work{allowed}"
             yield RuleResult(line, BREACH if is_dsv4 else ASK, "model-work", text)
@@ -186,14 +203,14 @@ def _model_work(launch: Launch, role: Role, model_prefix: str | None) -> Finding
             yield RuleResult(line, BREACH if is_dsv4 else ASK, "model-work", text)
 
 
-def _evidence(role: Role) -> Findings:
+def _evidence(role: Role) -> Iterator[RuleResult]:
     for name, setting in (role.args | role.env).items():
         for names, values, what in _NEEDS_EVIDENCE:
             if re.fullmatch(names, name) and re.search(values, str(setting.value), re.IGNORECASE):
                 yield RuleResult(setting.line, ASK, "accuracy-evidence", f"{name}: {what} calls for accuracy evidence")
 
 
-def _image(image: Setting, owner: str) -> Findings:
+def _image(image: Setting, owner: str) -> Iterator[RuleResult]:
     name = re.sub(r"^([\w-]+\.[\w.:-]+)[/#]", "", str(image.value))  # without its registry
     if "/" not in name or name.startswith("/"):
         yield RuleResult(image.line, UNDECIDED, "upstream-image", f"the image {image.value} is a site's alias or file")
@@ -203,7 +220,7 @@ def _image(image: Setting, owner: str) -> Findings:
         )
 
 
-def check_patches(command: Setting) -> Findings:
+def check_patches(command: Setting) -> Iterator[RuleResult]:
     if len(command.value) < 10_000 and _PATCH.search(command.value):
         text = f"this changes the engine, which needs a waiver: {command.value[:100]}"
         yield RuleResult(command.line, ASK, "engine-patch", text)

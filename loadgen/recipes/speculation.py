@@ -34,7 +34,7 @@ METHODS = {  # as each engine spells them. vLLM and SGLang also have names that 
     "atom": ("mtp", "eagle3", "dspark"),
 }
 SEPARATE_DRAFT = ("eagle3", "dflash", "draft_model", "draft_target", "standalone", "pard")
-"""MTP ships in the model. DSpark does in some, so there the curve tells."""
+"""The methods that need a draft model. DSpark needs one only if its curve names one."""
 DRAFT_SETTINGS = {  # a flag or a field of the speculative config, then flags that mean the same
     "vllm": ("model", "spec-model"),
     "sglang": ("speculative-draft-model-path", "speculative-draft-model"),
@@ -48,7 +48,7 @@ _SGLANG_BLOCKS = {  # the flags that give K, and by how much each exceeds it
 
 
 class Speculation(NamedTuple):
-    """A value that a script computes is None, or holds UNKNOWN."""
+    """How a role drafts. A value that a script computes is None, or holds UNKNOWN."""
 
     method: str
     k: int | None
@@ -60,18 +60,22 @@ class Speculation(NamedTuple):
 
 
 class Pin(NamedTuple):
+    """A setting that forces the acceptance length."""
+
     length: float | None  # None if it cannot be read
     line: int
     name: str
 
 
 class Obstacle(NamedTuple):
+    """A setting that the engine would refuse."""
+
     line: int
     cause: str
 
 
-class Changes(NamedTuple):
-    """None removes."""
+class PinChanges(NamedTuple):
+    """The flags and variables to set on a role. None removes one."""
 
     args: dict[str, Any]
     env: dict[str, str | None]
@@ -96,6 +100,7 @@ def json_setting(role: Role, name: str) -> Json:
 
 
 def config_line(role: Role, key: str = "") -> int:
+    """The line of the speculative config, or of one key within it."""
     names = CONFIG, *VLLM_SHORTHANDS
     setting = next((each for name, each in role.args.items() if name.partition(".")[0] in names), Setting(None))
     return int(getattr(setting.value, "lines", {}).get(key, setting.line))
@@ -129,8 +134,9 @@ def read_speculation(role: Role) -> Speculation | None:
     if role.engine is None or (method := str(stated.value).lower()) in ("none", ""):
         return None
     if role.engine == "atom":
-        k, sample = _k(arg("num-speculative-tokens").value), "probabilistic" if method == "dspark" else None
-        return Speculation(method, k, stated_draft(role), stated.line, sample, None)
+        k = _k(arg("num-speculative-tokens").value)
+        sample = "probabilistic" if method == "dspark" else None
+        return Speculation(method, k, stated_draft(role), stated.line, draft_sample=sample, verify=None)
     return Speculation(method, next(iter(_sglang_ks(role, method).values()), None), stated_draft(role), stated.line)
 
 
@@ -148,7 +154,7 @@ def _sglang_ks(role: Role, method: str) -> dict[str, int | None]:
 
 
 def _from_config(role: Role) -> Speculation | None:
-    """vLLM's names, then TensorRT-LLM's."""
+    """Read a speculative config. Each field is looked up by vLLM's name, then by TensorRT-LLM's."""
     config = {fold(key): value for key, value in json_setting(role, CONFIG).items()}
     config |= {key: role.args[flag].value for flag, key in VLLM_SHORTHANDS.items() if flag in role.args}
 
@@ -175,8 +181,9 @@ def read_pin(role: Role) -> Pin | None:
         config = json_setting(role, CONFIG)
         if str(config.get(VLLM_SAMPLER)).lower() != "synthetic" and VLLM_LENGTH not in config:
             return None
-        rates = list(map(_number, config[VLLM_RATES])) if isinstance(config.get(VLLM_RATES), list) else [None]
-        length = _number(config.get(VLLM_LENGTH)) if None in rates else 1 + sum(filter(None, rates))
+        length, stated = _number(config.get(VLLM_LENGTH)), config.get(VLLM_RATES)
+        if isinstance(stated, list) and None not in (rates := list(map(_number, stated))):
+            length = 1 + sum(filter(None, rates))
         return Pin(length, config_line(role, VLLM_LENGTH), VLLM_LENGTH)
     if role.engine == "atom":
         if setting := role.args.get(ATOM_LENGTH):
@@ -189,7 +196,9 @@ def read_pin(role: Role) -> Pin | None:
     if role.engine is None or (setting := role.env.get(name)) is None or setting.value in ("", None):
         return None
     number = _number(setting.value)
-    return None if number is not None and number <= 0 else Pin(number and round(number + bonus, 6), setting.line, name)
+    if number is None:
+        return Pin(None, setting.line, name)
+    return Pin(round(number + bonus, 6), setting.line, name) if number > 0 else None
 
 
 def obstacle(role: Role, speculation: Speculation, pinned: bool = True) -> Obstacle | None:
@@ -213,6 +222,7 @@ def obstacle(role: Role, speculation: Speculation, pinned: bool = True) -> Obsta
 
 
 def pin_settings(engine: str, length: float) -> Json:
+    """The engine's own names and values for a pin."""
     settings: dict[str, Json] = {
         "vllm": {VLLM_SAMPLER: "synthetic", VLLM_LENGTH: length},
         "sglang": {SGLANG_LENGTH: length, **SGLANG_COMPANIONS},
@@ -222,23 +232,23 @@ def pin_settings(engine: str, length: float) -> Json:
     return settings[engine]
 
 
-def pin_changes(role: Role, length: float | None) -> Changes:
+def pin_changes(role: Role, length: float | None) -> PinChanges:
     """What pins this role to an acceptance length. None takes any pin out."""
     if role.engine in ("sglang", "trtllm"):
         settings = pin_settings(role.engine, length or 1)
-        return Changes({}, {name: None if length is None else str(value) for name, value in settings.items()})
+        return PinChanges({}, {name: None if length is None else str(value) for name, value in settings.items()})
     if role.engine == "atom":
-        return Changes({ATOM_LENGTH: length, ATOM_RATE: None}, {})
+        return PinChanges({ATOM_LENGTH: length, ATOM_RATE: None}, {})
     config = json_setting(role, CONFIG)
     if not config and (length is None or role.args.keys().isdisjoint(VLLM_SHORTHANDS)):
-        return Changes({}, {})
+        return PinChanges({}, {})
     config = {key: value for key, value in config.items() if key not in (VLLM_LENGTH, VLLM_RATES)}
     if length is not None:
         config |= pin_settings("vllm", length)
     elif config.get(VLLM_SAMPLER) == "synthetic":
         config[VLLM_SAMPLER] = "block"
     as_mapping = isinstance(role.args.get(CONFIG, Setting(None)).value, dict)
-    return Changes({CONFIG: config if as_mapping else json.dumps(config, separators=(",", ":"))}, {})
+    return PinChanges({CONFIG: config if as_mapping else json.dumps(config, separators=(",", ":"))}, {})
 
 
 def draft_args(role: Role, draft: str) -> dict[str, Any]:

@@ -11,11 +11,14 @@ from loadgen.yamlfile import Document, Map, fold, read_yaml
 
 MAX_VARIANTS = 2000
 OVERRIDE, ZIP = "override_", "zip_override_"
+_EVALUATIONS = ("lm-eval", "gsm8k", "gpqa", "mmlu")
 _AGENTIC = re.compile(r"srt_agentic\.sh|agentic_srt\.sh|infx\.bench agentic|loadgen (sidecar|profile)")
 _RAW_COMPLETIONS = re.compile(r"/v1/completions|--endpoint(-type)?[ =]completions")
 
 
 class Variant(NamedTuple):
+    """A recipe's base with one override applied."""
+
     selector: str | None  # None for a file with no variants
     config: Map
     group: Any = None  # its key in the file
@@ -65,14 +68,17 @@ def _expand(document: Document, base: Map, key: str) -> list[Variant]:
     sizes = _axis_sizes(override) if zipped else {1}
     if not sizes or 0 in sizes or len(sizes - {1}) > 1 or max(sizes) > MAX_VARIANTS:
         raise InputError(f"{place} needs lists of one length, up to {MAX_VARIANTS}; its lengths are {sorted(sizes)}")
+    is_named = isinstance(override.find("name"), list) if zipped else bool(override.find("name"))
     variants = []
     for index in range(max(sizes)):
-        own = _item(override, index) if zipped else override
+        if zipped:
+            own, selector, label = _item(override, index), f"{key}[{index}]", f"{key[len(ZIP) :]}_{index}"
+        else:
+            own, selector, label = override, key, key[len(OVERRIDE) :]
         config = _merged(base, own)
-        if not (isinstance(override.find("name"), list) if zipped else override.find("name")):
-            label = key[len(ZIP if zipped else OVERRIDE) :] + f"_{index}" * zipped
+        if not is_named:
             config[config.key("name")] = f"{base.find('name')}_{label}"
-        variants.append(Variant(f"{key}[{index}]" if zipped else key, config, key))
+        variants.append(Variant(selector, config, key))
     return variants
 
 
@@ -83,8 +89,11 @@ def _axis_sizes(value: Any) -> set[int]:
 
 
 def _item(value: Any, index: int) -> Any:
+    """The override with each of its lists replaced by the item at `index`."""
+    if isinstance(value, list):
+        return value[index % len(value)]
     if not isinstance(value, Map):
-        return value[index % len(value)] if isinstance(value, list) else value
+        return value
     result = Map(value)
     result.update({key: _item(each, index) for key, each in value.items()})
     return result
@@ -103,7 +112,7 @@ def _merged(base: Map, override: Map) -> Map:
     return result
 
 
-class Places(NamedTuple):
+class RolePaths(NamedTuple):
     """Where a recipe keeps one role's settings."""
 
     args: tuple[str, ...]
@@ -111,16 +120,18 @@ class Places(NamedTuple):
     extra: tuple[str, ...] | None = None
 
 
-def places(config: Map) -> tuple[str | None, dict[str, Places]]:
+def role_paths(config: Map) -> tuple[str | None, dict[str, RolePaths]]:
     """The engine, and each role that the recipe has."""
     if config.find("roles") is not None:
         engine = engine_named(config.find("engine", "type") or config.find("engine"))
         roles = [str(name) for name in config.child("roles") if config.find("roles", name, "workers") != 0]
-        return engine, {n.lower(): Places(*(("roles", n, key) for key in ("args", "env", "extra_args"))) for n in roles}
+        return engine, {
+            n.lower(): RolePaths(*(("roles", n, key) for key in ("args", "env", "extra_args"))) for n in roles
+        }
     engine = engine_named(config.find("backend", "type") or " ".join(map(str, config.child("backend"))))
     found = {}
     for name, short in ("prefill", "prefill"), ("decode", "decode"), ("aggregated", "agg"):
-        at = Places(("backend", f"{engine}_config", name), ("backend", f"{name}_environment"))
+        at = RolePaths(("backend", f"{engine}_config", name), ("backend", f"{name}_environment"))
         if (config.child(*at.args) or config.child(*at.env)) and config.find("resources", f"{short}_workers") != 0:
             found[name] = at
     return engine, found
@@ -139,7 +150,7 @@ def launch_of(file: str, variant: Variant) -> Launch:
         raise InputError(f"{file}: line 1: not a recipe: it has neither 'backend' nor 'roles'")
     if config.find("schema") not in (None, 1, 2, "1", "2"):
         raise InputError(f"{file}: line {config.line('schema') or 1}: schema {config.find('schema')!r} is not 1 or 2")
-    engine, at = places(config)
+    engine, at = role_paths(config)
     everywhere = _settings(config, "environment")
     roles = []
     for name, (args_at, env_at, extra_at) in at.items():
@@ -153,12 +164,7 @@ def launch_of(file: str, variant: Variant) -> Launch:
     client_env = everywhere | _settings(config, "benchmark", "env")
     command = Setting(str(config.find("benchmark", "command")), config.line("benchmark", "command"))
     agentic = _AGENTIC.search(command.value) is not None
-    evaluation = client_env.get("EVAL_ONLY", Setting(None)).on or fold(config.find("benchmark", "type")) in (
-        "lm-eval",
-        "gsm8k",
-        "gpqa",
-        "mmlu",
-    )
+    evaluation = client_env.get("EVAL_ONLY", Setting(None)).on or fold(config.find("benchmark", "type")) in _EVALUATIONS
     image = Setting(config.find("model", "container"), config.line("model", "container"))
     model = f"{config.find('model', 'path')} {client_env.get('MODEL', Setting('')).value}"
     untemplated = None if evaluation else _untemplated(config, client_env, command, agentic)
@@ -166,6 +172,7 @@ def launch_of(file: str, variant: Variant) -> Launch:
 
 
 def _untemplated(config: Map, env: dict[str, Setting], command: Setting, agentic: bool) -> Setting | None:
+    """What shows that the client applies no chat template, if anything does."""
     if re.search(r"--(use|apply)-chat-template", command.value):
         return None
     if _RAW_COMPLETIONS.search(command.value) and "loadgen" not in command.value:
@@ -173,11 +180,9 @@ def _untemplated(config: Map, env: dict[str, Setting], command: Setting, agentic
     if agentic:
         return None
     if (stated := config.find("benchmark", "use_chat_template")) is not None:
-        return (
-            None
-            if Setting(stated).on
-            else Setting("use_chat_template is off", config.line("benchmark", "use_chat_template"))
-        )
+        if Setting(stated).on:
+            return None
+        return Setting("use_chat_template is off", config.line("benchmark", "use_chat_template"))
     switch = env.get("USE_CHAT_TEMPLATE", Setting(None, config.line("benchmark")))
     fixed = "USE_CHAT_TEMPLATE" in env or "ISL" in env or "fixed_sequence" in command.value
     return switch._replace(value="USE_CHAT_TEMPLATE is not 'true'") if fixed and not switch.on else None

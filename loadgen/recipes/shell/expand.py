@@ -1,7 +1,6 @@
 """A shell word's value, as far as the script itself decides it."""
 
 import fnmatch
-import operator
 import re
 
 from loadgen.errors import InputError
@@ -9,32 +8,30 @@ from loadgen.recipes.launch import UNKNOWN
 from loadgen.recipes.shell.syntax import Command, ShellParser, Word, closing
 
 MAX_VALUE_CHARS = 100_000
+MAX_TRIMMED_CHARS = 1000
 Variables = dict[str, tuple[Word, ...]]
 """A name that is missing may come from the job. An empty tuple is known to be unset."""
 _PARAMETER = re.compile(r"(\w+)(\[[@*]\])?(?:(:?[-=?+]|##?|%%?)(.*))?", re.DOTALL)
 _NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!]")
-_SPLIT = "\0"
-_COMPARISONS = {
-    "-eq": operator.eq,
-    "-ne": operator.ne,
-    "-lt": operator.lt,
-    "-le": operator.le,
-    "-gt": operator.gt,
-    "-ge": operator.ge,
-}
-_ARITHMETIC = {"==": "-eq", "!=": "-ne", "<": "-lt", "<=": "-le", ">": "-gt", ">=": "-ge"}
+_ONLY_VARIABLE = re.compile(r'"\$\{?(\w+)\}?"')
+_ONLY_ARRAY = re.compile(r'"\$\{(\w+)\[@\]\}"|\$\{(\w+)\[@\](?:\+"\$\{\2\[@\]\}")?\}')
+_SPLIT = "\0"  # marks where an unquoted value splits into words
 
 
 def expand(word: Word, variables: Variables) -> list[Word]:
     """The words that it becomes. One that is only a variable keeps the line of its value."""
-    whole = re.fullmatch(r'"\$\{(\w+)\[@\]\}"|\$\{(\w+)\[@\](?:\+"\$\{\2\[@\]\}")?\}|"\$\{?(\w+)\}?"', word.text)
-    if whole and (values := variables.get(whole[1] or whole[2] or whole[3])) is not None:
-        return list(values) if not whole[3] else list(values[:1]) or [Word("", word.line)]
+    if (array := _ONLY_ARRAY.fullmatch(word.text)) and (name := array[1] or array[2]) in variables:
+        return list(variables[name])
+    if (variable := _ONLY_VARIABLE.fullmatch(word.text)) and variable[1] in variables:
+        return list(variables[variable[1]][:1]) or [Word("", word.line)]
     parts = text_of(word.text, variables, split=True).split(_SPLIT)
-    return [Word(part, word.line) for part in parts if part or (len(parts) == 1 and re.search("['\"]", word.text))]
+    if parts == [""] and re.search("['\"]", word.text):  # an empty word stays only if it is quoted
+        return [Word("", word.line)]
+    return [Word(part, word.line) for part in parts if part]
 
 
 def text_of(raw: str, variables: Variables, split: bool = False, heredoc: bool = False) -> str:
+    """`raw` with its quotes removed and its variables and substitutions filled in."""
     parts, at, quoted = [], 0, heredoc
     try:
         while at < len(raw):
@@ -42,7 +39,7 @@ def text_of(raw: str, variables: Variables, split: bool = False, heredoc: bool =
             at += 1
             if char == "\\":
                 escaped, at = raw[at : at + 1], at + 1
-                parts.append("" if escaped == "\n" else "\\" * (quoted and escaped not in '$`"\\') + escaped)
+                parts.append(_unescaped(escaped, quoted))
             elif char == '"' and not heredoc:
                 quoted = not quoted
             elif char == "`" or (char == "'" and not quoted):
@@ -60,34 +57,58 @@ def text_of(raw: str, variables: Variables, split: bool = False, heredoc: bool =
     return "".join(parts) if sum(map(len, parts)) <= MAX_VALUE_CHARS else UNKNOWN
 
 
+def _unescaped(char: str, quoted: bool) -> str:
+    if char == "\n":
+        return ""
+    if quoted and char not in '$`"\\':
+        return f"\\{char}"
+    return char
+
+
 def _parameter(inner: str, variables: Variables) -> str:
+    """The value of `${inner}`."""
     if not (found := _PARAMETER.fullmatch(inner)):
         return UNKNOWN
     name, every, how, rest = found.groups()
     values = variables.get(name)
-    value = UNKNOWN if values is None else " ".join(word.text for word in (values if every else values[:1]))
+    if values is None:
+        value = UNKNOWN
+    elif every:
+        value = " ".join(word.text for word in values)
+    else:
+        value = values[0].text if values else ""
     if how is None or how.endswith("?"):
         return value
     if how[-1] in "-=":  # a launcher is judged by its defaults
         return value if values is not None and value else text_of(rest, variables)
-    if how.endswith("+"):
-        return UNKNOWN if value == UNKNOWN else value and text_of(rest, variables)
-    if len(value) > 1000 or value == UNKNOWN:
+    if value == UNKNOWN:
         return UNKNOWN
-    pattern, sizes = text_of(rest, variables), range(len(value) + 1)
+    if how.endswith("+"):
+        return text_of(rest, variables) if value else ""
+    if len(value) > MAX_TRIMMED_CHARS:
+        return UNKNOWN
+    return _trimmed(value, how, text_of(rest, variables))
+
+
+def _trimmed(value: str, how: str, pattern: str) -> str:
+    """`#` removes the shortest matching prefix and `%` the shortest suffix. Doubled, they remove the longest."""
+    sizes = range(len(value) + 1)
     for size in reversed(sizes) if len(how) == 2 else sizes:
-        cut, kept = (
-            (value[:size], value[size:]) if how[0] == "#" else (value[len(value) - size :], value[: len(value) - size])
-        )
-        if fnmatch.fnmatchcase(cut, pattern):
+        if how[0] == "#":
+            removed, kept = value[:size], value[size:]
+        else:
+            removed, kept = value[len(value) - size :], value[: len(value) - size]
+        if fnmatch.fnmatchcase(removed, pattern):
             return kept
     return value
 
 
 def _substitution(inner: str, variables: Variables) -> str:
-    """Only what merely puts text together: printf, echo, and cat of a here-document."""
+    """The value of `$(inner)`. It is known only for printf, echo, and cat of a here-document."""
+    if not re.match(r"\s*(printf|echo|cat)\b", inner):
+        return UNKNOWN
     try:
-        nodes = ShellParser(inner + "\n", "").parse() if re.match(r"\s*(printf|echo|cat)\b", inner) else []
+        nodes = ShellParser(inner + "\n", "").parse()
     except InputError:
         return UNKNOWN
     if len(nodes) != 1 or not isinstance(command := nodes[0], Command):
@@ -104,41 +125,3 @@ def _substitution(inner: str, variables: Variables) -> str:
 def heredoc_text(command: Command, variables: Variables) -> str:
     assert command.heredoc is not None
     return command.heredoc.text if command.literal else text_of(command.heredoc.text, variables, heredoc=True)
-
-
-def holds(command: Command, variables: Variables) -> bool | None:
-    """Whether a test succeeds; None if the script does not decide it."""
-    raw = [word.text for word in command.words]
-    if arithmetic := re.fullmatch(r"\(\(\s*\$?(\w+)\s*([=!<>]=?)\s*(\d+)\s*\)\)", " ".join(raw)):
-        raw = ["[", f"${arithmetic[1]}", _ARITHMETIC.get(arithmetic[2], "?"), arithmetic[3], "]"]
-    if raw[:1] == ["!"]:
-        return _negated(holds(Command(command.words[1:]), variables))
-    if not raw or raw[0] not in ("[", "[[", "test"):
-        return {"true": True, "false": False}.get(" ".join(raw))
-    return _test([text_of(text, variables) for text in (raw[1:] if raw[0] == "test" else raw[1:-1])][:64])
-
-
-def _test(words: list[str]) -> bool | None:
-    for joiners, decisive in (("||", "-o"), True), (("&&", "-a"), False):
-        if "(" not in words and (at := next((i for i, word in enumerate(words) if word in joiners and i), None)):
-            return combine(_test(words[:at]), _test(words[at + 1 :]), decisive)
-    if words[:1] == ["!"]:
-        return _negated(_test(words[1:]))
-    if any(UNKNOWN in word for word in words):
-        return None
-    if len(words) == 2 and words[0] in ("-n", "-z"):
-        return bool(words[1]) == (words[0] == "-n")
-    if len(words) == 3 and words[1] in ("=", "==", "!="):
-        return fnmatch.fnmatchcase(words[0], words[2]) != (words[1] == "!=")
-    if len(words) == 3 and words[1] in _COMPARISONS and all(re.fullmatch(r"-?\d{1,18}", word) for word in words[::2]):
-        return bool(_COMPARISONS[words[1]](int(words[0]), int(words[2])))
-    return None
-
-
-def combine(left: bool | None, right: bool | None, decisive: bool) -> bool | None:
-    """`or` if True decides it, `and` if False does."""
-    return decisive if decisive in (left, right) else None if None in (left, right) else not decisive
-
-
-def _negated(result: bool | None) -> bool | None:
-    return None if result is None else not result

@@ -1,7 +1,12 @@
-"""Enough of the shell's grammar to read a launcher: text in, a tree of commands out. Nothing is run."""
+"""Enough of the shell's grammar to read a launcher: text in, a tree of commands out. Nothing is run.
+
+tree-sitter-bash 0.25 cannot take its place: it finds syntax errors in valid launchers, at `exec 3<>file`,
+`${A:-$((B / (8 / C)))}` and `${A:-{\\"key\\": 1}}` among others. Ignoring its errors would let broken files pass.
+"""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from loadgen.errors import InputError
@@ -13,10 +18,13 @@ _BLANK = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _PLAIN = re.compile(r"[^\s;&|()<'\"\\$`>]+|[<>]&|&>|<<<|[<>$]")
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[[^\]]*\])?(\+?)=")
 _NEGATED_GROUP = re.compile(r"![ \t]+(\((?!\()|\{\s)")
+_CASE_ARM_ENDS = (";;", ";&", ";;&")
 _CLOSERS = {"'": "'", '"': '"', "`": "`", "(": ")", "{": "}"}
 
 
 class Word(NamedTuple):
+    """One word of a script, with the line that it starts on."""
+
     text: str  # as written
     line: int
     items: "tuple[Word, ...] | None" = None  # of NAME=( ... )
@@ -24,29 +32,67 @@ class Word(NamedTuple):
 
 @dataclass
 class Command:
+    """A simple command: assignments, arguments and redirections, all as words."""
+
     words: list[Word]
     after: str = ";"  # or && or ||: how it follows the command before
     heredoc: Word | None = None
     literal: bool = False  # the here-document is not expanded
 
+    def words_and_items(self) -> list[Word]:
+        """Its words, each array assignment followed by its items."""
+        return [each for word in self.words for each in (word, *(word.items or ()))]
+
 
 @dataclass
-class Branches:
-    """`if`, `case`, a loop or a group. A test of None always holds."""
+class Group:
+    """Commands in braces or parentheses, or the body of a loop, which is read as one pass."""
 
-    arms: "list[tuple[list[Node] | list[Word] | None, list[Node]]]" = field(default_factory=list)
-    subject: Word | None = None  # of a `case`, whose tests are patterns
+    body: "list[Node]"
+    after: str = ";"
+
+
+@dataclass
+class If:
+    """An `if` statement."""
+
+    arms: "list[tuple[list[Node] | None, list[Node]]]"  # a test and a body; `else` has no test
+    after: str = ";"
+
+
+@dataclass
+class Case:
+    """A `case` statement."""
+
+    subject: Word
+    arms: "list[tuple[list[Word], list[Node]]]"  # patterns and a body
     after: str = ";"
 
 
 @dataclass
 class Function:
+    """A function's definition."""
+
     name: str
     body: "list[Node]"
     after: str = ";"
 
 
-Node = Command | Branches | Function
+Node = Command | Group | If | Case | Function
+
+
+def walk(nodes: list[Node]) -> Iterator[Node]:
+    """Every node of the tree, in the order of the text."""
+    for node in nodes:
+        yield node
+        if isinstance(node, Function | Group):
+            yield from walk(node.body)
+        elif isinstance(node, If):
+            for test, body in node.arms:
+                yield from walk([*(test or ()), *body])
+        elif isinstance(node, Case):
+            for _, body in node.arms:
+                yield from walk(body)
 
 
 def closing(text: str, at: int, depth: int = 0) -> int:
@@ -60,7 +106,8 @@ def closing(text: str, at: int, depth: int = 0) -> int:
         if char == _CLOSERS[opener]:
             return at + 1
         if opener == "'":
-            at += 2 if char == "\\" and text[start - 1 : start] == "$" else 1
+            escapes = char == "\\" and text[start - 1 : start] == "$"  # only $'...' has escapes
+            at += 2 if escapes else 1
         elif char == "\\":
             at += 2
         elif char == "$" and text[at + 1 : at + 2] in ("(", "{"):
@@ -83,6 +130,8 @@ def closing(text: str, at: int, depth: int = 0) -> int:
 
 
 class ShellParser:
+    """A recursive-descent parser of one script. `parse` raises InputError with the name and the line."""
+
     def __init__(self, text: str, name: str, line: int = 1) -> None:
         self._text, self._name, self._line = text, name, line
         self._at = self._depth = 0
@@ -94,10 +143,9 @@ class ShellParser:
         except ValueError as error:
             raise InputError(f"{self._name}: line {self._line}: {error}") from None
 
-    def _move(self, to: int) -> str:
+    def _move(self, to: int) -> None:
         text, self._at = self._text[self._at : to], to
         self._line += text.count("\n")
-        return text
 
     def _peek(self) -> str:
         """The next operator or word; empty at the end."""
@@ -113,8 +161,10 @@ class ShellParser:
                 at = closing(text, at + 1)
             elif text[at] in "'\"`":
                 at = closing(text, at)
-            elif text[at] == "\\" or text[at].isspace():
-                at += 1 + (text[at] == "\\")
+            elif text[at] == "\\":
+                at += 2
+            elif text[at].isspace():  # only spaces, tabs and newlines part words
+                at += 1
             elif (at > self._at and _HEREDOC.match(text, at)) or not (plain := _PLAIN.match(text, at)):
                 break
             else:
@@ -122,6 +172,7 @@ class ShellParser:
         return text[self._at : at]
 
     def _take(self) -> Word:
+        """Consume the next token. After a newline, also consume the here-documents that its line opened."""
         token = self._peek()
         word = Word(token, self._line)
         self._move(self._at + len(token))
@@ -135,6 +186,7 @@ class ShellParser:
         return word
 
     def _until(self, *ends: str) -> list[Word]:
+        """The words before one of `ends`, which is consumed too."""
         words = []
         while (word := self._take()).text not in ends:
             if not word.text:
@@ -144,6 +196,7 @@ class ShellParser:
         return words
 
     def _list(self, *ends: str) -> list[Node]:
+        """The commands before one of `ends`, which is not consumed."""
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise ValueError(f"nested deeper than the limit of {MAX_DEPTH}")
@@ -152,7 +205,8 @@ class ShellParser:
         while (token := self._peek()) and token not in ends:
             if token in ("\n", ";", "&", "|", "|&", "&&", "||"):
                 self._take()
-                after = token if token in ("&&", "||") else after
+                if token in ("&&", "||"):
+                    after = token
             else:
                 nodes.append(self._node(token))
                 nodes[-1].after, after = after, ";"
@@ -175,27 +229,30 @@ class ShellParser:
         self._take()
         if token == "case":
             return self._case()
-        if token in "{(":
-            return Branches([(None, self._block(_CLOSERS[token]))])
-        if token != "if":  # a loop is read as one pass
-            self._until("do")
-            return Branches([(None, self._block("done"))])
-        result = Branches()
+        if token in ("{", "("):
+            return Group(self._block(_CLOSERS[token]))
+        if token == "if":
+            return self._if()
+        self._until("do")
+        return Group(self._block("done"))
+
+    def _if(self) -> If:
+        result, token = If([]), "if"
         while token != "fi":
             test = None if token == "else" else self._block("then")
             result.arms.append((test, self._list("elif", "else", "fi")))
             token = self._take().text
         return result
 
-    def _case(self) -> Branches:
-        result = Branches(subject=self._take())
+    def _case(self) -> Case:
+        result = Case(self._take(), [])
         self._until("in")
         while (token := self._peek()) != "esac":
-            if token in ("\n", ";;", ";&", ";;&"):
+            if token in ("\n", *_CASE_ARM_ENDS):
                 self._take()
             else:
                 patterns = [word for word in self._until(")") if word.text not in ("(", "|")]
-                result.arms.append((patterns, self._list(";;", ";&", ";;&", "esac")))
+                result.arms.append((patterns, self._list(*_CASE_ARM_ENDS, "esac")))
         self._take()
         return result
 
@@ -211,7 +268,9 @@ class ShellParser:
             if ASSIGNMENT.fullmatch(token) and self._text.startswith("(", self._at):
                 self._move(self._at + 1)
                 word = word._replace(items=tuple(self._until(")")))
-            command.words += [word, *self._until("]]"), Word("]]", word.line)] if token == "[[" else [word]
+            command.words.append(word)
+            if token == "[[":
+                command.words += [*self._until("]]"), Word("]]", word.line)]
             if len(command.words) == 2 and command.words[0].text == "function":
                 return self._function(token)
         if token == "(" and len(command.words) == 1:

@@ -168,5 +168,5 @@ def test_a_recipe_that_would_not_run_is_not_pinned(tmp_path, command, refused, e
     arguments = ["golden", "pin", "--recipe", path, "--model-prefix", prefix, "--thinking", "on"]
     assert f"line 7: {cause}" in refused(*arguments)
     assert command(*arguments, "--eval").returncode == 0
-    found = [(f["line"], f["message"]) for f in check_file(str(path), CURVES, prefix, "on") if f["level"] == "breach"]
+    found = [(f.line, f.message) for f in check_file(str(path), CURVES, prefix, "on") if f.level == "breach"]
     assert found == ([(7, cause)] if breach else [])

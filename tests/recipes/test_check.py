@@ -51,7 +51,7 @@ build_replay_cmd "$RESULT_DIR"
 def findings(tmp_path, name, text, levels=("breach", "ask", "undecided"), prefix="dsv4"):
     (tmp_path / name).write_bytes(text.encode())
     found = check_file(str(tmp_path / name), CURVES, prefix, "on")
-    return [(each["line"], each["level"], each["rule"]) for each in found if each["level"] in levels]
+    return [(each.line, each.level, each.rule) for each in found if each.level in levels]
 
 
 def test_real_recipes_agree_with_their_labels(command, tmp_path):
@@ -126,6 +126,19 @@ def test_launcher_rules(tmp_path, monkeypatch, old, new, expected):
     assert findings(tmp_path, "l.sh", LAUNCHER.replace(old, new)) == expected
     assert findings(tmp_path, "crlf.sh", LAUNCHER.replace(old, new).replace("\n", "\r\n")) == expected
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'until (exec 3<>"/dev/tcp/$host/$port") 2>/dev/null; do sleep 1; done',
+        'SIZE="${SIZE:-$((TOTAL / (8 / TP)))}"',
+        r'KWARGS="${KWARGS:-{\"thinking\": true}}"',
+    ],
+)
+def test_unusual_valid_syntax_does_not_hide_what_follows(tmp_path, line):
+    text = LAUNCHER.replace("touch ran", line).replace("AL=2.27", "AL=2.49")
+    assert findings(tmp_path, "l.sh", text) == [(12, "breach", "golden-al")]
 
 
 def test_a_config_file_written_by_the_launcher_is_read(tmp_path):

@@ -52,7 +52,7 @@ def download(repo: str, names: list[str], kind: str = "model") -> Path:
 
 
 def _check_reachable(repo: str) -> None:
-    """The library retries for minutes where packets are dropped."""
+    """Fail at once if the hub cannot be reached: huggingface_hub retries for minutes where packets are dropped."""
     if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
         raise InputError(f"{repo}: not in {cache_folder()}, and HF_HUB_OFFLINE is set; run `loadgen prefetch` first")
     if "https" in getproxies():
@@ -77,5 +77,5 @@ def _writable(folder: Path) -> bool:
 
 
 def _spare_cache() -> Path:
-    """Stands in where the home folder is read-only or missing."""
+    """The cache to use where the home folder is read-only or missing."""
     return Path(tempfile.gettempdir()) / f"loadgen-hub-{os.getuid()}"

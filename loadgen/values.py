@@ -18,6 +18,8 @@ _SLO = re.compile(r"(ttft|itl|e2el)\.(mean|p50|p75|p90|p95|p99)<=?(.+)")
 
 
 class Objective(NamedTuple):
+    """A latency limit, such as `ttft.p90<5s`."""
+
     metric: str
     statistic: str
     limit_s: float
@@ -59,12 +61,14 @@ def seconds(value: Any) -> float:
 
 
 def some_seconds(value: Any) -> float:
+    """A time above 0."""
     if not (result := seconds(value)):
         raise ValueError("must be above 0")
     return result
 
 
 def share(value: Any) -> float:
+    """A fraction, as `0.1` or `10%`."""
     text = str(value).strip()
     return number(0, 100)(text[:-1]) / 100 if text.endswith("%") else number(0, 1)(text)
 
@@ -104,6 +108,7 @@ def thinking(value: Any) -> str:
 
 
 def span(value: Any) -> tuple[float, float]:
+    """Two fractions, as `LOW,HIGH`."""
     ends = listed(share)(value)
     if len(ends) != 2 or ends[0] > ends[1]:
         raise ValueError(f"{value!r} is not LOW,HIGH with 0 <= LOW <= HIGH <= 1")
@@ -121,10 +126,13 @@ def json_object(value: Any) -> Json:
 
 
 def headers(value: Any) -> dict[str, str]:
-    """The messages never repeat the input: it may hold a key."""
-    lines = [f"{k}: {v}" for k, v in value.items()] if isinstance(value, Mapping) else value
+    """HTTP headers from `Name: value` lines or a mapping. An error never repeats a value, which may be a key."""
+    if isinstance(value, Mapping):
+        lines = [f"{name}: {content}" for name, content in value.items()]
+    else:
+        lines = [value] if isinstance(value, str) else value
     result = {}
-    for line in [lines] if isinstance(lines, str) else lines:
+    for line in lines:
         name, colon, content = (part.strip() for part in line.partition(":"))
         if not colon or not _HEADER_NAME.fullmatch(name):
             raise ValueError("must look like 'Name: value'")

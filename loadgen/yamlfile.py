@@ -15,6 +15,8 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Map(dict[Any, Any]):
+    """A YAML mapping that knows each key's line, and finds a key however it is spelled (see `fold`)."""
+
     def __init__(self, *items: Any) -> None:
         super().__init__(*items)
         self.lines: dict[Any, int] = dict(getattr(items[0], "lines", {})) if items else {}
@@ -27,27 +29,35 @@ class Map(dict[Any, Any]):
         return next((key for key in self if fold(key) == fold(name)), name)
 
     def find(self, *path: str) -> Any:
+        """The value at a path of keys, or None."""
         value = self.get(self.key(path[0]))
-        return value if len(path) == 1 else value.find(*path[1:]) if isinstance(value, Map) else None
+        if len(path) == 1:
+            return value
+        return value.find(*path[1:]) if isinstance(value, Map) else None
 
     def child(self, *path: str) -> "Map":
-        return found if isinstance(found := self.find(*path), Map) else Map()
+        """The mapping at a path of keys, or an empty one."""
+        found = self.find(*path)
+        return found if isinstance(found, Map) else Map()
 
     def line(self, *path: str) -> int:
-        """Of the deepest key that exists."""
+        """The line of the path's deepest key that exists, or 0."""
         deeper = self.child(path[0]).line(*path[1:]) if len(path) > 1 else 0
         return deeper or self.lines.get(self.key(path[0]), 0)
 
 
 def fold(name: object) -> str:
+    """A key or a flag in one spelling: `--Max_Len` becomes `max-len`."""
     return str(name).strip().lstrip("-").lower().replace("_", "-")
 
 
 class Document:
+    """One parsed YAML file: its root mapping, and the keys that it repeats."""
+
     def __init__(self, text: str, name: str, first_line: int = 1) -> None:
         self.name, self._first_line = name, first_line
         self.repeats: list[tuple[int, str]] = []
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # each one's value, count of nodes and height
         self._nodes = self._deepest = 0
         self._scalars = yaml.SafeLoader("")
         self._events = yaml.parse(text, _LOADER)
@@ -60,12 +70,15 @@ class Document:
                 f"{name}: {where}not valid YAML ({plain(getattr(error, 'problem', error), 120)})"
             ) from None
         roots = [root for root in roots if root is not None]
-        if len(roots) != 1 or not isinstance(roots[0], Map):
-            raise InputError(f"{name}: line {first_line}: expected one YAML mapping" if roots else f"{name}: is empty")
+        if not roots:
+            raise InputError(f"{name}: is empty")
+        if len(roots) > 1 or not isinstance(roots[0], Map):
+            raise InputError(f"{name}: line {first_line}: expected one YAML mapping")
         self.root: Map = roots[0]
 
     def refuse_repeats(self) -> "Document":
-        for line, key in self.repeats:
+        if self.repeats:
+            line, key = self.repeats[0]
             raise InputError(f"{self.name}: line {line}: the key {key!r} is repeated")
         return self
 
@@ -76,6 +89,7 @@ class Document:
         return InputError(f"{self.name}: line {self._line(event)}: {cause}")
 
     def _grow(self, event: Any, nodes: int, depth: int) -> None:
+        """Count nodes and depth against the limits."""
         self._nodes, self._deepest = self._nodes + nodes, max(self._deepest, depth)
         if depth > MAX_DEPTH:
             raise self._fail(event, f"nested deeper than the limit of {MAX_DEPTH}")
@@ -139,6 +153,7 @@ def read_yaml(path: Path) -> Document:
 
 
 def bare(value: Any) -> Any:
+    """The value with plain dicts in place of Maps."""
     if isinstance(value, dict):
         return {key: bare(item) for key, item in value.items()}
     return list(map(bare, value)) if isinstance(value, list) else value

@@ -50,7 +50,7 @@ def _list(argv: list[str]) -> int:
             ",".join(curve.select.get("model_prefixes", ["-"])),
             curve.select.get("method", "-"),
             ", ".join(f"{mode} K={min(ks)}-{max(ks)}" for mode, ks in curve.points.items() if ks),
-            "provisional" if curve.provisional else "retired" if curve.about.get("retired") else "published",
+            curve.status,
         ]
         for curve in curves
     ]
@@ -72,10 +72,16 @@ def _show(argv: list[str]) -> int:
     if thinking is None and k is None:
         lengths = {f"thinking_{mode}": points for mode, points in curve.points.items()}
         whole = {"curve": curve.name, **curve.about, "provisional": curve.provisional, "acceptance_length": lengths}
-        print_json(whole) if arguments.json else print("\n".join(map(plain, dump(whole).splitlines())))
+        if arguments.json:
+            print_json(whole)
+        else:
+            print("\n".join(map(plain, dump(whole).splitlines())))
         return 0
     point = curve.point(thinking, k)
-    print_json(point._asdict()) if arguments.json else print(plain(point))
+    if arguments.json:
+        print_json(point._asdict())
+    else:
+        print(plain(point))
     return 0
 
 
@@ -115,7 +121,8 @@ def _measure(argv: list[str]) -> int:
     length, evidence = asyncio.run(collection.run(open_file))
     path, curve = files.popitem()
     interval = "95% interval {:.2f} to {:.2f}".format(*evidence["interval"]) if evidence["interval"] else "no interval"
-    print(f"{'simulated ' * evidence['simulated']}AL {length:.2f} ({interval}) over {evidence['drafts']:,} drafts")
+    label = "simulated AL" if evidence["simulated"] else "AL"
+    print(f"{label} {length:.2f} ({interval}) over {evidence['drafts']:,} drafts")
     write_whole(path, [curve_file.with_point(curve, str(plan.thinking), k, length, evidence).encode()])
     console.say(f"added K={k}, thinking {plan.thinking}, to {path}")
     return 0

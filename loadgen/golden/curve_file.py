@@ -1,7 +1,7 @@
 """A new curve's inputs and output: real prompts in, a measured point added to a curve file."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,11 +42,16 @@ def _prompt(item: Any, place: str) -> str:
 
 
 def estimate(batches: Sequence[tuple[float, float]]) -> tuple[float, float | None]:
-    """The acceptance length and its standard error, from each batch's steps and tokens. Prompts differ, steps less."""
+    """The acceptance length and its standard error, from each batch's steps and tokens.
+
+    The error is taken over batches, not steps, because the steps of one prompt are not independent.
+    """
     steps = sum(batch[0] for batch in batches)
     length = sum(batch[1] for batch in batches) / steps
+    if len(batches) < 2:
+        return length, None
     scatter = sum((tokens - length * own) ** 2 for own, tokens in batches)
-    return length, math.sqrt(scatter * len(batches) / (len(batches) - 1)) / steps if len(batches) > 1 else None
+    return length, math.sqrt(scatter * len(batches) / (len(batches) - 1)) / steps
 
 
 def open_curve(path: Path, model: str, thinking: str, k: int, replace: bool) -> Json:
@@ -66,7 +71,8 @@ def open_curve(path: Path, model: str, thinking: str, k: int, replace: bool) -> 
     }
 
 
-def with_point(curve: Json, thinking: str, k: int, length: float, evidence: Json) -> str:
+def with_point(curve: Json, thinking: str, k: int, length: float, evidence: Mapping[str, object]) -> str:
+    """Add a measured point to the content of a curve file, and give the file's text."""
     for section, value in ("acceptance_length", round(length, 2)), ("measured", evidence):
         mode = curve.setdefault(section, {}).setdefault(f"thinking_{thinking}", {})
         mode[k] = value

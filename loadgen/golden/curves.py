@@ -1,10 +1,9 @@
 """Golden acceptance-length curves: our files, and InferenceX's. Nothing is guessed or interpolated."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal, TypedDict
 
 from loadgen import values
 from loadgen.errors import InputError
@@ -16,22 +15,40 @@ from loadgen.yamlfile import Map, bare, fold, read_yaml
 FORMAT = 1
 SUFFIXES = (".yaml", ".yml")
 RESERVED = ("collection", "source-run")
-CONDITIONS = ("method", "draft_family", "draft_sample", "verify")
+CONDITIONS: Final = ("method", "draft_family", "draft_sample", "verify")
 IDENTITIES, SELECT = "identities.yaml", "select.json"
+
+
+class CurveSelector(TypedDict, total=False):
+    """Which launches use a curve. A condition that is left out holds for all."""
+
+    model_prefixes: list[str]
+    method: str
+    draft_family: str
+    draft_sample: str
+    verify: str
 
 
 @dataclass(frozen=True)
 class Curve:
+    """The golden acceptance lengths of one model and one way of drafting."""
+
     name: str
     model: str
     points: dict[str, dict[int, float]]  # by thinking mode, then K
     provisional: bool = True
-    select: Json = field(default_factory=dict)  # model_prefixes and method, and any further conditions
+    select: CurveSelector = field(default_factory=lambda: CurveSelector())
     about: Json = field(default_factory=dict)  # the rest of the file
 
     @property
     def names(self) -> list[str]:
         return [self.name, *self.about.get("aliases", [])]
+
+    @property
+    def status(self) -> Literal["provisional", "retired", "published"]:
+        if self.provisional:
+            return "provisional"
+        return "retired" if self.about.get("retired") else "published"
 
     @property
     def draft_model(self) -> str | None:
@@ -60,7 +77,7 @@ def load_curves(folder: str | None = None) -> list[Curve]:
         return list(curves.values())
     if not Path(folder).is_dir():
         raise InputError(f"--golden-dir {folder}: not a folder")
-    rows = _selection_rows(Path(folder))
+    selectors = _listed_selectors(Path(folder))
     paths = [p for p in sorted(Path(folder).iterdir()) if p.suffix.lower() in SUFFIXES and p.name[0] not in ".~"]
     for path in paths:
         document = read_yaml(path)
@@ -73,7 +90,7 @@ def load_curves(folder: str | None = None) -> list[Curve]:
             about = known.about | curve.about | {"aliases": known.names}
             provisional = curve.provisional and (known.provisional or known.points != curve.points)
             curve = replace(curve, select=curve.select or known.select, about=about, provisional=provisional)
-        curves[curve.name] = replace(curve, select=rows.get(curve.name, curve.select))
+        curves[curve.name] = replace(curve, select=selectors.get(curve.name, curve.select))
     return list(curves.values())
 
 
@@ -91,21 +108,22 @@ def find_curve(curves: list[Curve], name: str) -> Curve:
 def read_curve(path: Path) -> Curve:
     root = read_yaml(path).refuse_repeats().root
     if (version := root.find("format")) is None:
-        return _inferencex(path, root)
+        return _read_inferencex_curve(path, root)
     if str(version) != str(FORMAT):
         raise InputError(f"{path}: line {root.line('format')}: format {version!r} is not {FORMAT}; upgrade loadgen")
     about = {fold(key).replace("-", "_"): bare(value) for key, value in root.items()}
     for key, kind in ("aliases", list), ("conditions", dict), ("source", dict), ("measured", dict):
         if not isinstance(about.get(key, kind()), kind):
-            raise InputError(
-                f"{path}: line {root.line(key)}: '{key}' must be a {'list' if kind is list else 'mapping'}"
-            )
+            expected = "list" if kind is list else "mapping"
+            raise InputError(f"{path}: line {root.line(key)}: '{key}' must be a {expected}")
     points = _points(path, root.child("acceptance_length"), root.line("acceptance_length") or 1)
     provisional = about.get("provisional", True) is not False
-    return Curve(path.stem, str(about.get("model", path.stem)), points, provisional, _row(root.child("select")), about)
+    return Curve(
+        path.stem, str(about.get("model", path.stem)), points, provisional, _selector(root.child("select")), about
+    )
 
 
-def _inferencex(path: Path, root: Map) -> Curve:
+def _read_inferencex_curve(path: Path, root: Map) -> Curve:
     models = [key for key in root if fold(key) not in RESERVED]
     if len(models) != 1 or not _has_modes(root[models[0]]):
         raise InputError(f"{path}: line 1: not a curve: expected one model, with thinking_on or thinking_off")
@@ -137,17 +155,21 @@ def _points(path: Path, modes: Map, line: int) -> dict[str, dict[int, float]]:
     return {mode: dict(sorted(points[mode].items())) for mode in ("on", "off") if mode in points}
 
 
-def _row(select: Map) -> Json:
-    row: Json = {name: str(select.find(name)).lower() for name in CONDITIONS if select.find(name)}
-    prefixes = select.find("model_prefixes")
-    listed: Iterable[Any] = prefixes if isinstance(prefixes, list) else [prefixes]
-    return row | {"model_prefixes": [str(prefix).lower() for prefix in listed]} if prefixes else row
+def _selector(select: Map) -> CurveSelector:
+    selector = CurveSelector()
+    for name in CONDITIONS:
+        if value := select.find(name):
+            selector[name] = str(value).lower()
+    if prefixes := select.find("model_prefixes"):
+        listed = prefixes if isinstance(prefixes, list) else [prefixes]
+        selector["model_prefixes"] = [str(prefix).lower() for prefix in listed]
+    return selector
 
 
-def _selection_rows(folder: Path) -> dict[str, Json]:
+def _listed_selectors(folder: Path) -> dict[str, CurveSelector]:
     """Which runs use which curve, as InferenceX lists it beside its files."""
     if (folder / IDENTITIES).is_file():
         root = read_yaml(folder / IDENTITIES).root
-        return {str(name): _row(root.child(name, "select")) for name in root}
+        return {str(name): _selector(root.child(name, "select")) for name in root}
     listed = read_yaml(folder / SELECT).root.child("curves") if (folder / SELECT).is_file() else Map()
-    return {Path(str(name)).stem: _row(listed.child(name)) for name in listed}
+    return {Path(str(name)).stem: _selector(listed.child(name)) for name in listed}

@@ -1,7 +1,7 @@
 """Whether a measured acceptance length (AL) is the golden one."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from loadgen.model import Drafting
 
@@ -15,6 +15,8 @@ LEAST_TOKENS = 1000
 
 
 class Point(NamedTuple):
+    """One golden acceptance length: a curve at one thinking mode and one draft length K."""
+
     curve: str
     thinking: str
     k: int
@@ -22,12 +24,14 @@ class Point(NamedTuple):
     provisional: bool
 
     def __str__(self) -> str:
-        doubt = ", provisional" * self.provisional
-        return f"{self.length:.2f} ({self.curve}{doubt}, thinking {self.thinking}, K={self.k})"
+        curve = f"{self.curve}, provisional" if self.provisional else self.curve
+        return f"{self.length:.2f} ({curve}, thinking {self.thinking}, K={self.k})"
 
 
-class Finding(NamedTuple):
-    status: str  # verified, mismatch or not verified
+class PinVerdict(NamedTuple):
+    """Whether a worker's measured acceptance length is the golden one, and why."""
+
+    status: Literal["verified", "mismatch", "not verified"]
     reason: str
     tolerance: float | None = None
 
@@ -39,20 +43,21 @@ def standard_error(length: float, k: int, drafts: float, requests_per_draw: floa
     return math.sqrt(max(alone, shared) / drafts)
 
 
-def judge(golden: float, k: int, seen: Drafting) -> Finding:
+def judge(golden: float, k: int, seen: Drafting) -> PinVerdict:
+    """Compare what a worker's counters show with the golden acceptance length for K."""
     drafts, measured = seen.drafts, seen.acceptance_length
     if drafts is None:
-        return Finding("not verified", "it exposes no draft counters")
+        return PinVerdict("not verified", "it exposes no draft counters")
     if not drafts and seen.decoded_tokens > LEAST_TOKENS:
-        return Finding("mismatch", "it generated tokens but drafted none")
+        return PinVerdict("mismatch", "it generated tokens but drafted none")
     if measured is None or drafts < LEAST_DRAFTS:
-        return Finding("not verified", f"only {drafts:.0f} drafts were counted")
+        return PinVerdict("not verified", f"only {drafts:.0f} drafts were counted")
     if seen.k is not None and abs(seen.k - k) >= 0.5:  # a draft near the end of the window can be shorter
-        return Finding("mismatch", f"it drafts {seen.k:.3g} tokens a step, but the golden point is for K={k}")
+        return PinVerdict("mismatch", f"it drafts {seen.k:.3g} tokens a step, but the golden point is for K={k}")
     tolerance = BIAS * golden + SIGMAS * standard_error(golden, k, drafts, seen.requests_per_draw)
     figures = f"measured AL {measured:.3f} against golden {golden:.2f} ± {tolerance:.2f}, over {drafts:,.0f} drafts"
     if abs(measured - golden) > tolerance:
-        return Finding("mismatch", figures, tolerance)
+        return PinVerdict("mismatch", figures, tolerance)
     if tolerance > COARSEST * golden:
-        return Finding("not verified", f"too few drafts: {figures}", tolerance)
-    return Finding("verified", figures, tolerance)
+        return PinVerdict("not verified", f"too few drafts: {figures}", tolerance)
+    return PinVerdict("verified", figures, tolerance)

@@ -29,7 +29,8 @@ def main(argv: list[str]) -> int:
     if not (name or traces):
         parser.error("give --tokenizer or --traces, or set MODEL")
     if name:
-        tokenizer.load(files := tokenizer.locate(name, refresh=True))
+        files = tokenizer.locate(name, refresh=True)
+        tokenizer.load(files)
         print(plain(f"tokenizer {name}: {files.folder}"))
     if traces:
         path = sources.resolve(traces, refresh=True)

@@ -95,7 +95,10 @@ def _stats(argv: list[str]) -> int:
     rates = cache_sizes.hit_rates(corpus, plan, speed, sizes)
     figures["conc"] = None if corpus.format == "log" else plan.conc
     figures["cache"] = [{"tokens": size, "hit": rate} for size, rate in zip(sizes, rates, strict=True)]
-    print_json(figures) if arguments.json else print(_stats_text(figures))
+    if arguments.json:
+        print_json(figures)
+    else:
+        print(_stats_text(figures))
     return 0
 
 
@@ -136,7 +139,8 @@ def _convert(argv: list[str]) -> int:
     parser.add_fields(Plan, only=NARROWING)
     arguments = parser.parse_args(argv)
     corpus = _open(arguments.source, make_plan(**given(arguments, Plan) | {"out": None}))
-    _say(f"wrote {write_traces(as_weka(corpus), arguments.out)} trace(s) to {arguments.out}")
+    written = write_traces(as_weka(corpus), arguments.out)
+    _say(f"wrote {written} trace(s) to {arguments.out}")
     return 0
 
 
@@ -149,7 +153,6 @@ def _synth(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, type=Path, metavar="PATH", help=OUT_HELP)
     parser.add_fields(Knobs)
     arguments = parser.parse_args(argv)
-    _say(
-        f"wrote {write_traces(generate(build(arguments, Knobs)), arguments.out)} synthetic trace(s) to {arguments.out}"
-    )
+    written = write_traces(generate(build(arguments, Knobs)), arguments.out)
+    _say(f"wrote {written} synthetic trace(s) to {arguments.out}")
     return 0

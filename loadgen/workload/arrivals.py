@@ -31,7 +31,9 @@ _HEADER = re.compile(r"^.*(?:context|request)[ _]?tokens.*$", re.IGNORECASE | re
 _NO_IDS: Ids = np.empty(0, np.int64)
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
+    """One request of an arrival log."""
+
     t: float
     input_tokens: int
     output_tokens: int
@@ -39,8 +41,10 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Log:
-    rows: list[Row]
+class ArrivalLog:
+    """An arrival log's rows in time order, each of which can be read as a trace."""
+
+    rows: list[LogRow]
     block_size: int
 
     def __post_init__(self) -> None:
@@ -66,29 +70,29 @@ class Log:
         return Trace(name, self.block_size, (Stream(name, (turn,)),), self._shared)
 
 
-def read_rows(documents: list[Span]) -> Log:
+def read_rows(documents: list[Span]) -> ArrivalLog:
     rows, bailian = [], False
     for span in documents:
         entry = fields.fields_of(weka.parse(span.read(), span.name, span.line or 1), span.place)
         bailian = "chat_id" in entry
         t = fields.amount(entry, "timestamp", span.place) / (1 if bailian else 1000)
         lengths = fields.count(entry, "input_length", span.place), fields.count(entry, "output_length", span.place)
-        rows.append(Row(t, *lengths, fields.block_ids(entry, span.place)))
-    return Log(rows, BAILIAN_BLOCK if bailian else MOONCAKE_BLOCK)
+        rows.append(LogRow(t, *lengths, fields.block_ids(entry, span.place)))
+    return ArrivalLog(rows, BAILIAN_BLOCK if bailian else MOONCAKE_BLOCK)
 
 
 def is_table(head: bytes, name: str) -> bool:
     return _HEADER.search(decode(head, name, errors="replace").text) is not None
 
 
-def read_tables(spans: list[Span]) -> Log:
+def read_tables(spans: list[Span]) -> ArrivalLog:
     rows = [row for span in spans for row in _table(span)]
     if not rows:
         raise InputError(f"{spans[0].name}: has a header but no rows")
-    return Log(rows, PLAIN_BLOCK)
+    return ArrivalLog(rows, PLAIN_BLOCK)
 
 
-def _table(span: Span) -> list[Row]:
+def _table(span: Span) -> list[LogRow]:
     text = decode(span.read(), span.name).text
     header = _HEADER.search(text)
     assert header is not None
@@ -105,7 +109,7 @@ def _table(span: Span) -> list[Row]:
             if any(cell.strip() for cell in cells):
                 place = f"{span.name}: line {above + reader.line_num}"
                 lengths = _length(entry, "input", place), _length(entry, "output", place)
-                rows.append(Row(_seconds(entry, place), *lengths, _NO_IDS))
+                rows.append(LogRow(_seconds(entry, place), *lengths, _NO_IDS))
     except csv.Error as error:
         raise InputError(f"{span.name}: line {above + reader.line_num}: {error}") from None
     return rows

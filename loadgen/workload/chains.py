@@ -16,8 +16,10 @@ SEAM_MAX_GAP_S = 3600.0
 
 
 @dataclass(slots=True, eq=False)
-class Call:
-    at: tuple[int, ...]
+class RecordedCall:
+    """One request as a trace file recorded it."""
+
+    at: tuple[int, ...]  # position in the file
     t: float
     api_time: float  # as recorded, so possibly negative; 0 if unknown
     model: str
@@ -37,7 +39,7 @@ class Call:
 @dataclass(slots=True, eq=False)
 class _Chain:
     number: int
-    calls: list[Call]
+    calls: list[RecordedCall]
     depth: int = 0  # blocks shared with the call that it forked from
     joined: bool = field(default=False, init=False)
 
@@ -51,7 +53,7 @@ def shared_blocks(one: Ids, other: Ids) -> int:
     return first if differs[first] else length
 
 
-def split(calls: list[Call]) -> tuple[list[Call], list[list[Call]], Ids]:
+def split(calls: list[RecordedCall]) -> tuple[list[RecordedCall], list[list[RecordedCall]], Ids]:
     """The main chain, the side chains, and the blocks with which the main chain proper starts."""
     ordered = sorted(calls, key=lambda call: call.order)
     aside = [call for call in ordered if not len(call.ids)]
@@ -63,20 +65,23 @@ def split(calls: list[Call]) -> tuple[list[Call], list[list[Call]], Ids]:
     chains, forks = _grow(hashed)
     _join_forks(chains, forks)
     main, *sides = (chain.calls for chain in chains if not chain.joined)
-    return sorted(aside + main, key=lambda call: call.order) if aside else main, sides, main[0].ids
+    lead = main[0].ids
+    if aside:
+        main = sorted(aside + main, key=lambda call: call.order)
+    return main, sides, lead
 
 
-def _is_preamble(first: Call, rest: list[Call]) -> bool:
+def _is_preamble(first: RecordedCall, rest: list[RecordedCall]) -> bool:
     if any(call.ids[0] == first.ids[0] for call in rest):
         return False
     return first.output_tokens <= TITLE_MAX_TOKENS or not any(np.isin(first.ids, call.ids).any() for call in rest)
 
 
-def _grow(calls: list[Call]) -> tuple[list[_Chain], dict[Call, list[_Chain]]]:
+def _grow(calls: list[RecordedCall]) -> tuple[list[_Chain], dict[RecordedCall, list[_Chain]]]:
     chains: list[_Chain] = []
     by_last_block: dict[tuple[int, int], list[_Chain]] = {}  # (length, last id) of each chain's end
     lengths: dict[int, int] = {}
-    forks: dict[Call, list[_Chain]] = {}
+    forks: dict[RecordedCall, list[_Chain]] = {}
     for call in calls:
         chain = _extended(call, by_last_block, lengths)
         if chain is None:
@@ -97,7 +102,9 @@ def _grow(calls: list[Call]) -> tuple[list[_Chain], dict[Call, list[_Chain]]]:
     return chains, forks
 
 
-def _extended(call: Call, by_last_block: dict[tuple[int, int], list[_Chain]], lengths: dict[int, int]) -> _Chain | None:
+def _extended(
+    call: RecordedCall, by_last_block: dict[tuple[int, int], list[_Chain]], lengths: dict[int, int]
+) -> _Chain | None:
     """The chain whose ended last call is a whole prefix of this one: the longest, then the oldest."""
     for length in sorted((n for n in lengths if n <= len(call.ids)), reverse=True):
         for chain in sorted(by_last_block.get((length, call.ids.item(length - 1)), ()), key=lambda c: c.number):
@@ -107,11 +114,11 @@ def _extended(call: Call, by_last_block: dict[tuple[int, int], list[_Chain]], le
     return None
 
 
-def _can_follow(last: Call, call: Call) -> bool:
+def _can_follow(last: RecordedCall, call: RecordedCall) -> bool:
     return last.model == call.model and last.end <= call.t + SLACK_S
 
 
-def _closest(ids: Ids, chains: list[_Chain]) -> tuple[Call | None, int]:
+def _closest(ids: Ids, chains: list[_Chain]) -> tuple[RecordedCall | None, int]:
     """The chain end that shares most blocks; then the longest, then the oldest."""
     best, depth = None, 0
     for chain in reversed(chains):
@@ -125,7 +132,7 @@ def _closest(ids: Ids, chains: list[_Chain]) -> tuple[Call | None, int]:
     return best, depth
 
 
-def _join_forks(chains: list[_Chain], forks: dict[Call, list[_Chain]]) -> None:
+def _join_forks(chains: list[_Chain], forks: dict[RecordedCall, list[_Chain]]) -> None:
     """A context edit or a compaction looks like a fork: let the likeliest fork continue its chain."""
     ending_at = {chain.calls[-1]: chain for chain in chains}
     points = {call.at: call for call in ending_at}
@@ -149,7 +156,7 @@ def _join_forks(chains: list[_Chain], forks: dict[Call, list[_Chain]]) -> None:
                 heapq.heappush(queue, end.at)
 
 
-def _continues(point: Call, fork: _Chain) -> bool:
+def _continues(point: RecordedCall, fork: _Chain) -> bool:
     first = fork.calls[0]
     stale = first.t - point.end > SEAM_MAX_GAP_S and 2 * fork.depth < len(point.ids)
     return _can_follow(point, first) and not stale

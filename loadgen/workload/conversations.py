@@ -18,11 +18,11 @@ ROLES = {
     **dict.fromkeys(("user", "human", "tool", "function", "observation"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
 }
-Talk = list[tuple[str, str]]
+Talk = list[tuple[str, str]]  # each message's role and text
 
 
 def rough_count(text: str) -> int:
-    """Stands in where no tokenizer is at hand."""
+    """An estimate of the text's tokens, for when there is no tokenizer."""
     return len(re.findall(r"\w+|[^\w\s]+", text))
 
 
@@ -36,6 +36,8 @@ def peak_of(trace: Trace) -> int:
 
 @dataclass
 class Conversations:
+    """Named conversations, each of which can be read as a trace."""
+
     talks: list[tuple[str, Talk]]
 
     def peak(self, position: int) -> int:
@@ -52,8 +54,19 @@ class Conversations:
                 continue
             total = sum(message.text_tokens for message in messages[:end]) // BLOCK
             output = max(1, answer.text_tokens) if answer else UNANSWERED_TOKENS
-            delay_s, added = 0.0 if turns else None, tuple(messages[kept:end])
-            turns.append(Turn((end - 1,), 0.0, delay_s, output, kept, added, blocks, total, (), blocks, blocks))
+            turn = Turn(
+                at=(end - 1,),
+                t=0.0,
+                delay_s=0.0 if turns else None,
+                max_tokens=output,
+                keep=kept,
+                added=tuple(messages[kept:end]),
+                hit_blocks=blocks,
+                total_blocks=total,
+                kept_blocks=blocks,
+                framed_blocks=blocks,
+            )
+            turns.append(turn)
             kept, blocks = end, total
         return Trace(name, BLOCK, (Stream(name, tuple(turns)),))
 

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
@@ -16,7 +16,7 @@ from loadgen.workload.sources import Span
 
 BUNDLED = "synthetic.jsonl.xz"
 HEAD_BYTES = 16 * 1024
-Count = Callable[[str], int]
+Count = Callable[[str], int]  # the tokens in a text
 _KEY = re.compile(rb'"(requests|block_size|hash_id_scope|input_length|conversations|messages)"\s*:', re.IGNORECASE)
 _FORMAT_OF_KEY = {b"input_length": "log", b"conversations": "conversations", b"messages": "conversations"}
 KNOWN = "WEKA, Mooncake, Bailian, Azure, BurstGPT, ShareGPT or OpenAI conversations"
@@ -24,9 +24,11 @@ KNOWN = "WEKA, Mooncake, Bailian, Azure, BurstGPT, ShareGPT or OpenAI conversati
 
 @dataclass(frozen=True)
 class Corpus:
+    """The traces that a run plays. Each is parsed only when it is loaded."""
+
     name: str
-    format: str  # weka, log, conversations or fixed
-    positions: Sequence[int]
+    format: Literal["weka", "log", "conversations", "fixed"]
+    positions: Sequence[int]  # in the source, of the traces that `narrowed` has kept
     read: Callable[[int, Count], Trace]
     peak: Callable[[int], int]  # the largest input plus output
     spans: Sequence[Span] = ()
@@ -56,6 +58,7 @@ class Corpus:
         return digest.hexdigest()
 
     def narrowed(self, max_context: int | None, max_traces: int | None) -> "Corpus":
+        """The first `max_traces` of the traces that fit `max_context` tokens."""
         positions, notes = self.positions, list(self.notes)
         if max_context is not None:
             peaks = self.peaks()
@@ -72,7 +75,8 @@ def open_corpus(source: str | None) -> Corpus:
     name = source or "bundled synthetic sessions"
     path = bundled("traces") / BUNDLED if source is None else sources.resolve(source)
     files = [(span, _format(span)) for span in sources.find(path)]
-    kind = next((k for k in ("weka", "log", "table", "conversations") if any(k == f for _, f in files)), None)
+    formats = {found for _, found in files}
+    kind = next((each for each in ("weka", "log", "table", "conversations") if each in formats), None)
     if kind is None:
         raise InputError(_unrecognised(name, [span for span, _ in files]))
     spans = [span for span, found in files if found == kind]
@@ -84,7 +88,7 @@ def open_corpus(source: str | None) -> Corpus:
     documents = _all_documents(spans)
     if kind == "conversations":
         talks = conversations.read_all([(_parse(span), span.place) for span in documents], notes)
-        return Corpus(name, kind, range(len(talks.talks)), talks.trace, talks.peak, spans, notes=notes)
+        return Corpus(name, "conversations", range(len(talks.talks)), talks.trace, talks.peak, spans, notes=notes)
 
     def read(position: int, _: Count) -> Trace:
         return weka.read_trace(_parse(documents[position]), documents[position].place)
@@ -92,7 +96,10 @@ def open_corpus(source: str | None) -> Corpus:
     def peak(position: int) -> int:
         return weka.peak_tokens(documents[position].read()) or conversations.peak_of(read(position, len))
 
-    return Corpus(name, kind, range(len(documents)), read, peak, documents, None, lambda p: _parse(documents[p]), notes)
+    def raw(position: int) -> Any:
+        return _parse(documents[position])
+
+    return Corpus(name, "weka", range(len(documents)), read, peak, documents, raw=raw, notes=notes)
 
 
 def _format(span: Span) -> str | None:
@@ -108,7 +115,8 @@ def _unrecognised(name: str, spans: list[Span]) -> str:
         return f"{name}: holds no trace file ({KNOWN})"
     head = spans[0].read(0, HEAD_BYTES).strip()
     if head[:1] in (b"{", b"[") and spans[0].size <= HEAD_BYTES:
-        _parse(next(spans[0].lines()) if head.partition(b"\n")[0].rstrip().endswith(b"}") else spans[0])
+        has_lines = head.partition(b"\n")[0].rstrip().endswith(b"}")
+        _parse(next(spans[0].lines()) if has_lines else spans[0])  # broken JSON raises its own, better message
     return f"{spans[0].name}: line 1: not a known trace format ({KNOWN})" if head else f"{spans[0].name}: is empty"
 
 

@@ -11,7 +11,7 @@ def _stream(trace: Trace, stream: Stream) -> Json:
     turns = [
         {
             "at": list(turn.at),
-            "t": round(turn.t * 1e3 / 1e3, 6),
+            "t": round(turn.t * 1e3 / 1e3, 6),  # through milliseconds, so that it rounds as AgentX does
             "delay_s": None if turn.delay_s is None else round(turn.delay_s, 6),
             "max_tokens": turn.max_tokens,
             "messages": len(messages),

@@ -4,10 +4,10 @@ import hashlib
 from typing import NamedTuple
 
 from loadgen.model import ID_BYTES, Message
-from loadgen.workload.chains import Call, shared_blocks
+from loadgen.workload.chains import RecordedCall, shared_blocks
 
 
-class Change(NamedTuple):
+class PromptChange(NamedTuple):
     """How one prompt follows from the last."""
 
     keep: int
@@ -20,7 +20,7 @@ def filler_id(*owner: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(owner).encode(), digest_size=6).digest(), "big")
 
 
-def changes(name: str, chain: list[Call], block_size: int, system_tokens: int) -> list[Change]:
+def changes(name: str, chain: list[RecordedCall], block_size: int, system_tokens: int) -> list[PromptChange]:
     shared = [0, *(shared_blocks(chain[k - 1].ids, chain[k].ids) for k in range(1, len(chain)))]
     covered = [min(len(call.ids), call.input_tokens // block_size) for call in chain]
     filler = [call.input_tokens - blocks * block_size for call, blocks in zip(chain, covered, strict=True)]
@@ -43,7 +43,7 @@ def changes(name: str, chain: list[Call], block_size: int, system_tokens: int) -
             messages.append(Message(role, new[: lead * ID_BYTES]))
         if lead < count or filler[k] or (k == 0 and not messages):
             messages.append(Message("user", new[lead * ID_BYTES :], filler[k], filler_id(name, call.at)))
-        result.append(Change(keep, tuple(messages[keep:]), kept_blocks, shared[k]))
+        result.append(PromptChange(keep, tuple(messages[keep:]), kept_blocks, shared[k]))
     return result
 
 

@@ -9,6 +9,8 @@ from loadgen.workload.chains import Ids, shared_blocks
 
 
 class SeenBlocks:
+    """The block ids of all earlier prompts."""
+
     def __init__(self) -> None:
         self._seen: set[int] = set()
 

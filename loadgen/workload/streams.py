@@ -4,24 +4,28 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.model import Ref, Stream, Trace, Turn
-from loadgen.workload.chains import SLACK_S, Call, Ids, shared_blocks, split
+from loadgen.workload.chains import SLACK_S, Ids, RecordedCall, shared_blocks, split
 from loadgen.workload.messages import changes
 from loadgen.workload.reuse import SeenBlocks, SeenMessages
 
 
 class Subagent(NamedTuple):
+    """A subagent's entry in a trace file, with its requests."""
+
     position: int
     name: str
     t: float
     end: float
     system_tokens: int
-    calls: list[Call]
+    calls: list[RecordedCall]
 
 
 @dataclass
 class _Draft:
+    """A stream before its turns are made."""
+
     id: str
-    calls: list[Call]
+    calls: list[RecordedCall]
     system_tokens: int
     level: int = -1  # the subagent's position, or -1 at the top
     rank: int = 0  # among the chains of a subagent
@@ -36,7 +40,12 @@ class _Draft:
 
 
 def assemble(
-    name: str, block_size: int, system_tokens: int, calls: list[Call], subagents: list[Subagent], shared_ids: bool
+    name: str,
+    block_size: int,
+    system_tokens: int,
+    calls: list[RecordedCall],
+    subagents: list[Subagent],
+    shared_ids: bool,
 ) -> Trace:
     main, sides, lead = split(calls)
     root = main if sides else calls  # with nothing to untangle, AgentX keeps the file's order
@@ -47,8 +56,10 @@ def assemble(
             continue
         inner, inner_sides, inner_lead = split(agent.calls)
         for rank, chain in enumerate([inner, *inner_sides]):
-            label = f"{name}::sa:{agent.name}" + (f":fa:{rank - 1:03d}" if rank else "")
-            system = _inherited(agent.system_tokens, block_size, inner_lead, chain) if rank else agent.system_tokens
+            label, system = f"{name}::sa:{agent.name}", agent.system_tokens
+            if rank:
+                label += f":fa:{rank - 1:03d}"
+                system = _inherited(agent.system_tokens, block_size, inner_lead, chain)
             drafts.append(_Draft(label, chain, system, agent.position, rank, agent.t, spawned_by, joins))
     for number, chain in enumerate(sides):
         spawned_by, joins = _anchors(root, chain[0].at[0], max(call.end for call in chain))
@@ -65,14 +76,14 @@ def assemble(
     return Trace(name, block_size, tuple(_stream(d, turns, root, group_t[d.group]) for d, turns in pairs), shared_ids)
 
 
-def _anchors(root: list[Call], position: int, end: float) -> tuple[int | None, int | None]:
+def _anchors(root: list[RecordedCall], position: int, end: float) -> tuple[int | None, int | None]:
     """The root turn that precedes a child in the file, and the first later one that starts after its end."""
     spawned_by = max((k for k, call in enumerate(root) if call.at[0] < position), default=None)
     later = [(call.at, k) for k, call in enumerate(root) if call.at[0] > position and call.t + SLACK_S >= end]
     return spawned_by, min(later)[1] if later else None
 
 
-def _inherited(system_tokens: int, block_size: int, lead: Ids, chain: list[Call]) -> int:
+def _inherited(system_tokens: int, block_size: int, lead: Ids, chain: list[RecordedCall]) -> int:
     return system_tokens if shared_blocks(lead, chain[0].ids) * block_size >= system_tokens else 0
 
 
@@ -132,7 +143,7 @@ def _turns(drafts: list[_Draft], block_size: int) -> list[list[Turn]]:
     return turns
 
 
-def _stream(draft: _Draft, turns: list[Turn], root: list[Call], group_t: float) -> Stream:
+def _stream(draft: _Draft, turns: list[Turn], root: list[RecordedCall], group_t: float) -> Stream:
     if draft.spawned_by is None:
         return Stream(draft.id, tuple(turns))
     parent = root[draft.spawned_by]

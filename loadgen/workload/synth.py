@@ -23,6 +23,8 @@ def _knob(default: float, read: v.Reader, text: str) -> Any:
 
 @dataclass(frozen=True)
 class Knobs:
+    """The options of `loadgen traces synth`."""
+
     count: int = _knob(48, v.whole(1, 100_000), "sessions")
     seed: int = _knob(32, v.whole(0), "the same seed gives the same file")
     turns: int = _knob(42, v.whole(1, 10_000), "root turns of the median session")
@@ -43,12 +45,12 @@ def generate(knobs: Knobs) -> Iterator[Json]:
     lengths, openings = rng.sample(quantiles, knobs.count), rng.sample(quantiles, knobs.count)
     for number, (length, opening) in enumerate(zip(lengths, openings, strict=True)):
         turns, first = round(knobs.turns * math.exp(0.95 * length)), knobs.first_tokens * math.exp(1.0 * opening)
-        session = _Session(knobs, rng)
+        session = _SessionGenerator(knobs, rng)
         requests, _ = session.conversation(0.0, max(1, turns), round(first), top=True)
         yield weka_trace(f"synthetic_{number:04d}", BLOCK, requests, session.system_tokens)
 
 
-class _Session:
+class _SessionGenerator:
     def __init__(self, knobs: Knobs, rng: random.Random) -> None:
         self.knobs, self.rng = knobs, rng
         self.system_tokens = min(knobs.system_tokens, knobs.max_context // 4) // BLOCK * BLOCK

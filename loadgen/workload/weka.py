@@ -8,7 +8,7 @@ from typing import Any
 from loadgen.errors import InputError
 from loadgen.files import parse_json
 from loadgen.model import Json, Trace
-from loadgen.workload.chains import SLACK_S, Call
+from loadgen.workload.chains import SLACK_S, RecordedCall
 from loadgen.workload.fields import MAX_TIME_S, amount, block_ids, count, fields_of
 from loadgen.workload.streams import Subagent, assemble
 
@@ -89,13 +89,13 @@ def _duration(entry: Json, key: str, place: str) -> float:
     return max(-MAX_TIME_S, min(MAX_TIME_S, amount(entry, key, place, 0.0)))
 
 
-def _call(entry: Json, at: tuple[int, ...], place: str) -> Call:
+def _call(entry: Json, at: tuple[int, ...], place: str) -> RecordedCall:
     if str(entry.get("type", "n")).strip().lower() not in ("n", "s"):
         cause = "subagents nest only one level deep" if _is_subagent(entry) else "'type' must be n, s or subagent"
         raise InputError(f"{place}: {cause}")
     t, api_time = _time(entry, place), _duration(entry, "api_time", place)
     lengths = count(entry, "in", place), count(entry, "out", place)
-    return Call(at, t, api_time, str(entry.get("model")).strip().lower(), *lengths, block_ids(entry, place))
+    return RecordedCall(at, t, api_time, str(entry.get("model")).strip().lower(), *lengths, block_ids(entry, place))
 
 
 def _subagent(entry: Json, position: int, place: str) -> Subagent:

@@ -59,20 +59,26 @@ def _requests(trace: Trace) -> Iterator[Json]:
 
 
 def write_traces(traces: Iterable[Json], out: Path) -> int:
-    """Gives their number. On a failure, what was written is removed."""
+    """Write the traces and give their number. On a failure, what was written is removed."""
     opener = next((how for suffix, how in _OPENERS.items() if out.name.lower().endswith(suffix)), None)
     if out.exists() and (opener or not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out}: exists already, and is never overwritten")
-    count, lines = 0, (orjson.dumps(trace, option=orjson.OPT_APPEND_NEWLINE) for trace in traces)
+    count = 0
     try:
         (out.parent if opener else out).mkdir(parents=True, exist_ok=True)
         if opener is not None:
             with opener(out, "xb") as file:
-                return sum(bool(file.write(line)) for line in lines)
+                for trace in traces:
+                    file.write(orjson.dumps(trace, option=orjson.OPT_APPEND_NEWLINE))
+                    count += 1
+            return count
         for count, trace in enumerate(traces, 1):
             name = re.sub(r"[^\w-]", "_", str(trace.get("id", "")))[:100]
             (out / f"{count:06d}_{name}.json").write_bytes(orjson.dumps(trace))  # lanes take files in name order
     except BaseException:
-        out.unlink(missing_ok=True) if opener else shutil.rmtree(out, ignore_errors=True)
+        if opener is None:
+            shutil.rmtree(out, ignore_errors=True)
+        else:
+            out.unlink(missing_ok=True)
         raise
     return count

@@ -93,7 +93,9 @@ def _parameter(inner: str, variables: Variables) -> str:
 def _trimmed(value: str, how: str, pattern: str) -> str:
     """`#` removes the shortest matching prefix and `%` the shortest suffix. Doubled, they remove the longest."""
     sizes = range(len(value) + 1)
-    for size in reversed(sizes) if len(how) == 2 else sizes:
+    if len(how) == 2:
+        sizes = sizes[::-1]
+    for size in sizes:
         if how[0] == "#":
             removed, kept = value[:size], value[size:]
         else:

@@ -96,7 +96,10 @@ def _stats(argv: list[str]) -> int:
     token_s = read_option("--itl", v.some_seconds, arguments.itl)
     cost = StepCost(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
     figures = trace_stats(_open(arguments.source, plan), plan, cost, sizes)
-    print_json(figures) if arguments.json else print(_stats_text(figures))
+    if arguments.json:
+        print_json(figures)
+    else:
+        print(_stats_text(figures))
     return 0
 
 
@@ -137,7 +140,8 @@ def _convert(argv: list[str]) -> int:
     parser.add_fields(Plan, only=NARROWING)
     arguments = parser.parse_args(argv)
     corpus = _open(arguments.source, make_plan(**given(arguments, Plan) | {"out": None}))
-    _say(f"wrote {write_traces(as_weka(corpus), arguments.out)} trace(s) to {arguments.out}")
+    written = write_traces(as_weka(corpus), arguments.out)
+    _say(f"wrote {written} trace(s) to {arguments.out}")
     return 0
 
 
@@ -150,7 +154,6 @@ def _synth(argv: list[str]) -> int:
     parser.add_argument("--out", required=True, type=Path, metavar="PATH", help=OUT_HELP)
     parser.add_fields(Knobs)
     arguments = parser.parse_args(argv)
-    _say(
-        f"wrote {write_traces(generate(build(arguments, Knobs)), arguments.out)} synthetic trace(s) to {arguments.out}"
-    )
+    written = write_traces(generate(build(arguments, Knobs)), arguments.out)
+    _say(f"wrote {written} synthetic trace(s) to {arguments.out}")
     return 0

@@ -11,7 +11,9 @@ Json = dict[str, Any]
 Ref = tuple[int, int]
 """A turn within its trace: (index of the stream, index of the turn)."""
 Fetch = Callable[[str], Awaitable[tuple[int, bytes]]]
-"""GET a URL and give its status and body. Status 0 means no answer, and the body then says why."""
+"""GET a URL and give its status and body. Under a status other than 200, the body says why."""
+NO_ANSWER, NO_CONNECTION = 598, 599
+"""The statuses of a page that did not come whole. They count as server errors, which may pass."""
 
 Phase = Literal["probe", "warmup", "profile"]
 Outcome = Literal["ok", "failed", "overflowed", "cancelled", "dropped"]

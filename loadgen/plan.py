@@ -15,6 +15,7 @@ from loadgen.model import Json
 MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
 SYSTEM_IDLE_CAP_S = 10.0
+DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0  # between the points of a sweep
 AFFINITY_HEADERS = ("session", "smg", "dynamo")
 ROLES = ("prefill", "decode", "frontend")
 KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")

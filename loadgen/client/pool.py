@@ -14,7 +14,7 @@ from loadgen.client.connection import Connection
 from loadgen.client.readers import Reader, StreamReader
 from loadgen.endpoints.base import Endpoint
 from loadgen.files import plain
-from loadgen.model import ErrorKind, Failure, Reply, Request
+from loadgen.model import NO_ANSWER, NO_CONNECTION, ErrorKind, Failure, Reply, Request
 from loadgen.version import __version__
 
 PAGE_TIMEOUT_S = 10.0
@@ -49,13 +49,15 @@ class Client:
         self._forecast.learn(request.max_tokens, reply)
 
     async def page(self, path: str, body: bytes | None = None, timeout_s: float = PAGE_TIMEOUT_S) -> tuple[int, bytes]:
-        """GET, or POST if there is a body. Status 0 means no whole answer, and the body then says why."""
+        """GET, or POST if there is a body. See `Fetch` for what it gives."""
         length = b"" if body is None else b"Content-Length: %d\r\n" % len(body)
         head = self._head("GET" if body is None else "POST", path, length)
         reader = await self._exchange(head, [body or b""], lambda: Reader(Reply()), timeout_s)
         if (error := reader.reply.error) is None:
             return 200, bytes(reader.body)
-        return 0 if reader.reply.status == 200 else reader.reply.status, error.message.encode()
+        if error.kind in ("connect", "local"):
+            return NO_CONNECTION, error.message.encode()
+        return NO_ANSWER if reader.reply.status in (0, 200) else reader.reply.status, error.message.encode()
 
     def close(self) -> None:
         while self._idle:

@@ -13,7 +13,7 @@ from loadgen.engines.counters import Counts
 from loadgen.engines.metric_names import SeriesMap, is_tracked, map_series
 from loadgen.engines.prometheus import PageReader, is_prometheus
 from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
-from loadgen.model import Fetch, Json
+from loadgen.model import NO_CONNECTION, Fetch, Json
 from loadgen.plan import read_option, split_role
 
 MAX_WORKERS = 1024
@@ -47,6 +47,7 @@ class Scrape(NamedTuple):
     body: bytes | None
     cause: str = ""
     wrong_kind: bool = False  # it answered, but not with metrics
+    refused: bool = False  # nothing listens there
 
 
 class Discovered(NamedTuple):
@@ -140,8 +141,8 @@ async def fetch_page(fetch: Fetch, pages: list[str]) -> Scrape:
         if status == 200 and is_prometheus(body):
             pages[:] = [url]
             return Scrape(body)
-        if status == 0 or status >= 500:
-            return Scrape(None, body.decode(errors="replace"))
+        if status >= 500:
+            return Scrape(None, body.decode(errors="replace"), refused=status == NO_CONNECTION)
         causes.append("not a Prometheus page" if status == 200 else f"HTTP {status}")
     return Scrape(None, f"{causes[0]}; {HOW_TO_ENABLE}", wrong_kind=True)
 

@@ -29,12 +29,12 @@ async def check(fetch: Fetch, url: str) -> Health:
     """`/health` alone is not enough: Dynamo and the routers pass it with no worker ready."""
     for path in ("/health", "/readiness"):
         status, body = await fetch(url + path)
-        if status == 0 or status >= 500:
+        if status >= 500:
             return Health(f"{url}{path}: {_excerpt(body)}", [])
     status, body = await fetch(f"{url}/v1/models")
     if status in (401, 403):
         return Health(None, [], _excerpt(body))
-    if status == 0 or status >= 500:
+    if status >= 500:
         return Health(f"{url}/v1/models: {_excerpt(body)}", [])
     try:
         models = [_served(entry) for entry in orjson.loads(body)["data"]]

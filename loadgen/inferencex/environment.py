@@ -11,7 +11,7 @@ from loadgen.errors import InputError
 from loadgen.inferencex import flags
 from loadgen.inferencex.job_shape import job_shape
 from loadgen.model import Json
-from loadgen.plan import MAX_LANES, Plan, flag, read_option
+from loadgen.plan import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan, flag, read_option
 
 VARIABLES = {
     "model": ("SERVED_MODEL_NAME", "MODEL"),
@@ -30,7 +30,7 @@ VARIABLES = {
 DEFAULTS = {"duration": 3600, "grace": 30, "out": "/logs/agentic", "apply_chat_template": False}
 FULL_CONTEXT_PREFIXES = ("dsv4", "glm5.2", "glm5.3", "minimaxm3", "kimik3")
 FAST = {"duration": 1200, "warmup": 1}
-DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0
+
 CONVERSATION_ROUTING = "AIPERF_USE_DYNAMO_CONV_AWARE_ROUTING"
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loadgen.client.pages import Fetcher
 from loadgen.engines import discovery
 from loadgen.errors import RunError
+from loadgen.plan import DRAIN_POLL_S, DRAIN_TIMEOUT_S
 from loadgen.run.coordinator import Coordinator
 
 QUIET_POLLS = 3
@@ -17,8 +18,8 @@ QUIET_POLLS = 3
 class Drain(NamedTuple):
     """How often to ask the engines, and for how long."""
 
-    poll_s: float = 0.5
-    timeout_s: float = 1800.0
+    poll_s: float = DRAIN_POLL_S
+    timeout_s: float = DRAIN_TIMEOUT_S
 
 
 async def drain(coordinator: Coordinator, how: Drain) -> None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TypedDict
 
 from loadgen.client.pages import Fetcher
 from loadgen.console import Console
@@ -22,13 +23,25 @@ from loadgen.plan import Plan
 from loadgen.preflight.probes import Prober
 from loadgen.preflight.readiness import wait_for_health
 from loadgen.preflight.servers import describe_servers
-from loadgen.preflight.setup import load_vocabulary, prepare
+from loadgen.preflight.setup import Setup, load_vocabulary, prepare
 from loadgen.process.threads import in_thread
 from loadgen.prompt.bodies import MARKERS
 from loadgen.prompt.format import named_files
 from loadgen.workload.fixed import fixed_corpus
 
 SETTLE_POLL_S, SETTLE_POLLS = 0.5, 14  # ATOM renews its page every 5 s
+
+
+class Evidence(TypedDict):
+    """How a point was measured, as its curve file keeps it."""
+
+    interval: list[float] | None  # 95%, over prompts
+    prompts: int
+    drafts: int
+    max_tokens: int
+    sampling: Json
+    simulated: bool
+    chat_template_kwargs: Json
 
 
 @dataclass
@@ -41,7 +54,7 @@ class Collection:
     max_tokens: int
     console: Console
 
-    async def run(self, on_model: Callable[[str], object]) -> tuple[float, Json]:
+    async def run(self, on_model: Callable[[str], object]) -> tuple[float, Evidence]:
         """The length, and the evidence for it. `on_model` may refuse before any load is sent."""
         plan, url, files = self.plan, str(self.plan.url), named_files(self.plan)
         models = await wait_for_health(plan, url, plan.wait, self.console.say)
@@ -87,10 +100,9 @@ class Collection:
                     break
                 await asyncio.sleep(SETTLE_POLL_S)
                 readings[-1] = await counters()
-        length, evidence = self._judge(readings, tokens)
-        return length, evidence | {"simulated": setup.simulated, "chat_template_kwargs": setup.prompt_format.kwargs}
+        return self._judge(readings, tokens, setup)
 
-    def _judge(self, readings: list[Counter[str]], tokens: int) -> tuple[float, Json]:
+    def _judge(self, readings: list[Counter[str]], tokens: int, setup: Setup) -> tuple[float, Evidence]:
         changes = [{name: float(b[name] - a[name]) for name in b} for a, b in pairwise(readings)]
         if any(value < 0 for change in changes for value in change.values()):
             raise RunError("golden_measure", "a worker restarted during the measurement")
@@ -117,4 +129,6 @@ class Collection:
             "drafts": int(total["drafts"]),
             "max_tokens": self.max_tokens,
             "sampling": self.plan.saved()["extra_body"],
+            "simulated": setup.simulated,
+            "chat_template_kwargs": setup.prompt_format.kwargs,
         }

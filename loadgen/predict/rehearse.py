@@ -7,16 +7,17 @@ from typing import BinaryIO
 
 from loadgen.clock import epoch_ns
 from loadgen.errors import InputError
-from loadgen.model import Record, Reply
+from loadgen.model import Reply
 from loadgen.plan import AFFINITY_HEADERS, Plan, flag
 from loadgen.predict.blocks import TracePrompt
 from loadgen.predict.server import ModelServer
 from loadgen.rundir import folder as names
 from loadgen.rundir.folder import Folder
-from loadgen.schedule.admission import Arrivals, Lanes
+from loadgen.rundir.info import RunInfo, SetupInfo
+from loadgen.schedule.admission import Share, player_for
+from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
-from loadgen.schedule.starts import arrival_times
-from loadgen.schedule.virtual import LocalTraces, MakePlayer, Rehearsal
+from loadgen.schedule.virtual import LocalTraces, Rehearsal
 from loadgen.sim.settings import Settings
 from loadgen.version import __version__
 from loadgen.workload.corpus import Corpus
@@ -42,7 +43,9 @@ def rehearse(plan: Plan, corpus: Corpus, settings: Settings, out: Path) -> None:
     shard = names.shard_folder(out, 0)
     shard.mkdir(parents=True)
     with (shard / names.RECORDS).open("wb") as file:
-        conductor = rehearsal.run(server, [_player(plan, corpus)], _RecordWriter(file, anchor_ns).write)
+        conductor = rehearsal.run(
+            server, [partial(player_for, plan, Share(), corpus.arrivals())], _RecordWriter(file, anchor_ns).write
+        )
     if conductor.began_ns is not None:
         event("measure", conductor.began_ns)
     if conductor.stopped is not None and rehearsal.stopped_ns is not None:
@@ -54,7 +57,7 @@ def rehearse(plan: Plan, corpus: Corpus, settings: Settings, out: Path) -> None:
 
 def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int) -> Folder:
     open_loop = plan.rate is not None or corpus.format == "log"
-    setup = {
+    setup: SetupInfo = {
         "model": plan.model or settings.model,
         "simulated": True,
         "context_window": settings.max_context,
@@ -62,7 +65,8 @@ def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, creat
         "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest()},
         "latency_from": "due" if open_loop else "send",
     }
-    about = {
+    about: RunInfo = {
+        "format": names.FORMAT,
         "created_ns": created_ns,
         "versions": {"loadgen": __version__, "python": platform.python_version()},
         "seed": plan.seed,
@@ -71,16 +75,6 @@ def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, creat
         "setup": setup,
     }
     return Folder(out, about)
-
-
-def _player(plan: Plan, corpus: Corpus) -> MakePlayer:
-    if plan.rate is not None:
-        times = arrival_times(plan.rate, plan.arrival, plan.burst, plan.seed)
-    elif (recorded := corpus.arrivals()) is not None:
-        times = (t / plan.speedup for t in recorded)
-    else:
-        return partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
-    return partial(Arrivals, plan, quota=plan.requests, arrivals=enumerate(times), cap=plan.conc)
 
 
 class _RecordWriter:
@@ -94,31 +88,7 @@ class _RecordWriter:
         assert reply.end_ns is not None
         self._written += 1
         # The session replaces a stream's messages only at its next turn, so they are still this turn's.
-        session, turn, prompt = dispatch.session, dispatch.turn, TracePrompt.of(dispatch)
-        opens_session = dispatch.stream == 0 and dispatch.position == 0
-        record = Record.of(
-            reply,
-            dispatch.due_ns,
-            reply.end_ns,
-            self._anchor_ns,
-            request_id=f"rehearsal-0-{self._written}",
-            phase="warmup" if dispatch.warmup else "profile",
-            shard=0,
-            lane=session.seat.lane,
-            generation=session.seat.generation,
-            session=f"s{session.seat.number}",
-            trace=session.trace.id,
-            stream=session.trace.streams[dispatch.stream].id,
-            turn=dispatch.position,
-            at=turn.at,
-            held_ns=session.held_ns if opens_session else 0,
-            planned_input_tokens=prompt.tokens,
-            planned_output_tokens=dispatch.max_tokens,
-            system_tokens=prompt.system_tokens,
-            block_size=session.trace.block_size,
-            hit_blocks=turn.hit_blocks,
-            total_blocks=turn.total_blocks,
-            framed_blocks=turn.framed_blocks,
-            reusable_blocks=dispatch.reusable_blocks,
-        )
+        prompt = TracePrompt.of(dispatch)
+        size, request_id = PromptSize(prompt.tokens, prompt.system_tokens), f"rehearsal-0-{self._written}"
+        record = record_of(dispatch, reply, size, request_id, 0, reply.end_ns, self._anchor_ns)
         self._file.write(names.line(record))

@@ -107,7 +107,7 @@ class Scraper:
         if page.body is None:
             target.problem = plain(page.cause, 200)
             target.abandoned = page.wrong_kind and not target.reader.series
-            self._writer.gap(url, self._now_ns(), target.problem)
+            self._writer.gap(url, self._now_ns(), target.problem, page.refused)
             return
         new, changed = target.reader.read(page.body)
         self._writer.sample(url, self._now_ns(), new, changed)

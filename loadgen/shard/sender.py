@@ -4,13 +4,14 @@ import asyncio
 import random
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic_ns
 
 from loadgen.client.pool import Client
 from loadgen.model import Failure, Record, Reply, Request
 from loadgen.prompt.bodies import marker
+from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.shard.assignment import Assignment
 
@@ -20,11 +21,11 @@ RANK_HEADER = "X-Data-Parallel-Rank"
 
 
 @dataclass(slots=True)
-class _Planned:
-    """What a record needs of a prompt, which is gone by the time that the reply ends."""
-
-    input_tokens: int | None = None
-    system_tokens: int = 0
+class _Exchange:
+    dispatch: Dispatch
+    request_id: str
+    reply: Reply = field(default_factory=Reply)
+    prompt: PromptSize = field(default_factory=PromptSize)
 
 
 class Sender:
@@ -62,25 +63,25 @@ class Sender:
         self._pumping = bool(self._queue)
         if not self._pumping:
             return
-        dispatch, reply, planned = self._queue.popleft(), Reply(), _Planned()
         self._sent += 1
         request_id = f"{self._assignment.nonce:x}-{self._assignment.share.shard}-{self._sent}"
-        task = self._loop.create_task(self._exchange(dispatch, request_id, reply, planned))
-        task.add_done_callback(partial(self._ended, dispatch, request_id, reply, planned))
+        exchange = _Exchange(self._queue.popleft(), request_id)
+        task = self._loop.create_task(self._exchange(exchange))
+        task.add_done_callback(partial(self._ended, exchange))
         self._tasks.add(task)
         self._loop.call_soon(self._pump)
 
-    async def _exchange(self, dispatch: Dispatch, request_id: str, reply: Reply, planned: _Planned) -> None:
+    async def _exchange(self, exchange: _Exchange) -> None:
+        dispatch, system_tokens = exchange.dispatch, 0
         if dispatch.messages and dispatch.messages[0].role == "system":
-            planned.system_tokens = dispatch.messages[0].tokens(dispatch.session.trace.block_size)
+            system_tokens = dispatch.messages[0].tokens(dispatch.session.trace.block_size)
         try:
-            request, planned.input_tokens = build_request(
-                self._assignment, dispatch, self._headers(dispatch, request_id)
-            )
+            request, tokens = build_request(self._assignment, dispatch, self._headers(dispatch, exchange.request_id))
         except KeyError as shape:
-            reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
+            exchange.reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
             return
-        await self._client.send(self._assignment.bodies.endpoint, request, reply)
+        exchange.prompt = PromptSize(tokens, system_tokens)
+        await self._client.send(self._assignment.bodies.endpoint, request, exchange.reply)
 
     def _headers(self, dispatch: Dispatch, request_id: str) -> bytes:
         session = f"{self._assignment.nonce:x}-{dispatch.session.seat.number}"
@@ -92,42 +93,18 @@ class Sender:
             lines.append(f"{RANK_HEADER}: {(seat.number if seat.lane is None else seat.lane) % self._assignment.ranks}")
         return "\r\n".join([*lines, ""]).encode()
 
-    def _ended(
-        self, dispatch: Dispatch, request_id: str, reply: Reply, planned: _Planned, task: asyncio.Task[None]
-    ) -> None:
+    def _ended(self, exchange: _Exchange, task: asyncio.Task[None]) -> None:
+        dispatch, reply = exchange.dispatch, exchange.reply
         self._tasks.discard(task)
         if not task.cancelled():
             task.result()
         elif reply.sent_ns is None:
-            return self._on_end(dispatch, None)
+            self._on_end(dispatch, None)
+            return
         elif reply.end_ns is None:
             reply.error = reply.error or Failure("cancelled", "still in flight when the run ended")
-        session, turn = dispatch.session, dispatch.turn
-        record = Record.of(
-            reply,
-            dispatch.due_ns,
-            monotonic_ns(),
-            self._assignment.anchor_ns,
-            request_id=request_id,
-            phase="warmup" if dispatch.warmup else "profile",
-            shard=self._assignment.share.shard,
-            lane=session.seat.lane,
-            generation=session.seat.generation,
-            session=f"s{session.seat.number}",
-            trace=session.trace.id,
-            stream=session.trace.streams[dispatch.stream].id,
-            turn=dispatch.position,
-            at=turn.at,
-            held_ns=0 if dispatch.stream or dispatch.position else session.held_ns,
-            planned_input_tokens=planned.input_tokens,
-            planned_output_tokens=dispatch.max_tokens,
-            system_tokens=planned.system_tokens,
-            block_size=session.trace.block_size,
-            hit_blocks=turn.hit_blocks,
-            total_blocks=turn.total_blocks,
-            framed_blocks=turn.framed_blocks,
-            reusable_blocks=dispatch.reusable_blocks,
-        )
+        shard, anchor_ns = self._assignment.share.shard, self._assignment.anchor_ns
+        record = record_of(dispatch, reply, exchange.prompt, exchange.request_id, shard, monotonic_ns(), anchor_ns)
         self._on_end(dispatch, record)
 
 

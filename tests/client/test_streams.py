@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadgen.client.readers import StreamReader
-from loadgen.client.sse import MAX_EVENT_BYTES, failure
+from loadgen.client.refusals import read_failure
+from loadgen.client.sse import MAX_EVENT_BYTES
 from loadgen.endpoints.chat import Chat
 from loadgen.model import Reply, Request
 from tests.support import SHARED, STREAM_HEAD, chunk, ending, event, shared
@@ -215,4 +216,4 @@ def test_real_engines_replies_are_read_rightly():
         reply = reply_to(name)
         assert (reply.error, reply.finish_reason, reply.hidden_tokens) == (None, "length", 0), name
     for path in folder.glob("*/*overflow*.json"):
-        assert failure("http_error", path.read_bytes()).kind == "overflow", path
+        assert read_failure("http_error", path.read_bytes()).kind == "overflow", path

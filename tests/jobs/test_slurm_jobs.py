@@ -120,5 +120,5 @@ def test_a_batch_script_is_not_a_step():
 
 
 def test_it_warns_of_the_time_limit_and_stops_in_time_to_write(tmp_path, sim):
-    ran = replay(tmp_path, sim, *SMALL, env={"SLURM_JOB_END_TIME": round(time.time()) + 5})
+    ran = replay(tmp_path, sim, *SMALL, env={"SLURM_JOB_END_TIME": round(time.time()) + 5}, valid=False)
     assert "time limit leaves" in ran.done.stderr and ran.reasons[0] == "time_limit"

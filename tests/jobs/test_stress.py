@@ -79,7 +79,7 @@ def test_stress_waits_for_a_server_that_stays_slow(tmp_path, slow_until_s, recov
 
 
 def test_search_finds_the_highest_concurrency_that_holds(tmp_path):
-    found = play(tmp_path, Search(precision=0), batch_of(11), conc=4, slo="ttft.p90<100ms", warmup=0)
+    found = play(tmp_path, Search(precision=0), batch_of(11), conc=4, slo="ttft.p99<100ms", warmup=0)
     assert (found["best_conc"], found["first_failing_conc"], found["conclusive"]) == (11, 12, True)
 
 

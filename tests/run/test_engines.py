@@ -58,7 +58,7 @@ def test_dead_slow_and_wrong_workers_are_named_and_never_zero(tmp_path, sim):
         flags = [*SMALL, "--duration", 2, "--scrape-interval", 0.2, "--metrics", f"{dead},{wrong.url},{slow.url}"]
         ran = replay(tmp_path / "run", sim, *flags)
         asked = [path for path, _, _ in wrong.seen]
-        required = replay(tmp_path / "required", sim, *SMALL, "--metrics", dead, "--require-metrics")
+        required = replay(tmp_path / "required", sim, *SMALL, "--metrics", dead, "--require-metrics", valid=False)
     engines = ran.summary["engines"]
     assert not ran.reasons
     assert asked.count("/metrics") == asked.count("/prometheus/metrics") == 2  # to describe it, and the first scrape
@@ -87,7 +87,7 @@ def test_a_pin_that_took_is_verified(tmp_path, dialect):
 @pytest.mark.parametrize("server", [["--acceptance", 3], ["--acceptance", "2.78,3", "--workers", 2]])
 def test_a_pin_that_did_not_take_stops_the_run(tmp_path, server):
     with simulator("--k", 3, *server, *FAST) as url:
-        ran = replay(tmp_path, url, *GOLDEN)
+        ran = replay(tmp_path, url, *GOLDEN, valid=False)
     assert ran.reasons == ["acceptance_mismatch"] and "against golden 2.78" in ran.done.stdout
     assert ran.summary["acceptance"]["workers"][-1]["status"] == "mismatch"
 

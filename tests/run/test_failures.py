@@ -29,8 +29,8 @@ KINDS = {
 def test_each_fault_has_its_own_kind_in_warm_up_and_in_measurement(tmp_path, fault):
     flags = ["--isl", 100, "--osl", 3, "--conc", 2, "--skip-preflight", "--no-metrics", "--request-timeout", 1]
     with simulator("--fault", f"{fault}:1") as url:
-        warm = replay(tmp_path / "warm", url, *flags, "--warmup", 5)
-        measured = replay(tmp_path / "measured", url, *flags, "--requests", 4, "--failure-limit", 1)
+        warm = replay(tmp_path / "warm", url, *flags, "--warmup", 5, valid=False)
+        measured = replay(tmp_path / "measured", url, *flags, "--requests", 4, "--failure-limit", 1, valid=False)
     assert warm.reasons[0] == "warmup_failed" and not warm.records("profile")
     assert {r["error"]["kind"] for r in warm.records()} - {"cancelled"} == {KINDS[fault]}
     assert [(e["kind"], e["count"]) for e in measured.summary["errors"]] == [(KINDS[fault], 4)]
@@ -40,7 +40,9 @@ def test_each_fault_has_its_own_kind_in_warm_up_and_in_measurement(tmp_path, fau
 @pytest.mark.parametrize("warmup", [0, 100_000])
 def test_a_restart_fails_requests_without_spinning(tmp_path, warmup):
     with simulator("--fault", "restart:3") as url:
-        ran = replay(tmp_path, url, *SMALL, "--duration", 4.5, "--warmup", warmup, "--failure-limit", 1)
+        ran = replay(
+            tmp_path, url, *SMALL, "--duration", 4.5, "--warmup", warmup, "--failure-limit", 1, valid=not warmup
+        )
     kinds = {error["kind"] for error in ran.summary["errors"]}
     assert kinds and kinds <= {"connect", "reset", "cut_off"}
     assert ("warmup_failed" in ran.reasons) if warmup else ran.summary["engines"]["workers"][0]["restarts"]
@@ -73,7 +75,7 @@ def test_every_request_that_a_server_saw_has_exactly_one_record(tmp_path):
 
 def test_a_server_that_never_answers_ends_the_warm_up_at_its_timeout(tmp_path):
     with Mock(lambda exchange: exchange.stream() if exchange.probe else exchange.rfile.read()) as mock:
-        ran = replay(tmp_path, mock.url, *SMALL, "--warmup", 1, "--warmup-timeout", 5)
+        ran = replay(tmp_path, mock.url, *SMALL, "--warmup", 1, "--warmup-timeout", 5, valid=False)
     assert ran.reasons[0] == "warmup_timeout" and "waiting for 4 in flight" in ran.done.stderr
 
 

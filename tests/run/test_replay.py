@@ -96,13 +96,13 @@ def test_it_waits_for_health_and_says_for_what(tmp_path):
     with Mock(pages={"/health": lambda exchange: exchange.whole(next(answers, 200), "Loading model")}) as mock:
         ran = replay(tmp_path / "run", mock.url, *SMALL, "--requests", 4)
     assert "Loading model" in ran.done.stderr and ran.summary["requests"]["ok"] == 4
-    assert replay(tmp_path / "down", mock.url, "--wait", 0.2).reasons[0] == "unhealthy"
+    assert replay(tmp_path / "down", mock.url, "--wait", 0.2, valid=False).reasons[0] == "unhealthy"
 
 
 def test_when_nothing_succeeds_it_stops_early_with_the_servers_words(tmp_path, sim):
-    ran = replay(tmp_path / "preflight", sim, "--model", "other", *SMALL)
+    ran = replay(tmp_path / "preflight", sim, "--model", "other", *SMALL, valid=False)
     assert ran.reasons[0] == "preflight" and "does not exist" in ran.done.stdout and "only simulated" in ran.done.stdout
-    ran = replay(tmp_path / "load", sim, "--model", "other", *SMALL, "--skip-preflight")
+    ran = replay(tmp_path / "load", sim, "--model", "other", *SMALL, "--skip-preflight", valid=False)
     assert "failure_limit" in ran.reasons and ran.summary["ttft_s"]["p90"] is None
     assert re.search(r"http_error +\d+ +HTTP 404: The model `other` does not exist", ran.done.stdout)
 
@@ -114,7 +114,10 @@ def test_the_preflight_is_fatal_only_for_what_voids_the_run(tmp_path):
         )
 
     with Mock(no_usage) as mock:
-        assert "usage" in replay(tmp_path / "usage", mock.url, *SMALL).summary["invalid_explanations"]["preflight"]
+        assert (
+            "usage"
+            in replay(tmp_path / "usage", mock.url, *SMALL, valid=False).summary["invalid_explanations"]["preflight"]
+        )
     models = {"/v1/models": {"data": [{"id": "mock", "max_model_len": 3000}]}}
     with Mock(lambda exchange: exchange.stream(tokens=2), models) as mock:
         ran = replay(

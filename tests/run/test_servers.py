@@ -52,7 +52,7 @@ def test_sessions_are_pinned_to_ranks(tmp_path):
     ranks = {headers["x-request-id"]: headers["x-data-parallel-rank"] for headers, _ in mock.load()}
     assert {(r["lane"], ranks[r["request_id"]]) for r in ran.records("profile")} == set(enumerate("0101"))
     with Mock() as mock:
-        ran = replay(tmp_path / "none", mock.url, *FEW, "--affinity", "rank")
+        ran = replay(tmp_path / "none", mock.url, *FEW, "--affinity", "rank", valid=False)
     assert "shows no data-parallel ranks" in ran.summary["invalid_explanations"]["preflight"]
 
 
@@ -78,7 +78,7 @@ def test_a_cache_that_cannot_be_emptied_is_said_so(tmp_path):
 
 def test_a_page_with_no_engine_series_is_no_metrics(tmp_path):
     with Mock(pages={"/metrics": "http_requests_total 1\n"}) as mock:
-        ran = replay(tmp_path, mock.url, *FEW, "--require-metrics")
+        ran = replay(tmp_path, mock.url, *FEW, "--require-metrics", valid=False)
     assert "--disable-log-stats" in ran.summary["invalid_explanations"]["metrics_missing"]
 
 
@@ -110,7 +110,10 @@ def test_transferred_kv_is_no_cache_hit(tmp_path, roles):
     with worker(False) as prefill, worker(True) as decode, Mock(with_cached(cached)) as frontend:
         ran = replay(tmp_path, frontend.url, *FEW, "--metrics", f"{roles[0]}{prefill.url},{roles[1]}{decode.url}")
     engines = ran.summary["engines"]
-    assert [each["role"] for each in engines["workers"]] == ["prefill", "decode"]
+    assert {each["url"]: each["role"] for each in engines["workers"]} == {
+        f"{prefill.url}/metrics": "prefill",
+        f"{decode.url}/metrics": "decode",
+    }
     assert engines["totals"]["prompt_tokens"] == ran.summary["tokens"]["input_total"]
     assert ran.summary["cache"]["actual_hit"] == 0 and ("were inferred" in ran.warnings) == (not roles[0])
 

@@ -32,7 +32,7 @@ from loadgen.workload.fixed import fixed_corpus
 SETTLE_POLL_S, SETTLE_POLLS = 0.5, 14  # ATOM renews its page every 5 s
 
 
-class Evidence(TypedDict):
+class PointEvidence(TypedDict):
     """How a point was measured, as its curve file keeps it."""
 
     interval: list[float] | None  # 95%, over prompts
@@ -54,7 +54,7 @@ class Collection:
     max_tokens: int
     console: Console
 
-    async def run(self, on_model: Callable[[str], object]) -> tuple[float, Evidence]:
+    async def run(self, on_model: Callable[[str], object]) -> tuple[float, PointEvidence]:
         """The length, and the evidence for it. `on_model` may refuse before any load is sent."""
         plan, url, files = self.plan, str(self.plan.url), named_files(self.plan)
         models = await wait_for_health(plan, url, plan.wait, self.console.say)
@@ -102,7 +102,7 @@ class Collection:
                 readings[-1] = await counters()
         return self._judge(readings, tokens, setup)
 
-    def _judge(self, readings: list[Counter[str]], tokens: int, setup: Setup) -> tuple[float, Evidence]:
+    def _judge(self, readings: list[Counter[str]], tokens: int, setup: Setup) -> tuple[float, PointEvidence]:
         changes = [{name: float(b[name] - a[name]) for name in b} for a, b in pairwise(readings)]
         if any(value < 0 for change in changes for value in change.values()):
             raise RunError("golden_measure", "a worker restarted during the measurement")

@@ -50,7 +50,7 @@ class EngineRequest:
 
 
 @dataclass(slots=True)
-class EngineCounters:
+class WorkDone:
     """What an engine has done since it started. All are tokens but requests, steps and drafts."""
 
     # Counted at each try to admit a request, so again at each step that it waits for KV room.
@@ -79,7 +79,7 @@ class Engine:
 
     def __init__(self, config: EngineConfig) -> None:
         self.config = config
-        self.counters = EngineCounters()
+        self.counters = WorkDone()
         self.waiting: deque[EngineRequest] = deque()
         self.running: dict[EngineRequest, None] = {}  # an ordered set
         self.held_tokens = 0

@@ -1,15 +1,17 @@
 #!/usr/bin/env python3
 """loadgen's speed and memory targets, each as a ratio measured in this one run. Linux; needs gcc and psutil.
 
-    benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [PART...]
+    benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [--baseline OTHER_ENV/bin/loadgen] [PART...]
 
 TRACES is a folder of WEKA files. The parts are peer, floor, start, lanes, growth and report; the default is all.
+The part baseline, which runs only when named, holds this loadgen against another build.
 Every client runs under yardstick.py, on one core, against witness.c.
 """
 
 import argparse
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -52,8 +54,8 @@ def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> P
 
 
 class Benchmark:
-    def __init__(self, traces: Path, aiperf: str | None, work: Path) -> None:
-        self.traces, self.aiperf, self.work = traces, aiperf, work
+    def __init__(self, traces: Path, aiperf: str | None, other_build: str | None, work: Path) -> None:
+        self.traces, self.aiperf, self.other_build, self.work = traces, aiperf, other_build, work
         self.full, self.light = workload(traces, work / "full", 40), workload(traces, work / "light", 40, 64_000)
 
     def measure(self, name: str, command: list[Any], *witness: Any) -> Json:
@@ -68,11 +70,18 @@ class Benchmark:
         return figures | {"out": files / "out"}
 
     def loadgen(
-        self, name: str, traces: Path | None, conc: int, seconds: float, *flags: Any, witness: tuple[Any, ...] = ()
+        self,
+        name: str,
+        traces: Path | None,
+        conc: int,
+        seconds: float,
+        *flags: Any,
+        witness: tuple[Any, ...] = (),
+        program: list[str] = LOADGEN,
     ) -> Json:
         source = ["--traces", traces] if traces else []
         load = ["--conc", conc, "--duration", seconds, "--warmup", 0, "--out", "{out}", *source, *flags]
-        return self.measure(name, [*LOADGEN, "replay", "--url", "{url}", "--tokenizer", TOKENIZER, *load], *witness)
+        return self.measure(name, [*program, "replay", "--url", "{url}", "--tokenizer", TOKENIZER, *load], *witness)
 
     def harness(self, name: str, traces: Path, conc: int, seconds: int) -> Json:
         command = harness_command(str(self.aiperf), "{url}", "witness", traces, conc, seconds, "{out}", self.work)
@@ -94,6 +103,17 @@ class Benchmark:
             theirs = self.harness(f"harness, {traces.name}", traces, conc, 30)
             for key, least in targets.items():
                 self.target(f"{traces.name}: harness / loadgen, {key}", theirs[key] / ours[key], least)
+
+    def baseline(self) -> None:
+        """The builds take turns, and the median of five runs counts: single runs on a shared host differ by half."""
+        builds = {"this": LOADGEN, "baseline": [str(self.other_build)]}
+        for traces, conc in (self.full, 32), (self.light, 128):
+            runs: dict[str, list[Json]] = {name: [] for name in builds}
+            for name in [*builds] * 5:
+                runs[name].append(self.loadgen(name, traces, conc, 12, "--grace", 1, program=builds[name]))
+            for key in ("cpu_us_per_token", "first_request_s"):
+                ours, theirs = (statistics.median(run[key] for run in runs[name]) for name in builds)
+                self.target(f"{traces.name}: this / baseline, {key}", ours / theirs, most=1.1)
 
     def floor(self) -> None:
         ours = self.loadgen("loadgen, 512 lanes", self.light, 512, 20)
@@ -148,12 +168,15 @@ def main() -> int:
     parser.add_argument("traces", type=Path)
     parser.add_argument("parts", nargs="*", default=["peer", "floor", "start", "lanes", "growth", "report"])
     parser.add_argument("--aiperf", help="the aiperf of an environment with agentx-harness==1.0.12")
+    parser.add_argument("--baseline", help="the loadgen of another build")
     arguments = parser.parse_intermixed_args()
+    if "baseline" in arguments.parts and not arguments.baseline:
+        parser.error("the part `baseline` needs --baseline")
     if "peer" in arguments.parts and not arguments.aiperf:
         parser.error("the part `peer` needs --aiperf")
     subprocess.run([*LOADGEN, "prefetch", "--tokenizer", TOKENIZER], check=True, stdout=subprocess.DEVNULL)
     with tempfile.TemporaryDirectory(prefix="loadgen-benchmark-") as work:
-        benchmark = Benchmark(arguments.traces, arguments.aiperf, Path(work))
+        benchmark = Benchmark(arguments.traces, arguments.aiperf, arguments.baseline, Path(work))
         for part in arguments.parts:
             getattr(benchmark, part)()
     return bool(failures)

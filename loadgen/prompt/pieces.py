@@ -34,6 +34,8 @@ def escape(text: str) -> bytes:
 
 
 class Pieces:
+    """Short texts of known token counts, from which every prompt is joined."""
+
     def __init__(self, pools: list[list[str]], note: str | None = None) -> None:
         self.note = note
         escaped = [escape(piece) for pool in pools for piece in pool]

@@ -26,6 +26,8 @@ class Refused(Exception):
 
 
 class Template:
+    """A Jinja chat template, rendered in a sandbox."""
+
     def __init__(self, source: str, place: str, config: Json) -> None:
         from jinja2 import TemplateSyntaxError, meta
         from jinja2.sandbox import ImmutableSandboxedEnvironment

@@ -27,6 +27,8 @@ KIMI_SPLIT = "|".join(
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """Counts the tokens of a text."""
+
     name: str
     count: Callable[[str], int]  # adds no BOS or EOS
     digest: str | None = None
@@ -38,6 +40,8 @@ BUILTIN = Tokenizer("builtin", lambda text: len(WORD_RULE.findall(text)))
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """Where a model's tokenizer and chat template are."""
+
     name: str
     vocabulary: Path
 

@@ -194,7 +194,14 @@ def test_1500_requests_are_in_flight_at_once_under_a_low_soft_limit(tmp_path):
     raise_file_limit(1500)
     everyone = threading.Barrier(1500, timeout=60)
     flags = ["--isl", 50, "--osl", 2, "--conc", 1500, "--requests", 1500, "--procs", 1]
-    with Mock(lambda exchange: (exchange.probe or everyone.wait(), exchange.stream())) as mock:
+
+    def answer(exchange):
+        if not exchange.probe:
+            everyone.wait()
+            time.sleep(8)  # so that the time which 1,500 sends take is a small part of the run
+        exchange.stream()
+
+    with Mock(answer) as mock:
         ran = replay(tmp_path / "run", mock.url, *flags, prefix=["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "sh"])
         assert ran.summary["requests"]["ok"] == 1500
         before = len(mock.seen)

@@ -16,7 +16,7 @@ NO_ANSWER, NO_CONNECTION = 598, 599
 """The statuses of a page that did not come whole. They count as server errors, which may pass."""
 
 Phase = Literal["probe", "warmup", "profile"]
-Outcome = Literal["ok", "failed", "overflowed", "cancelled", "dropped"]
+Outcome = Literal["ok", "failed", "overflowed", "cancelled", "dropped", "unsent"]
 ErrorKind = Literal[
     "rate_limited",
     "server_error",
@@ -37,6 +37,7 @@ ErrorKind = Literal[
     "overflow",
     "cancelled",
     "dropped",
+    "unsent",
 ]
 """docs/metrics.md says what each means."""
 
@@ -181,6 +182,7 @@ class Record:
     end_ns: int
     connect_ns: int = 0
     held_ns: int = 0  # spent waiting for a place under the cap on sessions in flight
+    blocked_ns: int = 0  # just before it was due: its think time was over, and it waited for another stream
     resent: bool = False
     coarse: bool = False
     chunks: int = 0
@@ -253,5 +255,10 @@ def outcome(error_kind: str | None) -> Outcome:
     """Which count a request falls under. Only `failed` is held against the server's failure limit."""
     if error_kind is None:
         return "ok"
-    others: dict[str, Outcome] = {"overflow": "overflowed", "cancelled": "cancelled", "dropped": "dropped"}
+    others: dict[str, Outcome] = {
+        "overflow": "overflowed",
+        "cancelled": "cancelled",
+        "dropped": "dropped",
+        "unsent": "unsent",
+    }
     return others.get(error_kind, "failed")

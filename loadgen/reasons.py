@@ -22,6 +22,7 @@ Code = Literal[
     "disk_full",
     "acceptance_mismatch",
     "corrupt_output",
+    "incomplete",
     "until_ci",
     "bad_input",
     "simulator",
@@ -72,6 +73,7 @@ REASONS: dict[Code, Consequences] = {
     "disk_full": _INTERRUPTED,
     "acceptance_mismatch": _MISCONFIGURED,
     "corrupt_output": _SERVER,
+    "incomplete": _INTERRUPTED,
     "until_ci": Consequences(servers_fault=False, invalidates=False),
     # These end a job outside any run, or leave no run behind.
     "bad_input": _INTERRUPTED,

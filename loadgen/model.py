@@ -141,6 +141,7 @@ class Reply:
     status: int = 0
     chunks: int = 0  # events that held tokens, with text or without
     silent_chunks: int = 0  # those of them without
+    first_read_chunks: int = 0  # the chunks of text that came together with the first
     silent_head_ns: int = 0  # from the first token to the first text
     silent_tail_ns: int = 0  # from the last text to the last token
     hidden_tokens: int = 0  # reasoning that `usage` counts but that was never streamed
@@ -186,6 +187,7 @@ class Record:
     resent: bool = False
     coarse: bool = False
     chunks: int = 0
+    first_read_chunks: int = 0
     silent_chunks: int = 0
     silent_head_ns: int = 0
     silent_tail_ns: int = 0
@@ -220,6 +222,7 @@ class Record:
             resent=reply.resent,
             coarse=reply.coarse,
             chunks=reply.chunks,
+            first_read_chunks=reply.first_read_chunks,
             silent_chunks=reply.silent_chunks,
             silent_head_ns=reply.silent_head_ns,
             silent_tail_ns=reply.silent_tail_ns,

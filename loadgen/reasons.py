@@ -15,6 +15,11 @@ Code = Literal[
     "failure_limit",
     "context_overflow",
     "stalled",
+    "uncounted",
+    "backlog",
+    "no_usage",
+    "overlong",
+    "buffered",
     "client_starved",
     "client_sockets",
     "shard_died",
@@ -52,6 +57,7 @@ _INTERRUPTED = Consequences(servers_fault=False, ends_sweep=True, redone_on_resu
 _NEVER_READY = Consequences(servers_fault=True, ends_sweep=True, redone_on_resume=True)
 _MISCONFIGURED = Consequences(servers_fault=True, ends_sweep=True)
 _SERVER = Consequences(servers_fault=True)
+_PATH = Consequences(servers_fault=False)  # what the frontend or a proxy does to replies, at any load
 _CLIENT = Consequences(servers_fault=False)
 REASONS: dict[Code, Consequences] = {
     "cancelled": _INTERRUPTED,
@@ -66,6 +72,11 @@ REASONS: dict[Code, Consequences] = {
     "failure_limit": _SERVER,
     "context_overflow": _SERVER,
     "stalled": _SERVER,
+    "uncounted": _SERVER,
+    "backlog": _SERVER,
+    "no_usage": _PATH,
+    "overlong": _PATH,
+    "buffered": _PATH,
     "client_starved": _CLIENT,
     "client_sockets": _CLIENT,
     "shard_died": _INTERRUPTED,

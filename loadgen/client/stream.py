@@ -89,6 +89,8 @@ class CompletionStream:
         if delta.text or delta.has_tool_call:
             if reply.first_token_ns is None:
                 reply.first_token_ns = now_ns
+            if reply.first_token_ns == now_ns:
+                reply.first_read_chunks += 1
             reply.last_token_ns = now_ns
             reply.chunks += 1
             self._plain_token = bool(delta.text)

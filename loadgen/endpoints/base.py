@@ -10,6 +10,8 @@ from loadgen.model import Json
 ROLES = {"s": "system", "u": "user", "a": "assistant"}
 """A conversation's shape is a string of these letters."""
 
+OUTPUT_LIMITS = frozenset({"max_tokens", "max_completion_tokens"})
+
 
 class Joint(NamedTuple):
     """Template text, and the message that follows it."""
@@ -58,6 +60,7 @@ class Endpoint(ABC):
 
     model: str
     extra: Json = field(default_factory=dict)
+    only_max_tokens: bool = False  # the server does not know the newer name of the output limit
 
     path: ClassVar[str]
     server_applies_template: ClassVar[bool]

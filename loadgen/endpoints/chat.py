@@ -21,7 +21,7 @@ class Chat(Endpoint):
         return {
             "model": self.model,
             "stream": True,
-            "max_completion_tokens": max_tokens,
+            "max_tokens" if self.only_max_tokens else "max_completion_tokens": max_tokens,
             "ignore_eos": True,
             "stream_options": {"include_usage": True},
         }

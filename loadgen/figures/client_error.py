@@ -8,13 +8,15 @@ import numpy as np
 from loadgen.clock import NS_PER_S, TIMER_STEP_S
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS, latencies
-from loadgen.figures.schema import ClientAudit, LoopLag
+from loadgen.figures.schema import ClientAudit, LaneTime, LoopLag
 from loadgen.figures.units import duration
 from loadgen.rundir.lines import AuditLine
 from loadgen.rundir.table import Floats, Table
 
 SHARE, FLOOR_S = 0.01, 0.002
 LATE_SHARE, LATE_FLOOR_S = 0.05, 0.01  # a late send bends no latency by itself, but it thins the load
+LOST_SHARE = 0.03  # of the lanes' time
+LOST_FLOOR_S, LOST_FLOOR_A_REQUEST_S = 0.25, 0.002  # under these, a burst at the start or the timers' step explains it
 BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the next stall begins
 REMEDY = "give the client more cores or more --procs, or move it off the busy host"
 
@@ -33,23 +35,38 @@ class _Watch(NamedTuple):
         return min(1.0, float((lags - limit_s + self.tick_s)[lags > limit_s].sum()) / self.span_s)
 
 
-def audit(lines: dict[int, list[AuditLine]], measured: Table, ok: Table, from_due: bool) -> ClientAudit:
-    """`lines` is each shard's audit. Times in the tables count from the start of the measurement."""
-    lags_us: Counter[int] = Counter()
-    watches = {}
-    for shard, entries in lines.items():
-        in_window = [entry for entry in entries if entry["ns"] >= measured.origin_ns]
-        if len(in_window) < 2:
-            continue
-        first, *later = in_window  # the first was written as the measurement began, and covers the time before it
-        watches[shard] = _watch(first, later, measured.origin_ns)
-        for entry in later:
-            lags_us.update(dict(entry["lag_us"]))
-    late, p90s = lateness(measured), _p90s(ok, from_due)
-    best = _p90s(_set_back(ok, watches), from_due)
+class ClientWatch:
+    """What the shards' audit lines say of the measured window."""
+
+    def __init__(self, lines: dict[int, list[AuditLine]], origin_ns: int) -> None:
+        self.lines = lines
+        self.lags_us: Counter[int] = Counter()
+        self.shards: dict[int, _Watch] = {}
+        for shard, entries in lines.items():
+            in_window = [entry for entry in entries if entry["ns"] >= origin_ns]
+            if len(in_window) < 2:
+                continue
+            first, *later = in_window  # the first was written as the measurement began, and covers the time before it
+            self.shards[shard] = _watch(first, later, origin_ns)
+            for entry in later:
+                self.lags_us.update(dict(entry["lag_us"]))
+
+    def read_late_s(self, table: Table, stamp: str) -> Floats:
+        """The most that the client can have delayed each request's stamp of this name."""
+        late_s = np.zeros(len(table))
+        for shard, watch in self.shards.items():
+            mine = table["shard"] == shard
+            late_s[mine] = _delays(table[stamp][mine], watch.stalls)
+        return np.nan_to_num(np.minimum(late_s, table[stamp] - table["sent"]))
+
+
+def audit(client: ClientWatch, measured: Table, ok: Table, from_due: bool, lanes: LaneTime | None) -> ClientAudit:
+    lines, watches = client.lines, client.shards
+    late, p90s = lateness(measured.where(~measured.has("outcome", "unsent"))), _p90s(ok, from_due)
+    best = _p90s(_set_back(ok, client), from_due)
     result: ClientAudit = {
         "shards": len(lines),
-        "loop_lag_s": _loop_lag(lags_us),
+        "loop_lag_s": _loop_lag(client.lags_us),
         "send_lateness_s": {**stats.describe(late), "max": float(late.max()) if len(late) else None},
         "cpu_s": sum(watch.cpu_s for watch in watches.values()) if watches else None,
         "cpu_share": max((watch.cpu_s / watch.span_s for watch in watches.values()), default=None),
@@ -59,7 +76,7 @@ def audit(lines: dict[int, list[AuditLine]], measured: Table, ok: Table, from_du
         "p90_moved_s": {name: None if p90 is None else abs(p90 - (best[name] or 0)) for name, p90 in p90s.items()},
         "starved": None,
     }
-    result["starved"] = _starved(result, p90s, watches)
+    result["starved"] = _lost_too_much(lanes, len(measured)) or _starved(result, p90s, watches)
     return result
 
 
@@ -100,15 +117,28 @@ def _delays(stamps: Floats, stalls: Floats) -> Floats:
     return np.where((starts <= stamps) & (stamps <= starts + lags + np.minimum(lags, BACKLOG_S)), stamps - starts, 0)
 
 
-def _set_back(ok: Table, watches: dict[int, _Watch]) -> Table:
+def _set_back(ok: Table, client: ClientWatch) -> Table:
     """Every stamp, less the most that the client can have delayed it."""
     columns = ok.columns | {"due": ok["due"] + lateness(ok)}
     for name in ("first_token", "last_token"):
-        columns[name] = stamps = ok[name].copy()
-        for shard, watch in watches.items():
-            mine = ok["shard"] == shard
-            stamps[mine] = np.maximum(stamps[mine] - _delays(stamps[mine], watch.stalls), ok["sent"][mine])
+        columns[name] = ok[name] - client.read_late_s(ok, name)
     return Table(ok.origin_ns, columns, ok.labels)
+
+
+def lost_share(lanes: LaneTime | None) -> float:
+    return lanes["lost_s"] / lanes["total_s"] if lanes and lanes["total_s"] else 0.0
+
+
+def thinned_the_load(lanes: LaneTime | None, requests: int) -> bool:
+    if lanes is None or lost_share(lanes) <= LOST_SHARE:
+        return False
+    return lanes["lost_s"] > max(LOST_FLOOR_S, LOST_FLOOR_A_REQUEST_S * requests)
+
+
+def _lost_too_much(lanes: LaneTime | None, requests: int) -> str | None:
+    if not thinned_the_load(lanes, requests):
+        return None
+    return f"the client lost {lost_share(lanes):.1%} of the lanes' time, so the load was lighter than asked; {REMEDY}"
 
 
 def _starved(found: ClientAudit, p90s: dict[str, float | None], watches: dict[int, _Watch]) -> str | None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from loadgen.figures.latency import Latencies
 from loadgen.figures.schema import RunFigures
+from loadgen.figures.spoiled import Spoiled
 from loadgen.rundir.read import RunFolder
 from loadgen.rundir.table import Table
 
@@ -18,4 +19,5 @@ class Evidence(NamedTuple):
     figures: RunFigures
     measured: Table  # the requests of the measured phase
     ok: Table  # those of them that succeeded
-    latencies: Latencies  # of `ok`
+    latencies: Latencies  # of `ok`; NaN throughout for a void metric
+    spoiled: list[Spoiled]

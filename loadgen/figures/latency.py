@@ -6,7 +6,7 @@ docs/metrics.md gives them in words.
 import numpy as np
 
 from loadgen.clock import NS_PER_S
-from loadgen.figures.schema import Distribution, RunFigures
+from loadgen.figures.schema import Latency, RunFigures
 from loadgen.rundir.table import Floats, Table
 
 METRICS = ("ttft", "itl", "e2el")
@@ -45,7 +45,7 @@ def harness_latencies(table: Table, from_due: bool) -> Latencies:
     }
 
 
-def distribution_of(figures: RunFigures, metric: str) -> Distribution:
+def distribution_of(figures: RunFigures, metric: str) -> Latency:
     """Where a summary holds one of `METRICS`."""
     return {"ttft": figures["ttft_s"], "itl": figures["itl_s"], "e2el": figures["e2el_s"]}[metric]
 

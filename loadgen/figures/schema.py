@@ -53,6 +53,24 @@ class Distribution(Percentiles):
     count: int
 
 
+class Latency(Distribution):
+    """A headline latency, with what each statistic would be at the least if nothing were left out."""
+
+    at_least: dict[Statistic, float | None]
+
+
+class LaneTime(TypedDict):
+    """Where the lanes' seconds went while requests were being sent. The parts add up to `total_s`."""
+
+    total_s: float
+    in_flight_s: float
+    frozen_s: float  # in a request that fell silent and never succeeded
+    connecting_s: float
+    lost_s: float  # by the client: a turn was due and not sent, or a reply had ended and was not read
+    waiting_s: float  # for another stream of the session
+    thinking_s: float
+
+
 class RequestCounts(TypedDict):
     """The measured requests by outcome, and what else was sent."""
 
@@ -61,6 +79,7 @@ class RequestCounts(TypedDict):
     overflowed: int
     cancelled: int
     dropped: int
+    unsent: int  # fell due, and had not left when sending stopped
     warmup: int  # requests before the measurement
     sessions: int  # that had a measured request
 
@@ -89,6 +108,8 @@ class Throughput(TokenRates):
     duration_s: float | None  # from the first send to the last end
     gpus: int | None
     per_gpu: TokenRates | None
+    at_least: TokenRates  # with the time counted in which a frozen server ended nothing
+    without_lost_time: TokenRates  # had the client lost none of the lanes' time
 
 
 class TokenLengths(TypedDict):
@@ -100,6 +121,7 @@ class TokenLengths(TypedDict):
     output_total: int
     input_gap: float | None  # reported over planned prompt tokens, less one
     short_share: float | None  # of replies, those that were shorter than asked
+    long_share: float | None  # those that were longer
 
 
 class LostTokens(TypedDict):
@@ -180,13 +202,14 @@ class ObjectiveResult(TypedDict):
     name: str  # such as ttft.p90
     limit_s: float
     value_s: float | None
+    at_least_s: float | None
     passed: bool
 
 
 class Goodput(TypedDict):
     """The requests that each kept every limit."""
 
-    share: float | None  # of those that succeeded or failed
+    share: float | None  # of those that succeeded, failed, or had passed a limit unfinished
     requests_per_s: float | None
     output_tokens_per_s: float | None
 
@@ -341,14 +364,15 @@ class RunFigures(TypedDict):
     rate: float | None
     measured_s: float  # how long requests were being sent
     latency_from: LatencyFrom
-    ttft_s: Distribution
-    itl_s: Distribution
-    e2el_s: Distribution
+    ttft_s: Latency
+    itl_s: Latency
+    e2el_s: Latency
     full_response_itl_s: Distribution
     interactivity: Percentiles  # tokens a second: one over each statistic of ITL
     e2e_interactivity: Percentiles  # the same, of E2EL over output tokens
     requests: RequestCounts
     errors: list[ErrorCount]  # the commonest first
+    lane_time: LaneTime | None  # None in an open loop
     throughput: Throughput
     tokens: TokenLengths
     cache: CacheFigures

@@ -3,29 +3,38 @@
 import numpy as np
 
 from loadgen.figures import stats
+from loadgen.figures.bounds import latencies_so_far
 from loadgen.figures.latency import Latencies, distribution_of
 from loadgen.figures.schema import ObjectiveResult, RunFigures, ServiceLevel, Statistic
 from loadgen.model import Json
 from loadgen.rundir.table import Table
 
 
-def service_level(objectives: list[Json], ok: Table, latencies: Latencies, figures: RunFigures) -> ServiceLevel:
-    """An objective passes on its statistic. Goodput counts the requests that each kept every limit."""
+def service_level(
+    objectives: list[Json], measured: Table, ok: Table, latencies: Latencies, figures: RunFigures
+) -> ServiceLevel:
+    """An objective must hold at the least too. Goodput counts the requests that each kept every limit."""
     good = np.ones(len(ok), bool)
+    unfinished = measured.where(measured.has("outcome", "cancelled") | measured.has("outcome", "unsent"))
+    so_far = latencies_so_far(unfinished, figures["latency_from"] == "due")
+    missed = np.zeros(len(unfinished), bool)
     results: list[ObjectiveResult] = []
     for objective in objectives:
         metric, limit_s = objective["metric"], objective["limit_s"]
         statistic: Statistic = objective["statistic"]
-        value_s = distribution_of(figures, metric)[statistic]
+        figure = distribution_of(figures, metric)
+        value_s, least_s = figure[statistic], figure["at_least"][statistic]
         good &= ~(latencies[metric] > limit_s)
-        passed = value_s is not None and value_s <= limit_s
-        results.append({"name": f"{metric}.{statistic}", "limit_s": limit_s, "value_s": value_s, "passed": passed})
+        missed |= so_far[metric] > limit_s
+        passed = value_s is not None and max(value_s, least_s or 0) <= limit_s
+        name = f"{metric}.{statistic}"
+        results.append({"name": name, "limit_s": limit_s, "value_s": value_s, "at_least_s": least_s, "passed": passed})
     span_s, requests = figures["throughput"]["duration_s"] or 0, figures["requests"]
     return {
         "passed": all(result["passed"] for result in results),
         "objectives": results,
         "goodput": {
-            "share": stats.ratio(good.sum(), requests["ok"] + requests["failed"]),
+            "share": stats.ratio(good.sum(), requests["ok"] + requests["failed"] + missed.sum()),
             "requests_per_s": stats.ratio(good.sum(), span_s),
             "output_tokens_per_s": stats.ratio(np.nansum(ok["output_tokens"][good]), span_s),
         },

@@ -1,26 +1,37 @@
 """`summary.json`, from a run folder alone."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from loadgen.engines.identity import Server
 from loadgen.figures import acceptance, cache, canary, client_error, engine_totals, latency, stats, tokens
+from loadgen.figures.bounds import at_least, least_latencies
+from loadgen.figures.client_error import ClientWatch, lost_share, thinned_the_load
 from loadgen.figures.evidence import Evidence
+from loadgen.figures.lane_time import frozen_since, lane_time
 from loadgen.figures.limited_by import limited_by
 from loadgen.figures.official import unofficial_reasons
-from loadgen.figures.schema import ErrorCount, RequestCounts, RunFigures, Summary
+from loadgen.figures.schema import ErrorCount, Latency, RequestCounts, RunFigures, Summary
 from loadgen.figures.slo import service_level
+from loadgen.figures.spoiled import spoiled_replies
 from loadgen.figures.validity import invalid_reasons
 from loadgen.figures.warnings import warnings
 from loadgen.figures.workers import WorkerView
 from loadgen.model import Outcome
+from loadgen.reasons import Code
 from loadgen.rundir.folder import FORMAT
 from loadgen.rundir.read import RunFolder
 from loadgen.rundir.table import Table
+
+DERIVED_FROM = {"full_response_itl": "itl", "e2el_per_token": "e2el"}
 
 
 def summarize(folder: RunFolder, workers: list[WorkerView]) -> Summary:
     run = _measure(folder, workers)
     invalid, unofficial = invalid_reasons(run), unofficial_reasons(run)
+    if (slo := run.figures["slo"]) and _cannot_pass(run, invalid):
+        slo["passed"] = False
     return {
         "format": FORMAT,
         "valid": not invalid,
@@ -35,6 +46,12 @@ def summarize(folder: RunFolder, workers: list[WorkerView]) -> Summary:
     }
 
 
+def _cannot_pass(run: Evidence, invalid: Collection[Code]) -> bool:
+    """An invalid run passes no SLO, unless all that is wrong is stamps that the client took late."""
+    lanes, requests = run.figures["lane_time"], len(run.measured)
+    return any(code != "client_starved" for code in invalid) or thinned_the_load(lanes, requests)
+
+
 def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     table, plan, golden = folder.table, folder.plan, folder.about.get("golden")
     in_profile = table.has("phase", "profile")
@@ -45,36 +62,56 @@ def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         in_window, audits = in_profile | (table["sent"] >= 0), folder.audits()  # the engines count probes too
     from_due = folder.setup.get("latency_from") == "due"
     latencies = latency.latencies(ok, from_due)
+    client, measured_s = ClientWatch(audits, table.origin_ns), _measured_s(folder, measured)
+    spoiled = spoiled_replies(ok, latencies, client.read_late_s(ok, "first_token"), plan["extra_body"])
+    void = {figure for each in spoiled for figure in each.voids}
+    for name in latencies:
+        if DERIVED_FROM.get(name, name) in void:
+            latencies[name] = np.full(len(ok), np.nan)
     described = {name: stats.describe(values, ok["session"]) for name, values in latencies.items()}
-    engines = engine_totals.summarize(workers, table.where(in_window))  # first, as it infers the workers' roles
+    least = least_latencies(measured, from_due)
+
+    def headline(metric: str) -> Latency:
+        return {**described[metric], "at_least": at_least(least[metric], described[metric])}
+
+    lanes = None
+    if not from_due:
+        busy_lanes = min(plan["conc"], plan["requests"] or plan["conc"])
+        lanes = lane_time(measured, ok, client.read_late_s(measured, "end"), busy_lanes, measured_s)
+    frozen = frozen_since(measured, ok) < np.minimum(measured["end"], measured_s)
+    frozen_until_s = min(measured_s, measured["end"][frozen].max(initial=0))
+    engines = engine_totals.summarize(
+        workers, table.where(in_window & ~table.has("outcome", "unsent"))
+    )  # first, as it infers the workers' roles
     figures: RunFigures = {
         "simulated": bool(folder.setup.get("simulated")),
         "model": folder.setup.get("model", plan["model"]),
         "servers": _servers(folder, workers),
         "conc": plan["conc"],
         "rate": plan["rate"],
-        "measured_s": _measured_s(folder, measured),
+        "measured_s": measured_s,
         "latency_from": "due" if from_due else "send",
-        "ttft_s": described["ttft"],
-        "itl_s": described["itl"],
-        "e2el_s": described["e2el"],
+        "ttft_s": headline("ttft"),
+        "itl_s": headline("itl"),
+        "e2el_s": headline("e2el"),
         "full_response_itl_s": described["full_response_itl"],
         "interactivity": stats.inverse(described["itl"]),
         "e2e_interactivity": stats.inverse(described["e2el_per_token"]),
         "requests": _requests(table, measured),
         "errors": _errors(measured if len(measured) else table),
-        "throughput": tokens.throughput(ok, plan["gpus"]),
+        "lane_time": lanes,
+        "throughput": tokens.throughput(ok, plan["gpus"], frozen_until_s, lost_share(lanes), "throughput" not in void),
         "tokens": tokens.lengths(ok),
         "cache": cache.summarize(table, ok_mask, engines),
         "acceptance": acceptance.summarize(golden, workers, engines["totals"], ok),
         "engines": engines,
-        "client": client_error.audit(audits, measured, ok, from_due),
+        "client": client_error.audit(client, measured, ok, from_due, lanes),
         "canary": canary.summarize(folder.events) if plan["canary"] and not golden else None,
         "slo": None,
     }
     if plan["slo"]:
-        figures["slo"] = service_level(plan["slo"], ok, latencies, figures)
-    return Evidence(folder, figures, measured, ok, latencies)
+        figures["slo"] = service_level(plan["slo"], measured, ok, latencies, figures)
+    return Evidence(folder, figures, measured, ok, latencies, spoiled)
 
 
 def _servers(folder: RunFolder, workers: list[WorkerView]) -> list[Server]:
@@ -103,15 +140,16 @@ def _requests(table: Table, measured: Table) -> RequestCounts:
         "overflowed": count("overflowed"),
         "cancelled": count("cancelled"),
         "dropped": count("dropped"),
+        "unsent": count("unsent"),
         "warmup": int(table.has("phase", "warmup").sum()),
-        "sessions": len(np.unique(measured["session"])),
+        "sessions": len(np.unique(measured["session"][~measured.has("outcome", "unsent")])),
     }
 
 
 def _errors(table: Table) -> list[ErrorCount]:
     """By kind, the commonest first, each with its commonest message."""
     rows: list[ErrorCount] = []
-    for kind in set(table.labels["error"]) - {"", "cancelled", "dropped"}:
+    for kind in set(table.labels["error"]) - {"", "cancelled", "dropped", "unsent"}:
         if (mine := table.has("error", kind)).any():
             messages = np.bincount(table["message"][mine].astype(int))
             message, first_s = table.labels["message"][messages.argmax()], float(table["end"][mine].min())

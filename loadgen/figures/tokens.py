@@ -4,6 +4,7 @@ import numpy as np
 
 from loadgen.figures import stats
 from loadgen.figures.schema import Throughput, TokenLengths, TokenRates
+from loadgen.figures.spoiled import too_long
 from loadgen.rundir.table import Table
 
 TOKEN_GAP = 0.05
@@ -20,27 +21,33 @@ def lengths(ok: Table) -> TokenLengths:
         "output_total": int(np.nansum(ok["output_tokens"])),
         "input_gap": None if reported is None else reported - 1,
         "short_share": stats.ratio((ok["output_tokens"] < ok["planned_output_tokens"]).sum(), len(ok)),
+        "long_share": stats.ratio(too_long(ok).sum(), len(ok)),
     }
 
 
-def throughput(ok: Table, gpus: int | None) -> Throughput:
-    span_s = float(ok["end"].max() - ok["sent"].min()) if len(ok) else 0.0
+def throughput(ok: Table, gpus: int | None, frozen_until_s: float, lost_share: float, counted: bool) -> Throughput:
+    """`frozen_until_s` is the last moment of the window with a frozen request. Unless `counted`, tokens are void."""
+    span_s = whole_s = 0.0
+    if len(ok):
+        span_s = float(ok["end"].max() - ok["sent"].min())
+        whole_s = max(span_s, frozen_until_s - float(ok["sent"].min()))
     input_tokens, output_tokens = float(np.nansum(ok["input_tokens"])), float(np.nansum(ok["output_tokens"]))
-    total_tokens = input_tokens + output_tokens
 
-    def rates(shared_by: int) -> TokenRates:
-        if not (total_tokens and span_s):  # a server that reports no usage has unknown rates
+    def rates(seconds: float) -> TokenRates:
+        if not (counted and seconds):
             return {"input_tokens_per_s": None, "output_tokens_per_s": None, "total_tokens_per_s": None}
         return {
-            "input_tokens_per_s": input_tokens / span_s / shared_by,
-            "output_tokens_per_s": output_tokens / span_s / shared_by,
-            "total_tokens_per_s": total_tokens / span_s / shared_by,
+            "input_tokens_per_s": input_tokens / seconds,
+            "output_tokens_per_s": output_tokens / seconds,
+            "total_tokens_per_s": (input_tokens + output_tokens) / seconds,
         }
 
     return {
-        **rates(1),
+        **rates(span_s),
         "requests_per_s": stats.ratio(len(ok), span_s),
         "duration_s": span_s or None,
         "gpus": gpus,
-        "per_gpu": rates(gpus) if gpus else None,
+        "per_gpu": rates(span_s * gpus) if gpus else None,
+        "at_least": rates(whole_s),
+        "without_lost_time": rates(span_s * (1 - lost_share)),
     }

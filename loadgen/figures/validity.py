@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from loadgen.figures.bounds import outside_interval
 from loadgen.figures.evidence import Evidence
+from loadgen.figures.latency import METRICS, distribution_of
+from loadgen.figures.units import duration, percent
 from loadgen.reasons import REASONS, Code
 
 Invalid = Iterator[tuple[Code, str]]
 OVERFLOW_LIMIT = 0.01
+OFF_BY = 0.03  # the most that frozen or unsent requests may take from the load
 STALL_SHARE, STALL_FLOOR_S = 0.05, 60.0
 
 
@@ -49,6 +53,41 @@ def _stalled(run: Evidence) -> Invalid:
             yield "stalled", f"it ended with requests in flight and no token for {silent_s:.0f} s"
 
 
+def _frozen(run: Evidence) -> Invalid:
+    lanes, rates = run.figures["lane_time"], run.figures["throughput"]
+    if not len(run.ok):
+        return
+    if lanes and lanes["frozen_s"] > OFF_BY * lanes["total_s"]:
+        share = percent(lanes["frozen_s"] / lanes["total_s"])
+        yield "stalled", f"{share} of the lanes' time went to requests that froze, so the load was lighter than asked"
+    rate, least = rates["total_tokens_per_s"], rates["at_least"]["total_tokens_per_s"]
+    if rate and least and least < (1 - OFF_BY) * rate:
+        yield "stalled", f"the server froze: over the whole window it gave {least:,.0f} tok/s, not {rate:,.0f}"
+
+
+def _uncounted(run: Evidence) -> Invalid:
+    for metric in METRICS:
+        figure = distribution_of(run.figures, metric)
+        p90, least = figure["p90"], figure["at_least"]["p90"]
+        if p90 is not None and least is not None and least > p90 and outside_interval(metric, figure, least):
+            counted = "with the unfinished requests and the waits for a connection"
+            yield "uncounted", f"P90 {metric.upper()} is at least {duration(least)} {counted}, not {duration(p90)}"
+
+
+def _backlog(run: Evidence) -> Invalid:
+    unsent, due = run.figures["requests"]["unsent"], len(run.measured)
+    if run.figures["latency_from"] == "due" and unsent > OFF_BY * due:
+        cause = "the server is slower than the arrivals, or --conc caps them"
+        yield "backlog", f"{unsent:,} of the {due:,} requests that fell due were never sent: {cause}"
+
+
+def _spoiled(run: Evidence) -> Invalid:
+    for each in run.spoiled:
+        if each.voids:
+            names = [name.upper() if name in METRICS else name for name in each.voids]
+            yield each.code, f"{each.words}; that voids {' and '.join(names)}"
+
+
 def _client(run: Evidence) -> Invalid:
     if starved := run.figures["client"]["starved"]:
         yield "client_starved", starved
@@ -69,4 +108,4 @@ def _canary(run: Evidence) -> Invalid:
         yield "corrupt_output", f"known answers came back wrong from {bad['size']:,} prompt tokens, with {load}"
 
 
-RULES = (_stopped, _failures, _stalled, _client, _acceptance, _canary)
+RULES = (_stopped, _failures, _stalled, _frozen, _uncounted, _backlog, _spoiled, _client, _acceptance, _canary)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loadgen.figures import stats
+from loadgen.figures.client_error import LOST_SHARE, lost_share
 from loadgen.figures.evidence import NOTICEABLE_LOSS, Evidence
 from loadgen.figures.latency import METRICS
 from loadgen.figures.schema import Distribution
@@ -61,10 +62,17 @@ def _lengths(run: Evidence) -> Iterator[str]:
 
 
 def _missing_replies(run: Evidence) -> Iterator[str]:
-    if uncounted := int(np.isnan(run.ok["output_tokens"]).sum()):
-        yield f"{uncounted} replies had no usage, so they are missing from ITL and throughput"
+    yield from (each.words for each in run.spoiled if not each.voids)
+    if unsent := run.figures["requests"]["unsent"]:
+        yield f"{unsent:,} request(s) fell due and were never sent"
     if cancelled := run.figures["requests"]["cancelled"]:
         yield f"{cancelled} request(s) were cancelled at the end; the longest replies are missing from the figures"
+
+
+def _client_bound(run: Evidence) -> Iterator[str]:
+    """Below the floors of the rule that makes a run invalid."""
+    if (share := lost_share(run.figures["lane_time"])) > LOST_SHARE and not run.figures["client"]["starved"]:
+        yield f"the client's own steps took {percent(share)} of the lanes' time, and throughput is lower by as much"
 
 
 def _cache(run: Evidence) -> Iterator[str]:
@@ -134,6 +142,7 @@ RULES = (
     _drift,
     _lengths,
     _missing_replies,
+    _client_bound,
     _cache,
     _scatter,
     _canary,

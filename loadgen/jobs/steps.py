@@ -8,7 +8,9 @@ from typing import Literal, NamedTuple, Protocol, TypedDict
 
 from loadgen.console import Console
 from loadgen.errors import InputError
+from loadgen.figures.client_error import thinned_the_load
 from loadgen.figures.run import Run
+from loadgen.figures.schema import ObjectiveResult
 from loadgen.figures.units import duration
 from loadgen.files import write_json
 from loadgen.jobs.drain import Drain, drain
@@ -72,7 +74,8 @@ class Step:
         delay_s = max(delay or 0 for delay in delays)
         objectives = slo["objectives"] if slo else []
         near = any(0 < (each["value_s"] or 0) - each["limit_s"] < delay_s for each in objectives)
-        return near or delay_s > CLIENT_SHARE * (self.e2el_s or 0)
+        thinned = thinned_the_load(self.run.summary["lane_time"], self.run.summary["requests"]["ok"])
+        return near or thinned or delay_s > CLIENT_SHARE * (self.e2el_s or 0)
 
     def fault(self, any_error: bool) -> Breakage | None:
         """With `any_error`, one failed request is a fault even in a valid run."""
@@ -85,11 +88,8 @@ class Step:
             return Breakage("errors", f"{first['count']} × {first['kind']}: {first['message']}")  # noqa: RUF001
         if reasons:
             return Breakage(*next(iter(reasons.items())))
-        if slo is None or slo["passed"]:
-            return None
-        broken = [each for each in slo["objectives"] if not each["passed"]]
-        words = [f"{each['name']} is {duration(each['value_s'])}, over {duration(each['limit_s'])}" for each in broken]
-        return Breakage("slo", ", ".join(words))
+        broken = [each for each in slo["objectives"] if not each["passed"]] if slo else []
+        return Breakage("slo", ", ".join(map(_broken, broken))) if broken else None
 
     def row(self) -> StepRow:
         summary = self.run.summary
@@ -103,6 +103,13 @@ class Step:
             failed=summary["requests"]["failed"],
             valid=summary["valid"],
         )
+
+
+def _broken(objective: ObjectiveResult) -> str:
+    value_s, limit = objective["value_s"], duration(objective["limit_s"])
+    if value_s is not None and value_s <= objective["limit_s"]:
+        return f"{objective['name']} is at least {duration(objective['at_least_s'])}, over {limit}"
+    return f"{objective['name']} is {duration(value_s)}, over {limit}"
 
 
 class Stepper(Protocol):

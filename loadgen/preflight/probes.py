@@ -15,7 +15,7 @@ from loadgen.plan import Plan
 ATTEMPTS = 6
 FIRST_TIMEOUT_S, TOTAL_TIMEOUT_S = 10.0, 150.0
 RETRY_PAUSE_S = 0.1
-FINAL = ("http_error", "overflow")
+FINAL = ("http_error", "overflow", "dropped")
 
 
 class Prober:
@@ -28,14 +28,23 @@ class Prober:
         self._patience_s = min(plan.warmup_timeout, TOTAL_TIMEOUT_S)
         self._sent = 0
 
-    async def send(self, purpose: str, endpoint: Endpoint, body: Json, timeout_s: float | None = None) -> Reply:
+    async def send(
+        self,
+        purpose: str,
+        endpoint: Endpoint,
+        body: Json,
+        timeout_s: float | None = None,
+        drop_after: int | None = None,
+    ) -> Reply:
         self._sent += 1
         request_id, data, reply = f"{self.nonce:x}-probe-{self._sent}", orjson.dumps(body), Reply()
         headers = f"X-Request-ID: {request_id}\r\nX-Correlation-ID: {request_id}\r\n".encode()
         due_ns = monotonic_ns()
         try:
             async with asyncio.timeout(timeout_s):
-                await self.client.send(endpoint, Request(headers, [data], len(data), keep_text=True), reply)
+                await self.client.send(
+                    endpoint, Request(headers, [data], len(data), keep_text=True, drop_after=drop_after), reply
+                )
         except TimeoutError:
             reply.error = Failure("stall" if reply.chunks else "timeout", f"no whole reply within {timeout_s:.0f} s")
         finally:
@@ -45,12 +54,14 @@ class Prober:
             self._keep(Record.of(reply, due_ns, monotonic_ns(), ANCHOR_NS, **known))
         return reply
 
-    async def insist(self, purpose: str, endpoint: Endpoint, body: Json, attempts: int = ATTEMPTS) -> Reply:
+    async def insist(
+        self, purpose: str, endpoint: Endpoint, body: Json, attempts: int = ATTEMPTS, drop_after: int | None = None
+    ) -> Reply:
         """Tries again after a failure that may pass, with twice the patience each time."""
         deadline = monotonic() + self._patience_s
         for attempt in range(attempts):
             timeout_s = max(0.1, min(FIRST_TIMEOUT_S * 2**attempt, deadline - monotonic()))
-            reply = await self.send(purpose, endpoint, body, timeout_s)
+            reply = await self.send(purpose, endpoint, body, timeout_s, drop_after)
             if reply.error is None or reply.error.kind in FINAL or monotonic() >= deadline:
                 break
             await asyncio.sleep(RETRY_PAUSE_S)

@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
+from loadgen.endpoints.base import OUTPUT_LIMITS
 from loadgen.errors import RunError
 from loadgen.model import SIMULATOR, Reply
-from loadgen.preflight.probes import Prober
+from loadgen.preflight.probes import ATTEMPTS, Prober
 from loadgen.prompt import codetext
 from loadgen.prompt.bodies import marker
 from loadgen.prompt.format import PromptFormat
@@ -17,6 +18,7 @@ from loadgen.prompt.framing import LIMITS, TRIAL_SHAPE
 
 QUESTION = " Reply with the single word yes"  # a model left alone would stop at once
 OUTPUT_TOKENS, LONGER_OUTPUT_TOKENS = 12, 128
+ENDLESS_CHUNKS = 512  # a trial that goes on past this many is hung up on
 SAMPLE_LINES = 24
 _FILLS = (" The file is open", " Read the next line", " It has no value", " Check the first result", " Now stop")
 
@@ -47,21 +49,42 @@ class Preflight:
     def __init__(self, prober: Prober, prompt_format: PromptFormat, warn: Callable[[str], None]) -> None:
         self._prober, self._format, self._warn = prober, prompt_format, warn
         self._opening = marker(prober.nonce, -1) + QUESTION
+        overridden = any(prompt_format.endpoint.extra.get(name) for name in OUTPUT_LIMITS)
+        self._endless_after = None if overridden else ENDLESS_CHUNKS
 
     async def run(self, served: list[str]) -> Findings:
         sample = f" {codetext.generate(SAMPLE_LINES).strip()} end"
+
+        def other_trials() -> asyncio.Future[tuple[Trial | None, Trial | None, Trial | None]]:
+            return asyncio.gather(self.with_text(sample), self._trial("uau"), self._roles())
+
         first = asyncio.ensure_future(self._ask("u", [self._opening], OUTPUT_TOKENS))
-        others = asyncio.gather(self.with_text(sample), self._trial("uau"), self._roles())
+        others = other_trials()
         try:
             reply = await first
+            if reply.output_tokens != OUTPUT_TOKENS and (obeyed := await self._try_max_tokens(reply)) is not None:
+                await _cancel(others)
+                reply, others = obeyed, other_trials()
             short = Trial("u", [self._opening], self._judge(reply, served))
             if reply.chunks == 1 and reply.output_tokens == OUTPUT_TOKENS:
                 await self._check_buffering()
             long, dialogue, roles = await others
         finally:
-            others.cancel()
-            await asyncio.gather(others, return_exceptions=True)
+            await _cancel(others)
         return Findings(self._format, short, long, dialogue, roles, reply.fingerprint == SIMULATOR)
+
+    async def _try_max_tokens(self, disobeyed: Reply) -> Reply | None:
+        """An older server ignores or refuses `max_completion_tokens`. If it obeys `max_tokens`, it is sent that."""
+        older = replace(self._format.endpoint, only_max_tokens=True)
+        may_help = disobeyed.error is None or disobeyed.error.kind in ("http_error", "dropped")
+        if not may_help or older.fields(OUTPUT_TOKENS) == self._format.endpoint.fields(OUTPUT_TOKENS):
+            return None
+        body = replace(self._format, endpoint=older).body("u", [self._opening], OUTPUT_TOKENS)
+        reply = await self._prober.insist("preflight", older, body, attempts=1, drop_after=self._endless_after)
+        if reply.error is not None or reply.output_tokens != OUTPUT_TOKENS:
+            return None
+        self._format = replace(self._format, endpoint=older)
+        return reply
 
     async def with_text(self, text: str) -> Trial | None:
         return await self._trial("u", [self._opening + text])
@@ -80,6 +103,11 @@ class Preflight:
         model = self._format.endpoint.model
         unlisted = f"the server does not list {model!r}, only {', '.join(served[:5])}"
         listed = model in served or not served or served == ["unknown"]
+        if reply.error is not None and reply.error.kind == "dropped":
+            raise RunError(
+                "preflight",
+                f"the output limit does not hold: a trial of {OUTPUT_TOKENS} tokens went on past {ENDLESS_CHUNKS}",
+            )
         if reply.error is not None:
             cause = reply.error.message if listed else f"{reply.error.message}; {unlisted}"
             raise RunError("preflight", f"a trial request failed: {cause}")
@@ -123,6 +151,11 @@ class Preflight:
         reply = await self._ask(shape, contents, 1, attempts=3)
         return None if reply.error or reply.input_tokens is None else Trial(shape, contents, reply.input_tokens)
 
-    async def _ask(self, shape: str, contents: list[str], max_tokens: int, **patience: int) -> Reply:
+    async def _ask(self, shape: str, contents: list[str], max_tokens: int, attempts: int = ATTEMPTS) -> Reply:
         body = self._format.body(shape, contents, max_tokens)
-        return await self._prober.insist("preflight", self._format.endpoint, body, **patience)
+        return await self._prober.insist("preflight", self._format.endpoint, body, attempts, self._endless_after)
+
+
+async def _cancel(trials: asyncio.Future[Any]) -> None:
+    trials.cancel()
+    await asyncio.gather(trials, return_exceptions=True)

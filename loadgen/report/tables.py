@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from loadgen.engines.identity import Server
+from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.figures.schema import (
     AcceptanceFigures,
     CanaryFigures,
     ClientAudit,
     CrossCheck,
     EngineLoad,
+    LaneTime,
     Percentiles,
     RequestCounts,
     ServiceLevel,
@@ -75,6 +77,9 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     for text in _servers(summary["servers"]):
         yield "Engine", text
     yield "Requests", _requests(summary["requests"], summary["measured_s"])
+    yield "P90 at least", _at_least(summary)
+    if (lanes := summary["lane_time"]) and lanes["total_s"]:
+        yield "Lane time", _lane_time(lanes)
     yield "Throughput", _rates(rates)
     if rates["per_gpu"]:
         yield "Per GPU", _rates(rates["per_gpu"])
@@ -160,7 +165,32 @@ def _requests(requests: RequestCounts, measured_s: float) -> str:
     ended = ", ".join(f"{requests[name]:,} {name}" for name in ("ok", "failed", "overflowed", "cancelled"))
     if requests["dropped"]:
         ended += f", {requests['dropped']:,} dropped on purpose"
+    if requests["unsent"]:
+        ended += f", {requests['unsent']:,} never sent"
     return f"{ended}; {requests['sessions']:,} sessions in {measured_s:.0f} s"
+
+
+def _at_least(summary: Summary) -> str | None:
+    """Only the figures that the unfinished requests and the waits for a connection raise by over 1%."""
+    raised = []
+    for metric in METRICS:
+        figure = distribution_of(summary, metric)
+        if (least := figure["at_least"]["p90"] or 0) > 1.01 * (figure["p90"] or 0):
+            raised.append(f"{metric.upper()} {duration(least)}")
+    return f"{', '.join(raised)}, counting unfinished requests and connecting" if raised else None
+
+
+def _lane_time(lanes: LaneTime) -> str:
+    parts = {
+        "in flight": lanes["in_flight_s"],
+        "thinking": lanes["thinking_s"],
+        "waiting for another stream": lanes["waiting_s"],
+        "connecting": lanes["connecting_s"],
+        "frozen": lanes["frozen_s"],
+        "lost by the client": lanes["lost_s"],
+    }
+    shares = {name: seconds / lanes["total_s"] for name, seconds in parts.items()}
+    return ", ".join(f"{percent(share)} {name}" for name, share in shares.items() if share >= 0.0005)
 
 
 def _rates(rates: TokenRates) -> str:

@@ -31,8 +31,7 @@ class _Exchange:
 class Sender:
     """Sends a shard's requests, and gives `on_end` the record of each."""
 
-    def __init__(self, assignment: Assignment, on_end: Callable[[Dispatch, Record | None], None]) -> None:
-        """`on_end` gets no record for a turn that was cancelled before it left."""
+    def __init__(self, assignment: Assignment, on_end: Callable[[Dispatch, Record], None]) -> None:
         self._assignment, self._on_end = assignment, on_end
         self._loop = asyncio.get_running_loop()
         self._client = Client(assignment.url, assignment.plan.request_headers(), assignment.plan.request_timeout)
@@ -51,7 +50,9 @@ class Sender:
 
     def cancel_all(self) -> None:
         while self._queue:
-            self._on_end(self._queue.popleft(), None)
+            exchange = self._next_exchange()
+            exchange.reply.error = Failure("unsent", "the client had not come to it when the run ended")
+            self._record(exchange)
         for task in self._tasks:
             task.cancel()
 
@@ -63,13 +64,17 @@ class Sender:
         self._pumping = bool(self._queue)
         if not self._pumping:
             return
-        self._sent += 1
-        request_id = f"{self._assignment.nonce:x}-{self._assignment.share.shard}-{self._sent}"
-        exchange = _Exchange(self._queue.popleft(), request_id)
+        exchange = self._next_exchange()
         task = self._loop.create_task(self._exchange(exchange))
         task.add_done_callback(partial(self._ended, exchange))
         self._tasks.add(task)
         self._loop.call_soon(self._pump)
+
+    def _next_exchange(self) -> _Exchange:
+        self._sent += 1
+        return _Exchange(
+            self._queue.popleft(), f"{self._assignment.nonce:x}-{self._assignment.share.shard}-{self._sent}"
+        )
 
     async def _exchange(self, exchange: _Exchange) -> None:
         dispatch, system_tokens = exchange.dispatch, 0
@@ -94,15 +99,18 @@ class Sender:
         return "\r\n".join([*lines, ""]).encode()
 
     def _ended(self, exchange: _Exchange, task: asyncio.Task[None]) -> None:
-        dispatch, reply = exchange.dispatch, exchange.reply
+        reply = exchange.reply
         self._tasks.discard(task)
         if not task.cancelled():
             task.result()
         elif reply.sent_ns is None:
-            self._on_end(dispatch, None)
-            return
+            reply.error = reply.error or Failure("unsent", "it had no connection when the run ended")
         elif reply.end_ns is None:
             reply.error = reply.error or Failure("cancelled", "still in flight when the run ended")
+        self._record(exchange)
+
+    def _record(self, exchange: _Exchange) -> None:
+        dispatch, reply = exchange.dispatch, exchange.reply
         shard, anchor_ns = self._assignment.share.shard, self._assignment.anchor_ns
         record = record_of(dispatch, reply, exchange.prompt, exchange.request_id, shard, monotonic_ns(), anchor_ns)
         self._on_end(dispatch, record)

@@ -198,12 +198,21 @@ def test_1500_requests_are_in_flight_at_once_under_a_low_soft_limit(tmp_path):
     def answer(exchange):
         if not exchange.probe:
             everyone.wait()
-            time.sleep(8)  # so that the time which 1,500 sends take is a small part of the run
         exchange.stream()
 
     with Mock(answer) as mock:
-        ran = replay(tmp_path / "run", mock.url, *flags, prefix=["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "sh"])
-        assert ran.summary["requests"]["ok"] == 1500
+        # The run lasts only as long as its sends take, so the client is its bottleneck, and says so.
+        cli(
+            "replay",
+            "--url",
+            mock.url,
+            "--out",
+            tmp_path / "run",
+            *flags,
+            prefix=["sh", "-c", 'ulimit -Sn 1024; exec "$@"', "sh"],
+        )
+        summary = support.Ran(tmp_path / "run").summary
+        assert summary["requests"]["ok"] == 1500 and "client_starved" in summary["invalid_reasons"]
         before = len(mock.seen)
         done = cli(
             "replay", "--url", mock.url, *flags, cwd=tmp_path, prefix=["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh"]

@@ -15,8 +15,8 @@ LADDER = tuple(256 << step for step in range(10))  # up to 131,072 tokens
 ANSWER_TOKENS = 48
 SAMPLE_CHARS = 80
 KEY = "mango7294"
-QUESTION = f"\n\nThe pass key is {KEY}. My name is {KEY} too. What is my name?"
-"""Even a model of 135M parameters answers this with the key, which it does not if asked for the key itself."""
+QUESTION = f"\n\nMy name is {KEY}. What is my name?"
+"""Even a model of 135M parameters answers this, which it does not if the key is called a pass key."""
 IDLE_ASKS = 4
 LOST_RUNNING, GARBLED_RUNNING = 6, 3
 """How many answers in a row must lack the key, or be garbled, where the idle server's never did."""

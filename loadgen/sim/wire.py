@@ -29,7 +29,7 @@ class CompletionRequest(NamedTuple):
     max_tokens: int
     stream: bool
     wants_usage: bool
-    answer: str | None  # to the canary's pass key question, the only one that the simulator understands
+    answer: str | None  # to the canary's question, the only one that the simulator understands
 
 
 def read_request(body: bytes, chat: bool, reader: PromptReader) -> CompletionRequest:
@@ -47,7 +47,7 @@ def read_request(body: bytes, chat: bool, reader: PromptReader) -> CompletionReq
         raise ValueError(f"malformed request ({error!r})") from None
     if max_tokens < 1:
         raise ValueError("max_tokens must be at least 1")
-    fact = _FACT.search(last) if "pass key is" in last[-2000:] else None
+    fact = _FACT.search(last) if "name is" in last[-2000:] else None
     return CompletionRequest(
         request.get("model"), prompt, max_tokens, bool(request.get("stream")), usage, fact[1] if fact else None
     )

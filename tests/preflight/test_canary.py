@@ -36,7 +36,7 @@ def test_the_canary_allows_other_wording_but_not_a_lost_answer():
 )
 def test_the_canary_holds_a_server_only_to_what_it_did_reliably_when_idle(tmp_path, answers, status):
     def answer(exchange):
-        asked = "pass key" in exchange.body["messages"][0]["content"]
+        asked = KEY in exchange.body["messages"][0]["content"]
         exchange.stream(text=next(answers), tokens=1) if asked else exchange.stream()
 
     with Mock(answer, {"/v1/models": {"data": [{"id": "mock", "max_model_len": 400}]}}) as mock:

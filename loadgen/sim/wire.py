@@ -18,7 +18,7 @@ from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
 
 DEFAULT_MAX_TOKENS = 16
-_FACT = re.compile(r"The pass ?key is (\w+)")
+_FACT = re.compile(r"My name is (\w+)\. What is my name")
 
 
 class CompletionRequest(NamedTuple):
@@ -47,7 +47,7 @@ def read_request(body: bytes, chat: bool, reader: PromptReader) -> CompletionReq
         raise ValueError(f"malformed request ({error!r})") from None
     if max_tokens < 1:
         raise ValueError("max_tokens must be at least 1")
-    fact = _FACT.search(last) if "name is" in last[-2000:] else None
+    fact = _FACT.search(last) if "What is my name?" in last[-2000:] else None
     return CompletionRequest(
         request.get("model"), prompt, max_tokens, bool(request.get("stream")), usage, fact[1] if fact else None
     )

@@ -1,6 +1,7 @@
 """Monotonic time, and the timeline whose timers can be brought forward over idle gaps."""
 
 import heapq
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 NS_PER_S = 1_000_000_000
 NS_PER_MS = 1_000_000
 TIMER_STEP_S = 0.001  # of uvloop's timers
+GAP_BUCKETS_PER_E = 50  # so a bucket is 2% wide
 ANCHOR_NS = time.time_ns() - time.monotonic_ns()
 """Added to a monotonic stamp to place it in the epoch. Taken once, so a stepped wall clock bends no latency."""
 
@@ -18,6 +20,15 @@ def epoch_ns() -> int:
 
 def to_ns(seconds: float) -> int:
     return round(seconds * NS_PER_S)
+
+
+def gap_bucket(gap_ns: int) -> int:
+    """Where a gap goes in a histogram."""
+    return round(math.log(gap_ns) * GAP_BUCKETS_PER_E)
+
+
+def bucket_gap_s(bucket: int) -> float:
+    return math.exp(bucket / GAP_BUCKETS_PER_E) / NS_PER_S
 
 
 @dataclass(slots=True)

@@ -118,6 +118,7 @@ class Request(NamedTuple):
     keep_text: bool = False
     drop_after: int | None = None  # hang up after this many token chunks
     max_tokens: int = 0  # as the body asks, if the server is to obey it exactly
+    sample_gaps: bool = False  # read every chunk as it comes, and count the gaps between them
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,14 +153,13 @@ class Reply:
     fingerprint: str | None = None
     text: list[str] = field(default_factory=list)
     error: Failure | None = None
-    batched_ns: int | None = None  # the last read that had waited for a batch
-
-    @property
-    def coarse(self) -> bool:
-        """Its text ended sooner than forecast, within a batch, so that end has the kernel's coarser stamp."""
-        if self.batched_ns is None or self.last_token_ns is None:
-            return False
-        return self.batched_ns >= self.last_token_ns - self.silent_tail_ns
+    # How much earlier than its stamp the first or last token may have come. None if the process took the stamp.
+    first_doubt_ns: int | None = None
+    last_doubt_ns: int | None = None
+    upload_late_ns: int = 0  # the most that the client's own stalls can have delayed the body
+    longest_gap_ns: int | None = None
+    longest_gap_at_ns: int | None = None  # from the first chunk to the start of that gap
+    coarse: bool = False  # its text ended sooner than forecast, within a batch
 
 
 @dataclass(slots=True, kw_only=True)
@@ -186,6 +186,11 @@ class Record:
     blocked_ns: int = 0  # just before it was due: its think time was over, and it waited for another stream
     resent: bool = False
     coarse: bool = False
+    first_doubt_ns: int | None = None
+    last_doubt_ns: int | None = None
+    upload_late_ns: int = 0
+    longest_gap_ns: int | None = None
+    longest_gap_at_ns: int | None = None
     chunks: int = 0
     first_read_chunks: int = 0
     silent_chunks: int = 0
@@ -221,6 +226,11 @@ class Record:
             connect_ns=reply.connect_ns,
             resent=reply.resent,
             coarse=reply.coarse,
+            first_doubt_ns=reply.first_doubt_ns,
+            last_doubt_ns=reply.last_doubt_ns,
+            upload_late_ns=reply.upload_late_ns,
+            longest_gap_ns=reply.longest_gap_ns,
+            longest_gap_at_ns=reply.longest_gap_at_ns,
             chunks=reply.chunks,
             first_read_chunks=reply.first_read_chunks,
             silent_chunks=reply.silent_chunks,

@@ -14,7 +14,7 @@ from loadgen.model import Json
 Reader = Callable[[Any], Any]
 _TIME_UNITS = {"": 1.0, "s": 1.0, "ms": 1e-3, "m": 60.0, "min": 60.0, "h": 3600.0}
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_SLO = re.compile(r"(ttft|itl|e2el)\.(mean|p50|p75|p90|p95|p99)<=?(.+)")
+_SLO = re.compile(r"(ttft|itl|e2el|gap)\.(mean|p50|p75|p90|p95|p99|(?<=gap\.)max)<=?(.+)")
 
 
 class Objective(NamedTuple):
@@ -162,7 +162,8 @@ def base_url(value: Any) -> str:
 def objectives(value: Any) -> tuple[Objective, ...]:
     def read(item: Any) -> Objective:
         if not (found := _SLO.fullmatch(str(item).lower())):
-            raise ValueError(f"{item!r} is not like ttft.p90<5s (ttft, itl or e2el; mean, p50, p75, p90, p95 or p99)")
+            choices = "ttft, itl, e2el or gap; mean, p50, p75, p90, p95 or p99; or gap.max"
+            raise ValueError(f"{item!r} is not like ttft.p90<5s ({choices})")
         return Objective(found[1], found[2], some_seconds(found[3]))
 
     return listed(read)(value.replace(" ", "") if isinstance(value, str) else value)

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """loadgen's speed and memory targets, each as a ratio measured in this one run. Linux; needs gcc and psutil.
 
-    benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [--baseline OTHER_ENV/bin/loadgen] [PART...]
+    benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [--vllm-rs PATH] [--baseline OTHER_ENV/bin/loadgen] [PART...]
 
-TRACES is a folder of WEKA files. The parts are peer, floor, start, lanes, growth and report; the default is all.
+TRACES is a folder of WEKA files. The parts are peer, rust, stamps, floor, start, lanes, growth and report; the
+default is all. vLLM's Rust client is vllm/vllm-rs in its wheel.
 The part baseline, which runs only when named, holds this loadgen against another build.
 Every client runs under yardstick.py, on one core, against witness.c.
 """
@@ -54,9 +55,13 @@ def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> P
 
 
 class Benchmark:
-    def __init__(self, traces: Path, aiperf: str | None, other_build: str | None, work: Path) -> None:
-        self.traces, self.aiperf, self.other_build, self.work = traces, aiperf, other_build, work
-        self.full, self.light = workload(traces, work / "full", 40), workload(traces, work / "light", 40, 64_000)
+    def __init__(self, arguments: argparse.Namespace, work: Path) -> None:
+        self.traces, self.work = arguments.traces, work
+        self.aiperf, self.vllm_rs, self.other_build = arguments.aiperf, arguments.vllm_rs, arguments.baseline
+        self.full, self.light = (
+            workload(self.traces, work / "full", 40),
+            workload(self.traces, work / "light", 40, 64_000),
+        )
 
     def measure(self, name: str, command: list[Any], *witness: Any) -> Json:
         yardstick = [sys.executable, HERE / "yardstick.py", "--limit-mb", 8000, *witness, "--", *command]
@@ -103,6 +108,42 @@ class Benchmark:
             theirs = self.harness(f"harness, {traces.name}", traces, conc, 30)
             for key, least in targets.items():
                 self.target(f"{traces.name}: harness / loadgen, {key}", theirs[key] / ours[key], least)
+
+    def rust(self) -> None:
+        """8k prompts and 400 tokens, five to a lane. The clients take turns, and the median of three runs counts."""
+        for conc, most in (32, 1), (512, 2 / 3):
+            theirs = f"""{self.vllm_rs} bench serve --backend openai-chat --base-url {{url}} --model witness
+                --endpoint /v1/chat/completions --tokenizer {TOKENIZER} --dataset-name random --random-input-len 8000
+                --random-output-len 400 --ignore-eos --max-concurrency {conc} --num-prompts {5 * conc} --disable-tqdm"""
+            shape = ("--isl", 8000, "--osl", 400, "--requests", 5 * conc)
+            runs = [
+                (
+                    self.loadgen(f"loadgen, {conc} lanes", None, conc, 600, *shape),
+                    self.measure("vllm-rs", theirs.split()),
+                )
+                for _ in range(3)
+            ]
+            ours, rust = (
+                statistics.median(run["cpu_us_per_token"] for run in side) for side in zip(*runs, strict=True)
+            )
+            self.target(f"{conc} lanes: loadgen / vllm-rs, CPU a token ({ours} and {rust} µs)", ours / rust, most=most)
+
+    def stamps(self) -> None:
+        for name, conc, host in ("128 lanes", 128, ()), ("32 lanes beside a busy loop", 32, ("--busy",)):
+            ours = self.loadgen(name, self.light, conc, 30, witness=host)
+            for token in ("first", "last"):
+                self.target(f"{name}: {token} token's P99 error, ms", ours[f"{token}_stamp_error_p99_ms"], most=0.5)
+            expect(ours["summary"]["valid"], f"{name}: valid")
+        self.loadgen("512 lanes, which has no target", self.light, 512, 30)
+        ours = self.loadgen("scripted stalls", self.light, 32, 40, witness=("--stalls",))
+        for statistic in ("p50", "p99"):
+            ratio = ours["summary"]["chunk_gap_s"][statistic] / ours[f"gap_{statistic}_s"]
+            self.target(f"{statistic} gap, error in %", 100 * abs(ratio - 1), most=5)
+        self.target(f"the worst of {ours['stalls']} recorded stalls, error in %", 100 * ours["stall_error_max"], most=5)
+        ours = self.loadgen("a client that is stopped", self.light, 32, 15, "--grace", 2, witness=("--freeze",))
+        expect(
+            "client_starved" in ours["invalid_reasons"], "a client that is stopped for a second at a time is invalid"
+        )
 
     def baseline(self) -> None:
         """The builds take turns, and the median of five runs counts: single runs on a shared host differ by half."""
@@ -166,17 +207,19 @@ class Benchmark:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("traces", type=Path)
-    parser.add_argument("parts", nargs="*", default=["peer", "floor", "start", "lanes", "growth", "report"])
+    parser.add_argument(
+        "parts", nargs="*", default=["peer", "rust", "stamps", "floor", "start", "lanes", "growth", "report"]
+    )
     parser.add_argument("--aiperf", help="the aiperf of an environment with agentx-harness==1.0.12")
+    parser.add_argument("--vllm-rs", help="vLLM's Rust client")
     parser.add_argument("--baseline", help="the loadgen of another build")
     arguments = parser.parse_intermixed_args()
-    if "baseline" in arguments.parts and not arguments.baseline:
-        parser.error("the part `baseline` needs --baseline")
-    if "peer" in arguments.parts and not arguments.aiperf:
-        parser.error("the part `peer` needs --aiperf")
+    for part, option in ("peer", "aiperf"), ("rust", "vllm_rs"), ("baseline", "baseline"):
+        if part in arguments.parts and not getattr(arguments, option):
+            parser.error(f"the part `{part}` needs --{option.replace('_', '-')}")
     subprocess.run([*LOADGEN, "prefetch", "--tokenizer", TOKENIZER], check=True, stdout=subprocess.DEVNULL)
     with tempfile.TemporaryDirectory(prefix="loadgen-benchmark-") as work:
-        benchmark = Benchmark(arguments.traces, arguments.aiperf, arguments.baseline, Path(work))
+        benchmark = Benchmark(arguments, Path(work))
         for part in arguments.parts:
             getattr(benchmark, part)()
     return bool(failures)

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Run any load generator against witness.c and report what it cost and how true its timing was.
 
-    yardstick.py [--ttft-ms 200] [--gap-ms 10] [--limit-s 900] -- COMMAND ... {url} ... {out}
+    yardstick.py [--ttft-ms 200] [--gap-ms 10] [--stalls] [--busy] [--freeze] -- COMMAND ... {url} ... {out}
 
 {url} becomes the witness's address and {out} a fresh folder. The server takes the last core and
 the client the others. One JSON object is printed. Needs gcc and psutil; Linux only.
@@ -27,20 +27,22 @@ def percentile(values, q):
     return ordered[min(len(ordered) - 1, int(q * len(ordered)))] if ordered else None
 
 
-def start_witness(work, ttft_ms, gap_ms, limit_s):
+def start_witness(work, ttft_ms, gap_ms, limit_s, stalls):
     binary = work / "witness"
     subprocess.run(["gcc", "-O2", "-o", binary, Path(__file__).with_name("witness.c")], check=True)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     args = [port, ttft_ms, gap_ms, work / "truth.log", limit_s]
+    if stalls:
+        args.append(work / "gaps.log")
     server = subprocess.Popen([binary, *map(str, args)])
     os.sched_setaffinity(server.pid, {max(os.sched_getaffinity(0))})
     time.sleep(0.2)
     return server, f"http://127.0.0.1:{port}"
 
 
-def watch(client, limit_s, limit_mb):
+def watch(client, limit_s, limit_mb, freeze):
     """Sample the client's whole process tree until it ends: (wall time, CPU s, PSS MB)."""
     root, cpu, samples = psutil.Process(client.pid), {}, []
     deadline = time.time() + limit_s
@@ -55,6 +57,10 @@ def watch(client, limit_s, limit_mb):
         samples.append((time.time(), sum(cpu.values()), pss / 1e6))
         if time.time() > deadline or pss / 1e6 > limit_mb:
             os.killpg(client.pid, signal.SIGKILL)
+        if freeze and len(samples) % 6 == 0:
+            os.killpg(client.pid, signal.SIGSTOP)
+            time.sleep(1)
+            os.killpg(client.pid, signal.SIGCONT)
         time.sleep(0.5)
     return samples
 
@@ -106,19 +112,48 @@ def figures(began, ended, samples, truth, ttfts):
     return {key: round(value, 2) for key, value in result.items()}
 
 
+def against_the_log(truth, work):
+    """loadgen's stamps and gaps beside the witness's own."""
+    path, result = work / "out/requests.jsonl", {}
+    if not path.exists():
+        return result
+    records = {r["request_id"]: r for r in map(json.loads, path.open()) if r["phase"] == "profile" and not r["error"]}
+    pairs = [(row, records[row[6]]) for row in truth if row[6] in records]
+    for name, column in ("first", 2), ("last", 3):
+        errors = [abs(record[f"{name}_token_ns"] / 1e6 - row[column] * 1e3) for row, record in pairs]
+        result[f"{name}_stamp_error_p99_ms"] = errors and round(percentile(errors, 0.99), 3)
+    if (work / "gaps.log").exists():
+        gaps = list(map(float, (work / "gaps.log").read_text().split()))
+        stalls = [(row[7], record["longest_gap_ns"] / 1e9) for row, record in pairs if row[7] > 0.3]
+        result |= {"gap_p50_s": percentile(gaps, 0.5), "gap_p99_s": percentile(gaps, 0.99), "stalls": len(stalls)}
+        result["stall_error_max"] = max(abs(ours / true - 1) for true, ours in stalls)
+    return result
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--ttft-ms", type=float, default=200)
     parser.add_argument("--gap-ms", type=float, default=10)
     parser.add_argument("--limit-s", type=float, default=900)
     parser.add_argument("--limit-mb", type=float, default=14000)
+    parser.add_argument("--stalls", action="store_true", help="the server pauses within its replies")
+    parser.add_argument("--busy", action="store_true", help="a busy loop shares the client's cores")
+    parser.add_argument("--freeze", action="store_true", help="the client is stopped for one second in four")
     parser.add_argument("command", nargs="+")
     args = parser.parse_args()
     work = Path(tempfile.mkdtemp(prefix="yardstick-"))
-    server, url = start_witness(work, args.ttft_ms, args.gap_ms, args.limit_s + 5)
+    server, url = start_witness(work, args.ttft_ms, args.gap_ms, args.limit_s + 5, args.stalls)
     command = [a.replace("{url}", url).replace("{out}", str(work / "out")) for a in args.command]
     cores = os.sched_getaffinity(0)
     client_cores = cores - {max(cores)} or cores
+    rival = (
+        subprocess.Popen(
+            ["timeout", str(args.limit_s), "sh", "-c", "while :; do :; done"],
+            preexec_fn=lambda: os.sched_setaffinity(0, client_cores),
+        )
+        if args.busy
+        else None
+    )
     began = time.time()
     with (work / "client.log").open("w") as log:
         client = subprocess.Popen(
@@ -128,11 +163,13 @@ def main():
             start_new_session=True,
             preexec_fn=lambda: os.sched_setaffinity(0, client_cores),
         )
-        samples = watch(client, args.limit_s, args.limit_mb)
+        samples = watch(client, args.limit_s, args.limit_mb, args.freeze)
     ended = time.time()
-    server.terminate()
-    truth = [[*map(float, row[:6]), row[6]] for row in map(str.split, (work / "truth.log").open())]
+    for process in filter(None, [server, rival]):
+        process.terminate()
+    truth = [[*map(float, row[:6]), row[6], float(row[7])] for row in map(str.split, (work / "truth.log").open())]
     result = figures(began, ended, samples, truth, reported_ttfts_ms(work / "out"))
+    result |= against_the_log(truth, work)
     print(json.dumps(result | {"exit": client.returncode, "files": str(work)}))
     sys.exit(client.returncode != 0)
 

@@ -7,21 +7,19 @@ chunks well before the expected end, which is known because the server has been 
 
 import asyncio
 import contextlib
+import fcntl
 import socket
-import struct
 import sys
-from typing import Any
+import termios
 
 from loadgen.clock import NS_PER_MS
 from loadgen.model import Reply
 
-SUPPORTED = sys.platform == "linux"
 TRUST_AFTER_REPLIES = 8
 TELLING_TOKENS = 32  # a shorter reply says little about how tokens are packed
 LAST_CHUNKS, MOST_CHUNKS = 4, 64
 LONGEST_BATCH_NS = 250 * NS_PER_MS
-PATIENCE_S = 0.3
-_LAST_DATA_MS = struct.Struct("52xI")  # tcpi_last_data_recv, in struct tcp_info
+PATIENCE_S = 0.28  # so a gap of over 300 ms always outlasts a batch, and both of its ends are stamped
 
 
 class Forecast:
@@ -52,8 +50,8 @@ def batch_chunks(reply: Reply, expected_chunks: int, now_ns: int) -> int:
 class Watermark:
     """A socket's low-water mark, and the timer that lowers it if the batch does not fill."""
 
-    def __init__(self, connection: Any) -> None:
-        self.awaited_bytes = 0  # by the next read, even if the timer has given up on them
+    def __init__(self, connection: socket.socket) -> None:
+        self.awaited_bytes = 0  # by the next read
         self._socket, self._mark = connection, 1
         self._timer: asyncio.TimerHandle | None = None
 
@@ -61,15 +59,14 @@ class Watermark:
         self.awaited_bytes = size
         if self._timer is not None:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(PATIENCE_S, self._set, 1) if size else None
+        self._timer = asyncio.get_running_loop().call_later(PATIENCE_S, self._give_up) if size else None
         self._set(max(1, size))
 
-    def waited_ns(self) -> int:
-        """How long ago the last byte came, by the kernel's clock, which has steps of 1 to 10 ms."""
-        with contextlib.suppress(OSError, struct.error):
-            info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA_MS.size)
-            return int(_LAST_DATA_MS.unpack(info)[0]) * NS_PER_MS
-        return 0
+    def _give_up(self) -> None:
+        self.awaited_bytes, self._timer = 0, None
+        self._set(1)
+        if any(fcntl.ioctl(self._socket.fileno(), termios.FIONREAD, bytes(4))):
+            self.awaited_bytes = sys.maxsize  # the next read is still of a batch, and of one that never filled
 
     def _set(self, mark: int) -> None:
         if mark != self._mark:

@@ -4,13 +4,15 @@ import asyncio
 import errno
 import socket
 import ssl
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from time import monotonic_ns
 from urllib.parse import urlsplit
 
-from loadgen.client import batching
-from loadgen.client.connection import Connection
+from loadgen.client import batching, kernel
+from loadgen.client.connection import Connection, TransportConnection
+from loadgen.client.gaps import GapWatch, StalledSince, never_stalled
 from loadgen.client.readers import Reader, StreamReader
 from loadgen.endpoints.base import Endpoint
 from loadgen.files import plain
@@ -25,7 +27,15 @@ SHORTEST_SECRET = 8
 class Client:
     """Sends requests to one origin. A header's value never shows in an error that it returns."""
 
-    def __init__(self, url: str, headers: dict[str, str], timeout_s: float | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        headers: dict[str, str],
+        timeout_s: float | None = None,
+        stalled_ns: StalledSince = never_stalled,
+    ) -> None:
+        self.gap_histogram: Counter[int] = Counter()  # of the requests that ask for it
+        self._stalled_ns = stalled_ns
         parts = urlsplit(url)
         self._host = parts.hostname or ""
         self._port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -43,8 +53,9 @@ class Client:
     async def send(self, endpoint: Endpoint, request: Request, reply: Reply) -> None:
         """Fill in `reply`. It holds what had come so far even if this is cancelled."""
         head = self._head("POST", endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size))
-        chunks = partial(self._forecast.chunks, request.max_tokens if batching.SUPPORTED and not self._tls else 0)
-        reader = partial(StreamReader, reply, request, endpoint.read_event, chunks)
+        expected_chunks = 0 if request.sample_gaps else self._forecast.chunks(request.max_tokens)
+        gaps = GapWatch(reply, self.gap_histogram if request.sample_gaps else None, self._stalled_ns)
+        reader = partial(StreamReader, reply, request, endpoint.read_event, expected_chunks, gaps)
         await self._exchange(head, request.parts, reader, self._timeout_s)
         self._forecast.learn(request.max_tokens, reply)
 
@@ -75,13 +86,13 @@ class Client:
         try:
             async with asyncio.timeout(timeout_s):
                 if connection is not None:
-                    await connection.exchange(head, parts, reader, reply)
+                    await connection.exchange(head, parts, reader)
                     if not reader.began:  # the server had closed it while idle: no fault of the turn's
                         reply.error, reply.end_ns, reply.resent = None, None, True
                         connection, reader = None, new_reader()
                         reply = reader.reply
                 if connection is None and (connection := await self._connect(reader)):
-                    await connection.exchange(head, parts, reader, reply)
+                    await connection.exchange(head, parts, reader)
         except TimeoutError:
             reader.fail(_timed_out(reply, connection, timeout_s or 0), monotonic_ns())
         finally:
@@ -112,15 +123,12 @@ class Client:
             errors.append(error if isinstance(error, OSError) else OSError(str(error)))
         for address in list(self._addresses):
             try:
-                name = self._host if self._tls else None
-                _, connection = await loop.create_connection(
-                    Connection, address, self._port, ssl=self._tls, server_hostname=name
-                )
+                connection = await self._open(address)
             except OSError as error:
                 errors.append(error)
                 continue
             self._addresses.sort(key=address.__ne__)
-            reader.reply.connect_ns = monotonic_ns() - began
+            reader.reply.connect_ns = connection.handshake_ns(monotonic_ns() - began)
             return connection
         self._addresses = []  # a restarted server may have moved
         remote = [error for error in errors if error.errno not in LOCAL_ERRORS]
@@ -129,6 +137,15 @@ class Client:
         kind, cause = ("connect", remote[0]) if remote else ("local", errors[0])
         reader.fail(Failure(kind, f"{where} ({plain(cause, 200)})"), monotonic_ns())
         return None
+
+    async def _open(self, address: str) -> Connection:
+        if kernel.SUPPORTED and self._tls is None:
+            return await kernel.KernelConnection.to(address, self._port, self._stalled_ns)
+        name = self._host if self._tls else None
+        loop = asyncio.get_running_loop()
+        return (
+            await loop.create_connection(TransportConnection, address, self._port, ssl=self._tls, server_hostname=name)
+        )[1]
 
     def _without_secrets(self, message: str) -> str:
         for secret in self._secrets:

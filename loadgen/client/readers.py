@@ -1,9 +1,9 @@
 """Readers of one whole response, with no I/O: a timed completion stream, or a plain page."""
 
 import re
-from collections.abc import Callable
 
 from loadgen.client.batching import batch_chunks
+from loadgen.client.gaps import GapWatch, never_stalled
 from loadgen.client.http import ProtocolError, ResponseParser, State
 from loadgen.client.refusals import read_failure
 from loadgen.client.stream import CompletionStream
@@ -28,8 +28,12 @@ class Reader:
         self.began = False
         self.batch_bytes = 0  # how much may pile up before it needs the next read
 
-    def feed(self, data: bytes, now_ns: int) -> bool:
-        """True once the exchange is over, for good or ill."""
+    def feed(self, data: bytes, now_ns: int, span_ns: int | None = None, batched: bool = False) -> bool:
+        """True once the exchange is over, for good or ill.
+
+        With a `span_ns`, the time is the kernel's for the last of the data, and the rest came up to that much earlier.
+        `batched` is whether the read waited for several chunks.
+        """
         self.began = True
         try:
             body = self.http.feed(data)
@@ -76,15 +80,21 @@ class StreamReader(Reader):
     """Nearly every read holds only tokens in the same wrapping as the last, so those are recognised, not parsed."""
 
     def __init__(
-        self, reply: Reply, request: Request, read_event: ReadEvent, expected_chunks: Callable[[], int] = lambda: 0
+        self,
+        reply: Reply,
+        request: Request,
+        read_event: ReadEvent,
+        expected_chunks: int = 0,
+        gaps: GapWatch | None = None,
     ) -> None:
         super().__init__(reply)
         self._stream = CompletionStream(reply, request, read_event)
         self._drop_after, self._expected_chunks = request.drop_after, expected_chunks
+        self._gaps = gaps or GapWatch(reply, None, never_stalled)
         self._may_learn = not request.keep_text and request.drop_after is None
         self._head = self._tail = self._no_text = b""
 
-    def feed(self, data: bytes, now_ns: int) -> bool:
+    def feed(self, data: bytes, now_ns: int, span_ns: int | None = None, batched: bool = False) -> bool:
         head, tail, reply = self._head, self._tail, self.reply
         if not (
             head
@@ -92,22 +102,39 @@ class StreamReader(Reader):
             and (tokens := data.count(head)) == data.count(_EVENT) == data.count(tail)
             and self._no_text not in data
         ):
-            return self._parse(data, now_ns)
-        reply.last_token_ns = now_ns
+            return self._parse(data, now_ns, span_ns, batched)
+        reply.last_token_ns, reply.last_doubt_ns, reply.coarse = now_ns, None if span_ns is None else 0, batched
         reply.chunks += tokens
-        batch = batch_chunks(reply, expected, now_ns) if (expected := self._expected_chunks()) else 0
+        self._gaps.arrived(tokens, now_ns, batched)
+        batch = batch_chunks(reply, self._expected_chunks, now_ns) if self._expected_chunks else 0
         self.batch_bytes = batch * (len(head) + len(tail)) if batch > 1 else 0
         return False
 
-    def _parse(self, data: bytes, now_ns: int) -> bool:
+    def _parse(self, data: bytes, now_ns: int, span_ns: int | None, batched: bool) -> bool:
         self._head, self.batch_bytes = b"", 0
-        if super().feed(data, now_ns):
+        tokens_before, is_first = self._stream.token_events, self.reply.first_token_ns is None
+        over = super().feed(data, now_ns)
+        if tokens := self._stream.token_events - tokens_before:
+            self._gaps.arrived(tokens, now_ns, batched)
+            self._note_doubt(span_ns, tokens, is_first, ends_with_token=self._stream.after_token and not over)
+            self.reply.coarse = batched
+        if over:
             return True
         if self._drop_after is not None and self.reply.chunks >= self._drop_after:
             return self.fail(Failure("dropped", "hung up on purpose (--cancel-rate)"), now_ns)
         if self._may_learn and self._stream.after_plain_token and self.http.between_chunks:
             self._learn(data[data.rfind(_EVENT) :])
         return False
+
+    def _note_doubt(self, span_ns: int | None, tokens: int, is_first: bool, ends_with_token: bool) -> None:
+        """The kernel's time is exact only for what came last in a read."""
+        reply = self.reply
+        if span_ns is None:
+            reply.last_doubt_ns = None
+            return
+        reply.last_doubt_ns = 0 if ends_with_token else span_ns
+        if is_first:  # tokens with no text may have come before, and may turn out to be the first
+            reply.first_doubt_ns = max(reply.first_doubt_ns or 0, 0 if ends_with_token and tokens == 1 else span_ns)
 
     def _learn(self, event: bytes) -> None:
         """From the last event of a read, if all of it was in one HTTP chunk and nothing follows it."""

@@ -21,15 +21,22 @@ class CompletionStream:
 
     def __init__(self, reply: Reply, request: Request, read_event: ReadEvent) -> None:
         self.finished = False  # a finish reason or [DONE] has come
+        self.token_events = 0  # with text or without
         self._reply, self._request, self._read_event = reply, request, read_event
         self._parser, self._times = EventParser(), TokenTimes()
         self._events = 0
+        self._last_token_event = 0
         self._plain_token = False
 
     @property
     def after_plain_token(self) -> bool:
         """The body so far ends with a whole event that held text and nothing else of interest."""
         return self._plain_token and self._parser.between_events
+
+    @property
+    def after_token(self) -> bool:
+        """The body so far ends with a whole event that held a token."""
+        return self._last_token_event == self._events and self._parser.between_events
 
     def feed(self, body: bytes, now_ns: int) -> None:
         for event in self._parser.feed(body):
@@ -93,15 +100,21 @@ class CompletionStream:
                 reply.first_read_chunks += 1
             reply.last_token_ns = now_ns
             reply.chunks += 1
+            self._count_token()
             self._plain_token = bool(delta.text)
             self._times.reasoning_streamed |= delta.is_reasoning
             if self._request.keep_text and len(reply.text) < MAX_KEPT_CHUNKS:
                 reply.text.append(delta.text)
         elif self._is_empty_token(delta):
             self._times.empty_chunk(reply, now_ns)
+            self._count_token()
         if delta.finish_reason:
             reply.finish_reason, self._times.finish_ns = plain(delta.finish_reason, 40), now_ns
             self.finished, self._plain_token = True, False
+
+    def _count_token(self) -> None:
+        self.token_events += 1
+        self._last_token_event = self._events
 
     def _is_empty_token(self, delta: Delta) -> bool:
         """A stream's first event only opens it, and one with a finish reason may only close it."""

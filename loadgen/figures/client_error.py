@@ -15,9 +15,11 @@ from loadgen.rundir.table import Floats, Table
 
 SHARE, FLOOR_S = 0.01, 0.002
 LATE_SHARE, LATE_FLOOR_S = 0.05, 0.01  # a late send bends no latency by itself, but it thins the load
+BEHIND_SHARE = 0.1  # fewer late stamps than this leave a P90 where it is
 LOST_SHARE = 0.03  # of the lanes' time
 LOST_FLOOR_S, LOST_FLOOR_A_REQUEST_S = 0.25, 0.002  # under these, a burst at the start or the timers' step explains it
 BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the next stall begins
+DOUBTS = {"first_token": "first_doubt_ns", "last_token": "last_doubt_ns"}
 REMEDY = "give the client more cores or more --procs, or move it off the busy host"
 
 
@@ -57,6 +59,8 @@ class ClientWatch:
         for shard, watch in self.shards.items():
             mine = table["shard"] == shard
             late_s[mine] = _delays(table[stamp][mine], watch.stalls)
+        if stamp in DOUBTS:  # where the kernel took the stamp, it is off by no more than this
+            late_s = np.fmin(late_s, table[DOUBTS[stamp]] / NS_PER_S)
         return np.nan_to_num(np.minimum(late_s, table[stamp] - table["sent"]))
 
 
@@ -73,10 +77,12 @@ def audit(client: ClientWatch, measured: Table, ok: Table, from_due: bool, lanes
         "peak_bytes": max((entry["peak_bytes"] for entries in lines.values() for entry in entries), default=None),
         "resent": int(np.nansum(measured["resent"])),
         "coarse_ends": int(np.nansum(ok["coarse"])),
+        "kernel_stamped": stats.ratio((~np.isnan(ok["first_doubt_ns"])).sum(), len(ok)),
+        "merged": stats.ratio((ok["first_doubt_ns"] > 0).sum(), len(ok)),
         "p90_moved_s": {name: None if p90 is None else abs(p90 - (best[name] or 0)) for name, p90 in p90s.items()},
         "starved": None,
     }
-    result["starved"] = _lost_too_much(lanes, len(measured)) or _starved(result, p90s, watches)
+    result["starved"] = _lost_too_much(lanes, len(measured)) or _starved(result, p90s, watches, ok)
     return result
 
 
@@ -120,6 +126,8 @@ def _delays(stamps: Floats, stalls: Floats) -> Floats:
 def _set_back(ok: Table, client: ClientWatch) -> Table:
     """Every stamp, less the most that the client can have delayed it."""
     columns = ok.columns | {"due": ok["due"] + lateness(ok)}
+    for name in ("due", "sent"):
+        columns[name] = np.minimum(columns[name] + ok["upload_late_ns"] / NS_PER_S, ok["first_token"])
     for name in ("first_token", "last_token"):
         columns[name] = ok[name] - client.read_late_s(ok, name)
     return Table(ok.origin_ns, columns, ok.labels)
@@ -141,7 +149,7 @@ def _lost_too_much(lanes: LaneTime | None, requests: int) -> str | None:
     return f"the client lost {lost_share(lanes):.1%} of the lanes' time, so the load was lighter than asked; {REMEDY}"
 
 
-def _starved(found: ClientAudit, p90s: dict[str, float | None], watches: dict[int, _Watch]) -> str | None:
+def _starved(found: ClientAudit, p90s: dict[str, float | None], watches: dict[int, _Watch], ok: Table) -> str | None:
     limits = {name: max(FLOOR_S, SHARE * (p90 or 0)) for name, p90 in p90s.items()}
     causes = [
         f"its delays may have moved P90 {name.upper()} by {duration(moved)}"
@@ -149,7 +157,10 @@ def _starved(found: ClientAudit, p90s: dict[str, float | None], watches: dict[in
         if moved is not None and moved > limits[name]
     ]
     for shard, watch in watches.items():
-        if (share := watch.share_late_by(limits["ttft"])) > 0.1:
+        # Ticks see only some of the short stalls. Those can have moved any first token whose stamp is in doubt.
+        doubts_s = ok["first_doubt_ns"][ok["shard"] == shard] / NS_PER_S
+        in_doubt = (~(doubts_s <= limits["ttft"])).sum() > BEHIND_SHARE * len(doubts_s)
+        if in_doubt and (share := watch.share_late_by(limits["ttft"])) > BEHIND_SHARE:
             causes.append(f"the event loop of shard {shard} was behind {share:.0%} of the time")
     if (found["send_lateness_s"]["p50"] or 0) > max(LATE_FLOOR_S, LATE_SHARE * (p90s["e2el"] or 0)):
         causes.append(f"most requests left late, by {duration(found['send_lateness_s']['p50'])} at the median")

@@ -59,6 +59,21 @@ class Latency(Distribution):
     at_least: dict[Statistic, float | None]
 
 
+class ChunkGaps(TypedDict):
+    """The time between a reply's chunks. The mean and the percentiles come from a random sample of whole replies."""
+
+    mean: float | None
+    p50: float | None
+    p75: float | None
+    p90: float | None
+    p95: float | None
+    p99: float | None
+    max: float | None  # of every reply
+    count: int  # gaps in the sample
+    sampled_share: float | None  # each reply's chance to be in it
+    stalled_replies: int | None  # of every reply, those with a gap of over 300 ms
+
+
 class LaneTime(TypedDict):
     """Where the lanes' seconds went while requests were being sent. The parts add up to `total_s`."""
 
@@ -174,7 +189,9 @@ class ClientAudit(TypedDict):
     cpu_share: float | None  # of one core, in the busiest shard
     peak_bytes: int | None  # of the largest shard
     resent: int
-    coarse_ends: int  # replies whose last token has the kernel's coarser stamp
+    coarse_ends: int  # replies that ended sooner than forecast, within a batch
+    kernel_stamped: float | None  # the share of replies whose first token has the kernel's time
+    merged: float | None  # the share whose first token was read together with later data, and may have come sooner
     p90_moved_s: dict[str, float | None]  # by metric, the most that the client's delays can have moved it
     starved: str | None  # why the latencies cannot be trusted
 
@@ -368,6 +385,7 @@ class RunFigures(TypedDict):
     itl_s: Latency
     e2el_s: Latency
     full_response_itl_s: Distribution
+    chunk_gap_s: ChunkGaps
     interactivity: Percentiles  # tokens a second: one over each statistic of ITL
     e2e_interactivity: Percentiles  # the same, of E2EL over output tokens
     requests: RequestCounts

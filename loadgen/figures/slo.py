@@ -4,6 +4,7 @@ import numpy as np
 
 from loadgen.figures import stats
 from loadgen.figures.bounds import latencies_so_far
+from loadgen.figures.gaps import longest_gaps
 from loadgen.figures.latency import Latencies, distribution_of
 from loadgen.figures.schema import ObjectiveResult, RunFigures, ServiceLevel, Statistic
 from loadgen.model import Json
@@ -22,10 +23,17 @@ def service_level(
     for objective in objectives:
         metric, limit_s = objective["metric"], objective["limit_s"]
         statistic: Statistic = objective["statistic"]
-        figure = distribution_of(figures, metric)
-        value_s, least_s = figure[statistic], figure["at_least"][statistic]
-        good &= ~(latencies[metric] > limit_s)
-        missed |= so_far[metric] > limit_s
+        if metric != "gap":
+            figure = distribution_of(figures, metric)
+            value_s, least_s = figure[statistic], figure["at_least"][statistic]
+            good &= ~(latencies[metric] > limit_s)
+            missed |= so_far[metric] > limit_s
+        elif objective["statistic"] == "max":
+            value_s = least_s = figures["chunk_gap_s"]["max"]
+            good &= ~(longest_gaps(ok)[1] > limit_s)
+            missed |= longest_gaps(unfinished)[1] > limit_s
+        else:  # a percentile of gaps sets no limit for any one request
+            value_s = least_s = figures["chunk_gap_s"][statistic]
         passed = value_s is not None and max(value_s, least_s or 0) <= limit_s
         name = f"{metric}.{statistic}"
         results.append({"name": name, "limit_s": limit_s, "value_s": value_s, "at_least_s": least_s, "passed": passed})

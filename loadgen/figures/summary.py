@@ -9,6 +9,7 @@ from loadgen.figures import acceptance, cache, canary, client_error, engine_tota
 from loadgen.figures.bounds import at_least, least_latencies
 from loadgen.figures.client_error import ClientWatch, lost_share, thinned_the_load
 from loadgen.figures.evidence import Evidence
+from loadgen.figures.gaps import chunk_gaps
 from loadgen.figures.lane_time import frozen_since, lane_time
 from loadgen.figures.limited_by import limited_by
 from loadgen.figures.official import unofficial_reasons
@@ -95,6 +96,7 @@ def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         "itl_s": headline("itl"),
         "e2el_s": headline("e2el"),
         "full_response_itl_s": described["full_response_itl"],
+        "chunk_gap_s": chunk_gaps(audits, measured, folder.about.get("gap_sample_share")),
         "interactivity": stats.inverse(described["itl"]),
         "e2e_interactivity": stats.inverse(described["e2el_per_token"]),
         "requests": _requests(table, measured),

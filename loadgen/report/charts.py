@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadgen.figures.cache import uncached_tokens
+from loadgen.figures.gaps import STALL_S, longest_gaps
 from loadgen.figures.history import WorkerHistory, client_history, worker_history
 from loadgen.figures.latency import METRICS, Latencies
 from loadgen.figures.schema import Frontier, GoldenInfo, SweepPoint, SweepSummary
@@ -17,6 +18,7 @@ from loadgen.report.tables import worker_name
 from loadgen.rundir.table import Floats, Table
 
 MAX_POINTS, MAX_BARS, MAX_SESSIONS = 4000, 3000, 64
+MAX_PREFILLS = 500
 WORKER_POINTS = 200
 TIME = "time since the measurement began (s)"
 COLOURS = {"ok": "#2a6fb0", "failed": "#c8372d", "cancelled": "#999999", "overflowed": "#d98e04", "dropped": "#7a5195"}
@@ -80,15 +82,7 @@ def over_time(measured: Table, ok: Table, latencies: Latencies) -> list[Json]:
         trace("in flight", times_s, history.in_flight),
         trace("output of ended replies", times_s, history.output_tokens_per_s, yaxis="y2"),
     ]
-    right_axis: Json = {
-        "title": {"text": "tokens/s"},
-        "overlaying": "y",
-        "side": "right",
-        "rangemode": "tozero",
-        "showgrid": False,
-        "tickmode": "auto",
-    }
-    figures = [figure("Load", TIME, "requests", load, yaxis2=right_axis)]
+    figures = [figure("Load", TIME, "requests", load, yaxis2=_right_axis("tokens/s"))]
     if len(ok):
         lines = [trace(f"P90 {name.upper()}", times_s, p90_s * 1e3) for name, p90_s in history.p90_s.items()]
         figures.append(figure("Latency, by time of sending", TIME, "ms", lines, yaxis={"type": "log"}))
@@ -99,6 +93,35 @@ def over_time(measured: Table, ok: Table, latencies: Latencies) -> list[Json]:
         ]
         figures.append(figure("Errors", TIME, "requests", bars, barmode="stack", showlegend=True))
     return figures
+
+
+def _right_axis(title: str) -> Json:
+    return {
+        "title": {"text": title},
+        "overlaying": "y",
+        "side": "right",
+        "rangemode": "tozero",
+        "showgrid": False,
+        "tickmode": "auto",
+    }
+
+
+def stalls(measured: Table, ok: Table) -> list[Json]:
+    """Each stalled reply's longest gap, over the largest prefills, each drawn from its sending to its first token."""
+    began_s, length_s = longest_gaps(measured)
+    stalled = np.flatnonzero(length_s > STALL_S)
+    if not len(stalled):
+        return []
+    stalled = stalled[np.argsort(-length_s[stalled])[:MAX_POINTS]]
+    gaps = trace("stall", began_s[stalled], length_s[stalled] * 1e3, "markers", marker={"color": COLOURS["failed"]})
+    uncached, _ = uncached_tokens(ok)
+    largest = np.argsort(-np.nan_to_num(uncached))[: min(MAX_PREFILLS, math.ceil(len(ok) / 10))]
+    breaks = np.full(len(largest), np.nan)
+    times_s = np.column_stack([ok["sent"][largest], ok["first_token"][largest], breaks]).ravel()
+    tokens = np.column_stack([uncached[largest], uncached[largest], breaks]).ravel()
+    prefills = trace("large prefill", times_s, tokens, yaxis="y2", line={"width": 4, "color": COLOURS["ok"]})
+    title = "Stalls within replies, and the largest prefills"
+    return [figure(title, TIME, "gap (ms)", [gaps, prefills], yaxis2=_right_axis("uncached prompt tokens"))]
 
 
 def swim_lanes(measured: Table) -> list[Json]:

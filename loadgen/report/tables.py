@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from loadgen.engines.identity import Server
+from loadgen.figures.gaps import STALL_S
 from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.figures.schema import (
     AcceptanceFigures,
     CanaryFigures,
+    ChunkGaps,
     ClientAudit,
     CrossCheck,
     EngineLoad,
@@ -77,6 +79,7 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     for text in _servers(summary["servers"]):
         yield "Engine", text
     yield "Requests", _requests(summary["requests"], summary["measured_s"])
+    yield "Chunk gaps", _gaps(summary["chunk_gap_s"])
     yield "P90 at least", _at_least(summary)
     if (lanes := summary["lane_time"]) and lanes["total_s"]:
         yield "Lane time", _lane_time(lanes)
@@ -168,6 +171,17 @@ def _requests(requests: RequestCounts, measured_s: float) -> str:
     if requests["unsent"]:
         ended += f", {requests['unsent']:,} never sent"
     return f"{ended}; {requests['sessions']:,} sessions in {measured_s:.0f} s"
+
+
+def _gaps(gaps: ChunkGaps) -> str | None:
+    if gaps["max"] is None:
+        return None
+    text = f"longest {duration(gaps['max'])}"
+    if gaps["count"]:
+        text = f"P50 {duration(gaps['p50'])}, P99 {duration(gaps['p99'])}, {text}"
+    if gaps["stalled_replies"]:
+        text += f"; {gaps['stalled_replies']:,} replies stalled for over {duration(STALL_S)}"
+    return text
 
 
 def _at_least(summary: Summary) -> str | None:

@@ -33,6 +33,7 @@ def _page(run: Run) -> ReportPage:
     measured = table.where(table.has("phase", "profile"))
     ok, latencies = run.successes()
     latency_charts = charts.distributions(latencies) + charts.ttft_against_uncached(ok, latencies["ttft"])
+    time_charts = charts.over_time(measured, ok, latencies) + charts.stalls(measured, ok) + charts.swim_lanes(measured)
     return ReportPage(
         title=tables.headline(summary),
         valid=summary["valid"],
@@ -42,7 +43,7 @@ def _page(run: Run) -> ReportPage:
             PageSection("", tables.latency_grid(summary), "figures latency"),
             PageSection("", tables.fact_grid(summary), "facts"),
             PageSection("Latency", charts=latency_charts),
-            PageSection("Over time", charts=charts.over_time(measured, ok, latencies) + charts.swim_lanes(measured)),
+            PageSection("Over time", charts=time_charts),
             PageSection("Workers", tables.worker_grid(summary)),
             PageSection("Engines", charts=charts.workers(run.workers, summary["acceptance"]["golden"])),
             PageSection("Errors", tables.error_grid(summary), "facts"),

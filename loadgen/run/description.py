@@ -19,6 +19,7 @@ def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
         versions={"loadgen": __version__, "python": platform.python_version()},
         host=HostInfo(name=platform.node(), machine=platform.machine(), cores=usable_cores()),
         seed=plan.seed,
+        gap_sample_share=plan.gap_sample_share,
         plan=plan.saved(),
         golden=None if inputs.golden is None else inputs.golden._asdict(),
         setup=SetupInfo(simulated=plan.url is None),

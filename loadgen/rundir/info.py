@@ -62,6 +62,7 @@ class RunInfo(TypedDict):
     versions: NotRequired[dict[str, str]]
     host: NotRequired[HostInfo]
     seed: NotRequired[int]
+    gap_sample_share: NotRequired[float]
     plan: Json  # `Plan.saved()`
     # The types of these two live in packages that rundir may not import.
     golden: NotRequired[Any]  # the fields of `golden.verify.Point`, or None

@@ -39,12 +39,12 @@ class Shard:
         self._folder = names.shard_folder(assignment.folder, assignment.share.shard)
         self._timeline = Timeline(monotonic_ns, self._arm)
         self._traces = TraceCache(assignment.corpus_size, lambda position: channel.send(TraceWanted(position)))
-        self._sender = Sender(assignment, self._ended)
+        self._appender, self._watch = names.Appender(), LagWatch(assignment.anchor_ns)
+        self._sender = Sender(assignment, self._ended, self._watch.stalled_ns)
         self._player = player_for(
             assignment.plan, assignment.share, assignment.recorded_times, self._timeline, self._traces, self._send
         )
         self._follower = Follower(self._player, self._sender.cancel_all)
-        self._appender, self._watch = names.Appender(), LagWatch(assignment.anchor_ns)
         self._lines: list[bytes] = []
         self._flushes = 0
         self._alarm: asyncio.TimerHandle | None = None
@@ -127,7 +127,7 @@ class Shard:
             self._channel.send(Unwritable(self._appender.error))
 
     def _audit(self) -> None:
-        self._appender.append(self._folder / names.AUDIT, names.line(self._watch.take()))
+        self._appender.append(self._folder / names.AUDIT, names.line(self._watch.take(self._sender.gap_histogram)))
 
     def _finish(self) -> None:
         self.done.set_result(None)

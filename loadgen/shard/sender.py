@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic_ns
 
+from loadgen.client.gaps import StalledSince
 from loadgen.client.pool import Client
 from loadgen.model import Failure, Record, Reply, Request
 from loadgen.prompt.bodies import marker
@@ -31,10 +32,15 @@ class _Exchange:
 class Sender:
     """Sends a shard's requests, and gives `on_end` the record of each."""
 
-    def __init__(self, assignment: Assignment, on_end: Callable[[Dispatch, Record], None]) -> None:
+    def __init__(
+        self, assignment: Assignment, on_end: Callable[[Dispatch, Record], None], stalled_ns: StalledSince
+    ) -> None:
         self._assignment, self._on_end = assignment, on_end
         self._loop = asyncio.get_running_loop()
-        self._client = Client(assignment.url, assignment.plan.request_headers(), assignment.plan.request_timeout)
+        self._client = Client(
+            assignment.url, assignment.plan.request_headers(), assignment.plan.request_timeout, stalled_ns
+        )
+        self.gap_histogram = self._client.gap_histogram
         self._queue: deque[Dispatch] = deque()
         self._pumping = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -126,4 +132,5 @@ def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) ->
         rng = random.Random(f"{assignment.plan.seed}:{seat.number}:{dispatch.stream}:{dispatch.position}")
         if rng.random() < assignment.plan.cancel_rate:
             drop_after = rng.randint(1, max(1, max_tokens // 2))
-    return Request(headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens
+    sample_gaps = random.random() < assignment.plan.gap_sample_share
+    return Request(headers, body.parts, body.size, False, drop_after, max_tokens, sample_gaps), body.tokens

@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from loadgen.client import batching
+from loadgen.client import kernel
 from loadgen.client.pool import Client
+from loadgen.client.readers import StreamReader
 from loadgen.endpoints.completions import Completions
 from loadgen.model import Reply, Request
 from tests.support import STREAM_HEAD, Mock, chunk, ending, event, free_port
@@ -70,8 +71,17 @@ def test_a_body_that_the_server_does_not_read_is_a_slow_read():
         assert send(url, timeout_s=0.3, parts=[bytes(64)] * 500_000)[0].error.kind == "slow_read"
 
 
-@pytest.mark.skipif(not batching.SUPPORTED, reason="needs Linux")
-def test_the_middle_of_a_reply_is_read_in_batches_and_an_early_end_is_noticed():
+@pytest.mark.skipif(not kernel.SUPPORTED, reason="needs Linux")
+def test_the_middle_of_a_reply_is_read_in_batches_and_an_early_end_is_noticed(monkeypatch):
+    batches, feed = [], StreamReader.feed
+
+    def noting(reader, data, now_ns, span_ns, batched):
+        if batched:
+            batches.append((id(reader.reply), data))
+        return feed(reader, data, now_ns, span_ns, batched)
+
+    monkeypatch.setattr(StreamReader, "feed", noting)
+
     def paced(exchange):
         tokens = 30 if exchange.count == 10 else 100
         exchange.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -83,8 +93,8 @@ def test_the_middle_of_a_reply_is_read_in_batches_and_an_early_end_is_noticed():
 
     with Mock(paced) as mock:
         *learning, batched, short, after = send(mock.url, 11, max_tokens=100)
-    assert [reply.batched_ns for reply in (*learning, after)] == [None] * 9
-    assert batched.batched_ns is not None and batched.chunks == 100
+    assert {reply for reply, _ in batches} == {id(batched), id(short)} and batched.chunks == 100
+    assert not any(reply.coarse for reply in (*learning, batched, after))
     assert (short.error, short.chunks, short.coarse) == (None, 30, True)
 
 

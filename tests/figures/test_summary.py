@@ -87,3 +87,13 @@ def test_with_no_success_statistics_are_null(tmp_path):
     found = summary(tmp_path, [record(error="http_error")] * 3)
     assert {found["ttft_s"]["p90"], found["itl_s"]["mean"], found["throughput"]["total_tokens_per_s"]} == {None}
     assert found["errors"][0]["count"] == 3 and "no_success" in found["invalid_reasons"]
+
+
+@pytest.mark.parametrize(
+    ("doubt_ms", "reasons"), [(None, ["client_starved"]), (0, []), (1, []), (150, ["client_starved"])]
+)
+def test_a_stalling_client_voids_a_run_only_if_it_can_have_moved_a_stamp(tmp_path, doubt_ms, reasons):
+    doubt_ns = None if doubt_ms is None else doubt_ms * 10**6
+    records = [record(n, session=n % 20, first_doubt_ns=doubt_ns, last_doubt_ns=doubt_ns) for n in range(200)]
+    found = summary(tmp_path, records, stalls=[(n + 0.1, 0.1) for n in range(200)], duration=201)
+    assert found["invalid_reasons"] == reasons

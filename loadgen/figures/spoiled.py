@@ -42,8 +42,10 @@ def spoiled_replies(ok: Table, values: Latencies, read_late_s: Floats, extra_bod
         found.append(Spoiled("overlong", f"{count(overlong)} were longer than asked", voids))
     if (buffered := _buffered(ok, read_late_s)).any():
         moved = buffered.mean() > 0.5 or any(_moves(name, values[name], ok, buffered) for name in ("ttft", "itl"))
-        words = f"{count(buffered)} came in bursts: something buffers the stream, as nginx does by default"
-        found.append(Spoiled("buffered", words, ("ttft", "itl") if moved else ()))
+        words = (
+            f"{count(buffered)} came in bursts: something buffers the stream, as nginx does by default, and delays TTFT"
+        )
+        found.append(Spoiled("buffered", words, ("itl",) if moved else ()))
     return found
 
 

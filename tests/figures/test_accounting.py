@@ -92,8 +92,8 @@ def with_some(every, **fields):
     [
         ({"output_tokens": None}, "no_usage", {"itl_s", "throughput"}),
         ({"output_tokens": 300}, "overlong", {"e2el_s"}),
-        ({"ttft": 1.199, "itl": 1e-5, "chunks": 101}, "buffered", {"ttft_s", "itl_s"}),
-        ({"ttft": 0.4, "itl": 0.008, "chunks": 101, "first_read_chunks": 21}, "buffered", {"ttft_s", "itl_s"}),
+        ({"ttft": 1.199, "itl": 1e-5, "chunks": 101}, "buffered", {"itl_s"}),
+        ({"ttft": 0.4, "itl": 0.008, "chunks": 101, "first_read_chunks": 21}, "buffered", {"itl_s"}),
     ],
 )
 def test_replies_void_the_figures_that_they_spoil(tmp_path, fields, code, void):

@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from loadgen.clock import to_ns
-from loadgen.schedule.admission import Player
+from loadgen.model import Failure, Reply
+from loadgen.schedule.player import Player
+from loadgen.schedule.session import Dispatch
+
+UNSENT = Failure("unsent", "it was due, but had not left when sending stopped")
 
 
 @dataclass
@@ -48,9 +52,12 @@ Order = Measure | SkipIdle | StopSending
 class Follower:
     """A shard's side: obeys orders, keeps the duration and the grace period, and states how things stand."""
 
-    def __init__(self, player: Player, cancel_all: Callable[[], None]) -> None:
+    def __init__(
+        self, player: Player, cancel_all: Callable[[], None], on_unsent: Callable[[Dispatch, Reply], None]
+    ) -> None:
+        """`on_unsent` hears of each turn that fell due and never left, once no reply is left to be timed."""
         self.player = player
-        self._cancel_all = cancel_all
+        self._cancel_all, self._on_unsent = cancel_all, on_unsent
         self._status = Status()
 
     def obey(self, order: Order) -> None:
@@ -79,10 +86,19 @@ class Follower:
         idle = not player.in_flight
         status.in_flight = player.in_flight
         status.finished = idle and player.spent()
+        if status.finished:
+            self._account_for_unsent()
         if not status.warmed and player.warmed():
             status.warmed, status.offset_ns = True, player.earliest_offset_ns()
         status.idle_for_ns = player.idle_for_ns() if idle and player.measuring else None
         return status
+
+    def _account_for_unsent(self) -> None:
+        player = self.player
+        player.stop()
+        for dispatch in player.unsent:
+            self._status.outcomes["unsent"] += 1
+            self._on_unsent(dispatch, Reply(sent_ns=player.stopped_ns, end_ns=player.stopped_ns, error=UNSENT))
 
     def _stop(self, grace_ns: int) -> None:
         self.player.stop()

@@ -34,6 +34,7 @@ def record_of(
         turn=dispatch.position,
         at=turn.at,
         held_ns=session.held_ns if opens_session else 0,
+        blocked_ns=dispatch.blocked_ns,
         planned_input_tokens=prompt.input_tokens,
         planned_output_tokens=dispatch.max_tokens,
         system_tokens=prompt.system_tokens,

@@ -30,6 +30,7 @@ class Dispatch(NamedTuple):
     due_ns: int
     warmup: bool
     reusable_blocks: int
+    blocked_ns: int = 0  # before it was due: its think time was over, and it waited for another stream
 
     @property
     def turn(self) -> Turn:
@@ -58,7 +59,6 @@ class _Cursor:
     first_sent: int | None = None
     spawned: bool = False
     timer: Timer | None = None
-    due_ns: int | None = None  # set once its time has come
     messages: list[Message] = field(default_factory=list)
     built: int = 0  # turns applied to `messages`
 
@@ -83,7 +83,8 @@ class Session:
         self._priming = 0
         self._halted = self._over = self._idle_too_long = False
         self._watchdog: Timer | None = None
-        self._ripe: dict[int, None] = {}  # streams whose time has come, in order
+        self._ripe: dict[int, int] = {}  # the streams whose think time is over, in order, and since when
+        self._ended_ns: dict[Ref, int] = {}
         self._children: dict[int, list[int]] = {}
         self._joins: dict[int, list[Ref]] = {}
         for index, stream in enumerate(trace.streams):
@@ -137,6 +138,7 @@ class Session:
             self._priming -= 1
         else:
             cursor.ended = dispatch.position + 1
+            self._ended_ns[index, dispatch.position] = now
             turns = self.trace.streams[index].turns
             if cursor.next < len(turns):
                 wait_ns = self._scaled(turns[cursor.next].delay_s or 0.0)
@@ -146,6 +148,18 @@ class Session:
             if index == 0:
                 self._spawn(dispatch.position, now, overlapping=False)
         self._advance()
+
+    def overdue(self, at_ns: int) -> list[Dispatch]:
+        """The turns that were due before `at_ns` and have not left, though their timers may not have fired yet."""
+        if self._halted:
+            return []
+        timed = {index: cursor.timer.due_ns for index, cursor in enumerate(self._cursors) if cursor.timer is not None}
+        found = []
+        for index, ripe_ns in (self._ripe | timed).items():
+            if self._ready(index) and (due_ns := self._due_ns(index, ripe_ns)) < at_ns:
+                k = self._cursors[index].next
+                found.append(Dispatch(self, index, k, self._messages(index, k), due_ns, False, 0, due_ns - ripe_ns))
+        return found
 
     def _live(self) -> list[int]:
         streams = self.trace.streams
@@ -167,26 +181,31 @@ class Session:
 
     def _arm(self, index: int, due_ns: int, pause: bool = False) -> None:
         cursor, now = self._cursors[index], self._stage.timeline.now_ns()
-        cursor.spawned, cursor.due_ns = True, None
+        cursor.spawned = True
         if cursor.timer is not None:
             cursor.timer.cancel()
         if self.warm_turn is not None:
             due_ns = now + FAILURE_PAUSE_NS if pause else now
         if due_ns <= now:
-            cursor.timer, cursor.due_ns, self._ripe[index] = None, due_ns, None
+            cursor.timer, self._ripe[index] = None, due_ns
         else:
             fixed = pause and due_ns <= now + FAILURE_PAUSE_NS
             cursor.timer = self._stage.timeline.at(due_ns, partial(self._ripen, index), movable=not fixed)
 
     def _ripen(self, index: int, due_ns: int) -> None:
-        cursor = self._cursors[index]
-        cursor.timer, cursor.due_ns, self._ripe[index] = None, due_ns, None
+        self._cursors[index].timer, self._ripe[index] = None, due_ns
         self._advance()
 
-    def _ready(self, index: int) -> bool:
+    def _waits(self, index: int) -> tuple[Ref, ...]:
         k = self._cursors[index].next
-        waits = (*self.trace.streams[index].turns[k].after, *(self._joins.get(k, ()) if index == 0 else ()))
-        return all(self._cursors[stream].ended > turn for stream, turn in waits)
+        return (*self.trace.streams[index].turns[k].after, *(self._joins.get(k, ()) if index == 0 else ()))
+
+    def _ready(self, index: int) -> bool:
+        return all(self._cursors[stream].ended > turn for stream, turn in self._waits(index))
+
+    def _due_ns(self, index: int, ripe_ns: int) -> int:
+        """A ready turn is due when its think time was over or the last that it waits for ended, whichever is later."""
+        return max([ripe_ns, *(self._ended_ns.get(ref, ripe_ns) for ref in self._waits(index))])
 
     def _advance(self) -> None:
         if self._over:
@@ -194,9 +213,7 @@ class Session:
         refused = False
         if not (self._halted or self._priming):
             while not refused and (index := next(filter(self._ready, self._ripe), None)) is not None:
-                refused = not self._send(index)
-            for index in self._ripe:  # a turn that is held back is due only once it is released
-                self._cursors[index].due_ns = None
+                refused = not self._send(index, self._due_ns(index, self._ripe[index]))
         if self.in_flight:
             return
         timers = [cursor.timer for cursor in self._cursors if cursor.timer is not None]
@@ -209,25 +226,32 @@ class Session:
             self._watch(timers)
         elif self._ripe and not refused:
             # Waits can form a ring where a file's order and its times disagree. The oldest turn goes first.
-            self._send(min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t))
+            oldest = min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t)
+            self._send(oldest, self._stage.timeline.now_ns())
 
-    def _send(self, index: int) -> bool:
+    def _send(self, index: int, due_ns: int) -> bool:
         if not (self._stage.may_send() if self.warm_turn is None else self.warm_turn()):
             return False
         cursor, now = self._cursors[index], self._stage.timeline.now_ns()
-        del self._ripe[index]
+        ripe_ns = self._ripe.pop(index)
+        if self.warm_turn is not None:  # a warm-up turn has no time of its own
+            ripe_ns = due_ns = now
         cursor.next += 1
         self.unsent -= 1
-        self._dispatch(index, cursor.next - 1, now if cursor.due_ns is None else cursor.due_ns)
+        self._dispatch(index, cursor.next - 1, due_ns, due_ns - ripe_ns)
         if index == 0:
             self._spawn(cursor.next - 1, now, overlapping=True)
         return True
 
-    def _dispatch(self, index: int, k: int, due_ns: int) -> None:
-        cursor, turns = self._cursors[index], self.trace.streams[index].turns
-        for turn in turns[cursor.built : k + 1]:
+    def _messages(self, index: int, k: int) -> list[Message]:
+        cursor = self._cursors[index]
+        for turn in self.trace.streams[index].turns[cursor.built : k + 1]:
             cursor.messages[turn.keep :] = turn.added
         cursor.built = k + 1
+        return cursor.messages
+
+    def _dispatch(self, index: int, k: int, due_ns: int, blocked_ns: int = 0) -> None:
+        cursor, turns = self._cursors[index], self.trace.streams[index].turns
         reusable = self._reusable_blocks(turns[k], cursor)
         if cursor.first_sent is None:
             cursor.first_sent = k
@@ -236,7 +260,8 @@ class Session:
         if self._watchdog is not None:
             self._watchdog.cancel()
             self._watchdog = None
-        self._stage.send(Dispatch(self, index, k, cursor.messages, due_ns, self.warm_turn is not None, reusable))
+        warmup = self.warm_turn is not None
+        self._stage.send(Dispatch(self, index, k, self._messages(index, k), due_ns, warmup, reusable, blocked_ns))
 
     def _reusable_blocks(self, turn: Turn, cursor: _Cursor) -> int:
         """The blocks that a cache can hold because this session has sent them, not merely its history."""

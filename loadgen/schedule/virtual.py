@@ -9,9 +9,10 @@ from typing import Protocol
 from loadgen.clock import Timeline
 from loadgen.model import Failure, Reply, Trace, outcome
 from loadgen.plan import Plan
-from loadgen.schedule.admission import Lanes, Player, TraceSource
 from loadgen.schedule.conductor import Conductor
 from loadgen.schedule.follower import Follower, Order
+from loadgen.schedule.lanes import Lanes
+from loadgen.schedule.player import Player, TraceSource
 from loadgen.schedule.session import Dispatch
 
 MakePlayer = Callable[[Timeline, TraceSource, Callable[[Dispatch], None]], Player]
@@ -52,7 +53,7 @@ class Rehearsal:
     def run(
         self, server: VirtualServer, players: Sequence[MakePlayer] | None = None, on_end: OnEnd = lambda *_: None
     ) -> Conductor:
-        """`players` has one for each shard; by default one plays all lanes. `on_end` sees every request end."""
+        """`players` has one for each shard; by default one plays all lanes. `on_end` also sees unsent turns."""
         plan = self._plan
         all_lanes: MakePlayer = partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
         players = players or [all_lanes]
@@ -96,7 +97,7 @@ class _VirtualShard:
     ) -> None:
         self._timeline, self._server, self._on_end = timeline, server, on_end
         self._in_flight: dict[int, Dispatch] = {}  # by id(), since a dispatch holds a list and has no hash
-        self.follower = Follower(make_player(timeline, traces, self._send), self._cancel_all)
+        self.follower = Follower(make_player(timeline, traces, self._send), self._cancel_all, on_end)
         self.follower.player.warm_up()
 
     def _send(self, dispatch: Dispatch) -> None:

@@ -12,13 +12,14 @@ import uvloop
 
 from loadgen.clock import NS_PER_S, TIMER_STEP_S, Timeline
 from loadgen.errors import InputError
-from loadgen.model import Record, outcome
+from loadgen.model import Record, Reply, outcome
 from loadgen.process.channel import Channel, Closed, Unwritable
 from loadgen.process.children import STOP_SIGNALS
 from loadgen.process.limits import raise_file_limit
 from loadgen.rundir import folder as names
 from loadgen.schedule.admission import player_for
 from loadgen.schedule.follower import Follower, Measure, Order, StopSending
+from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.shard.assignment import Assignment
 from loadgen.shard.lag import LagWatch
@@ -34,7 +35,7 @@ class Shard:
     """One run's part. It lives from its assignment until it has nothing more to send or wait for."""
 
     def __init__(self, assignment: Assignment, channel: Channel[ToShard, FromShard]) -> None:
-        self._channel = channel
+        self._assignment, self._channel = assignment, channel
         self._loop = asyncio.get_running_loop()
         self._folder = names.shard_folder(assignment.folder, assignment.share.shard)
         self._timeline = Timeline(monotonic_ns, self._arm)
@@ -43,9 +44,10 @@ class Shard:
         self._player = player_for(
             assignment.plan, assignment.share, assignment.recorded_times, self._timeline, self._traces, self._send
         )
-        self._follower = Follower(self._player, self._sender.cancel_all)
+        self._follower = Follower(self._player, self._sender.cancel_all, self._note_unsent)
         self._appender, self._watch = names.Appender(), LagWatch(assignment.anchor_ns)
         self._lines: list[bytes] = []
+        self._unsent_lines: list[bytes] = []  # kept from the live view, which is over by then
         self._flushes = 0
         self._alarm: asyncio.TimerHandle | None = None
         self._report_due = self._seemed_idle = False
@@ -78,6 +80,12 @@ class Shard:
             self._follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
         self._player.ended(dispatch, result)
         self._report_if_idle()
+
+    def _note_unsent(self, dispatch: Dispatch, reply: Reply) -> None:
+        assignment, shard = self._assignment, self._assignment.share.shard
+        request_id = f"{assignment.nonce:x}-{shard}-unsent-{len(self._unsent_lines) + 1}"
+        record = record_of(dispatch, reply, PromptSize(), request_id, shard, monotonic_ns(), assignment.anchor_ns)
+        self._unsent_lines.append(names.line(record))
 
     def _arm(self) -> None:
         if self._alarm is not None:
@@ -137,6 +145,9 @@ class Shard:
         self._sender.close()
         self._audit()
         self._flush()
+        if self._unsent_lines:
+            self._appender.append(self._folder / names.RECORDS, b"".join(self._unsent_lines))
+            self._unsent_lines.clear()
         self._appender.close()
         self._flush()  # for an error in the last write
         gc.unfreeze()

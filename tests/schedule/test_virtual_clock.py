@@ -11,7 +11,9 @@ import pytest
 from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.model import Failure, Reply, outcome
 from loadgen.plan import make_plan
-from loadgen.schedule.admission import Arrivals, Lanes
+from loadgen.schedule.arrivals import Arrivals
+from loadgen.schedule.lanes import Lanes
+from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.schedule.starts import arrival_times
 from loadgen.schedule.virtual import LocalTraces, Rehearsal
@@ -38,6 +40,7 @@ class Scripted:
     def __init__(self, plan, traces, serve, players):
         rehearsal = Rehearsal(plan, LocalTraces(len(traces), traces.__getitem__))
         self.timeline, self.serve, self.by_id = rehearsal.timeline, serve, {}
+        self.unsent = []
         self.conductor = rehearsal.run(self, players, self.ended)
         self.sent, self.now_ns, self.stopped_ns = list(self.by_id.values()), rehearsal.now_ns, rehearsal.stopped_ns
 
@@ -52,6 +55,9 @@ class Scripted:
         return Reply()
 
     def ended(self, dispatch, reply):
+        if reply.error and reply.error.kind == "unsent":
+            self.unsent.append(record_of(dispatch, reply, PromptSize(), "", 0, 0, 0))
+            return
         sent = self.by_id[id(dispatch)]
         sent.end_s, sent.outcome = reply.end_ns / 1e9, outcome(reply.error and reply.error.kind)
 

@@ -7,12 +7,15 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
+EXIT_S = 5.0  # for a child to exit once it has been told to
+POLL_S = 0.002
 
 
 class Children:
@@ -49,19 +52,23 @@ class Children:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         connection.close()
 
-    def wait(self) -> None:
-        if self._fork:
-            for pid in self.pids:
-                os.waitpid(pid, 0)
-        for process in self._spawned:
-            process.wait()
-        self.pids, self._spawned = [], []
+    def wait(self, timeout_s: float) -> None:
+        """`pids` keeps those that have not ended by then."""
+        until = time.monotonic() + timeout_s
+        while True:
+            if self._fork:
+                self.pids = [pid for pid in self.pids if not os.waitpid(pid, os.WNOHANG)[0]]
+            else:
+                self.pids = [process.pid for process in self._spawned if process.poll() is None]
+            if not self.pids or time.monotonic() >= until:
+                return
+            time.sleep(POLL_S)
 
     def close(self) -> None:
         for pid in self.pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        self.wait()
+        self.wait(EXIT_S)
         for connection in self._sockets:
             connection.close()
 

@@ -16,7 +16,7 @@ from loadgen.errors import RunError
 from loadgen.plan import Plan
 from loadgen.process import limits, rendezvous, slurm
 from loadgen.process.channel import Channel, Closed
-from loadgen.process.children import Children
+from loadgen.process.children import EXIT_S, Children
 from loadgen.process.signals import handling_signals
 from loadgen.process.slurm import SlurmStep
 from loadgen.reasons import Code, Stop
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 RECHECK_S = 60.0
 """How long to wait for a server that was healthy earlier in the job and that nobody has restarted."""
+SIMULATOR_START_S = 60.0
 
 
 class _Connections(NamedTuple):
@@ -149,8 +150,15 @@ class Coordinator:
         if golden is not None:
             settings = replace(settings, k=golden.k, acceptance=(golden.length,))
         channel.send(replace(settings, tokenizer=str(files.vocabulary) if files else None))
-        if isinstance(answer := await inbox.get(), Listening):
-            return answer.url
+        answer, stopping = asyncio.create_task(inbox.get()), asyncio.create_task(self._stopping.wait())
+        await asyncio.wait([answer, stopping], timeout=SIMULATOR_START_S, return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if self.stopped:
+            await asyncio.wait([answer], timeout=EXIT_S)  # with a simulator, the run leaves a folder that says why
+        if answer.cancel():
+            raise RunError("simulator", "the simulator is stopped or stuck")
+        if isinstance(message := answer.result(), Listening):
+            return message.url
         if preparer.loading is not None:
             await preparer.loading  # a broken tokenizer is the likely cause, and gives the better message
         raise RunError("simulator", "the simulator did not start")

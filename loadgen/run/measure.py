@@ -6,7 +6,7 @@ from dataclasses import replace
 from time import monotonic, monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from loadgen.clock import Timeline
+from loadgen.clock import NS_PER_S, Timeline
 from loadgen.console import Console
 from loadgen.errors import InputError
 from loadgen.process.channel import Closed, Unwritable
@@ -15,19 +15,27 @@ from loadgen.run.journal import Journal
 from loadgen.run.live import Live
 from loadgen.run.shards import ShardLink
 from loadgen.run.trace_loader import TraceLoader
+from loadgen.run.watchdog import Watchdog
 from loadgen.schedule.admission import Share
 from loadgen.schedule.conductor import Conductor
-from loadgen.schedule.follower import Measure, Order, Status
+from loadgen.schedule.cursor import LEAST_AHEAD, Cursor
+from loadgen.schedule.follower import Measure, Order, PlayWarmTurns, Status, StopSending
 from loadgen.scraper.link import ScraperLink
 from loadgen.shard.assignment import Assignment
-from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, TraceSent, TraceWanted
+from loadgen.shard.messages import (
+    CannotStart,
+    FromShard,
+    RecordsWritten,
+    SessionsDrawn,
+    SessionsWanted,
+    TraceSent,
+    TraceWanted,
+)
 
 if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter
 
 TICK_S = 0.25
-SILENCE_S = 30.0
-"""A shard reports four times a second. One that is silent this long is taken for dead."""
 LEAST_SHARE_OF_DURATION, LEAST_S = 0.1, 60.0  # before --until-ci may end a run: whichever is shorter
 
 
@@ -57,7 +65,8 @@ class Measurement:
         )
         self._began = self._next_ci_check = monotonic()
         self._measuring = False
-        self._heard = [monotonic()] * len(links)
+        self._watchdog = Watchdog(len(links), monotonic())
+        self._cursor = Cursor(assignment.plan.conc)  # a lone shard keeps its own
         self._over = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._bad_input: InputError | None = None
@@ -85,12 +94,14 @@ class Measurement:
     def stop(self, code: Code, reason: str, grace_s: float = 0) -> None:
         self._journal.stop(code, reason)
         self.conductor.stop(code, reason, grace_s)
+        if code in ("cancelled", "time_limit"):
+            self._watchdog.hurry()
 
     def hear(self, link: ShardLink, message: FromShard | Closed) -> None:
         if link not in self._links:
             return
         shard = self._links.index(link)
-        self._heard[shard] = monotonic()
+        self._watchdog.hear(shard)
         match message:
             case Status():
                 self.conductor.hear(shard, message)
@@ -98,6 +109,12 @@ class Measurement:
                 self.live.add(lines)
             case TraceWanted(position):
                 self._traces.fetch(position, lambda packed: link.channel.send(TraceSent(position, packed)))
+            case SessionsWanted(count):
+                numbers = self._cursor.draw(count)
+                link.channel.send(
+                    SessionsDrawn(numbers, self._traces.parsed(numbers[0] % self._assignment.corpus_size))
+                )
+                self._parse_ahead()
             case Unwritable(error):
                 self.unwritable(error)
             case CannotStart(reason):
@@ -115,6 +132,10 @@ class Measurement:
         self._journal.folder.release_reserve()
         self.stop("disk_full", f"cannot write {error.filename} ({error.strerror})")
 
+    def _parse_ahead(self) -> None:
+        numbers = range(self._cursor.next, self._cursor.next + LEAST_AHEAD)
+        self._traces.prefetch(number % self._assignment.corpus_size for number in numbers)
+
     def _broken(self, position: int, error: InputError) -> None:
         """A lane's first trace is bad input. A later one must not cost the hour already measured."""
         if position < self._plan.conc and self.conductor.began_ns is None:
@@ -126,8 +147,13 @@ class Measurement:
     async def _relay_orders(self) -> None:
         while True:
             order = await self._orders.get()
-            if isinstance(order, Measure):
+            if isinstance(order, PlayWarmTurns) and len(self._links) > 1:
+                self._parse_ahead()
+            elif isinstance(order, StopSending):
+                self._watchdog.expect_end(order.grace_ns / NS_PER_S)
+            elif isinstance(order, Measure):
                 await self._scraper.sample_now()
+                self._watchdog.expect_end(self._plan.duration + self._plan.grace)
                 self._check_tokens()
                 self._journal.event("measure")
                 self._console.say(f"measuring for up to {self._plan.duration:g} s")
@@ -142,9 +168,10 @@ class Measurement:
         self._timeline.fire()
         self._check_tokens()
         now, plan, conductor = monotonic(), self._plan, self.conductor
-        for link, status, heard in zip(self._links, conductor.statuses, self._heard, strict=True):
-            if not status.finished and max(self._heard) - heard > SILENCE_S:
-                link.channel.close()
+        for shard in self._watchdog.tick(now):
+            if not conductor.statuses[shard].finished:
+                self._journal.stop("shard_died", f"{self._links[shard].name(shard)} is stopped or stuck")
+                self._links[shard].channel.close()
         if self._journal.error is not None and not conductor.stopped:
             self.unwritable(self._journal.error)
         elapsed_s, flying = now - self._began, f"{conductor.in_flight} in flight"

@@ -9,7 +9,7 @@ from pathlib import Path
 from loadgen.console import Console
 from loadgen.plan import Plan
 from loadgen.process import rendezvous, slurm
-from loadgen.process.children import Children
+from loadgen.process.children import EXIT_S, Children
 from loadgen.process.slurm import SlurmStep
 from loadgen.run.coordinator import Coordinator
 from loadgen.shard import main as shard
@@ -27,7 +27,7 @@ def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | 
             children.start_on("loadgen.shard.main", connection)
         console.say(f"task {step.rank} of {step.tasks} has joined; task 0 writes the results to {out}")
         shard.main(own)  # in this very process, so that the task's death is noticed
-        children.wait()
+        children.wait(EXIT_S)
     return None
 
 

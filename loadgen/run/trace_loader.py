@@ -5,8 +5,8 @@ import contextlib
 import pickle
 import queue
 import threading
-from collections import OrderedDict
-from collections.abc import Callable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
 
 from loadgen.errors import InputError
 from loadgen.files import MB
@@ -28,7 +28,9 @@ class TraceLoader:
         self._loop = asyncio.get_running_loop()
         self._kept: OrderedDict[int, bytes] = OrderedDict()
         self._size = 0
-        self._wanted: queue.SimpleQueue[tuple[int, Callable[[bytes], None]] | None] = queue.SimpleQueue()
+        self._wanted: deque[tuple[int, Callable[[bytes], None]]] = deque()
+        self._ahead: deque[int] = deque()  # parsed only while nothing is wanted
+        self._wake: queue.SimpleQueue[bool] = queue.SimpleQueue()  # False ends the thread
         self._lock = threading.Lock()
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -43,10 +45,22 @@ class TraceLoader:
                 return
 
     def fetch(self, position: int, then: Callable[[bytes], None]) -> None:
-        self._wanted.put((position, then))
+        self._wanted.append((position, then))
+        self._wake.put(True)
+
+    def parsed(self, position: int) -> bytes | None:
+        """The trace, if it can be had without a wait."""
+        return self._kept.get(position)
+
+    def prefetch(self, positions: Iterable[int]) -> None:
+        """Parse these in spare time, in place of those named before."""
+        self._ahead = deque(position for position in positions if position not in self._kept)
+        if self._ahead:
+            self._wake.put(True)
 
     def close(self) -> None:
-        self._wanted.put(None)
+        self._ahead = deque()
+        self._wake.put(False)
 
     def _packed(self, position: int) -> bytes:
         with self._lock:
@@ -61,11 +75,25 @@ class TraceLoader:
     def _serve(self) -> None:
         yield_cpu()
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            while item := self._wanted.get():
-                position, then = item
-                for tried in (index % len(self.corpus) for index in range(position, position + len(self.corpus))):
-                    try:
-                        self._loop.call_soon_threadsafe(then, self._packed(tried))
-                        break
-                    except InputError as error:
-                        self._loop.call_soon_threadsafe(self.on_broken, tried, error)
+            while self._wake.get():
+                while self._parse_one():
+                    pass
+
+    def _parse_one(self) -> bool:
+        ahead = self._ahead
+        if self._wanted:
+            self._answer(*self._wanted.popleft())
+        elif ahead:
+            with contextlib.suppress(InputError):  # it is told if a lane reaches it
+                self._packed(ahead.popleft())
+        else:
+            return False
+        return True
+
+    def _answer(self, position: int, then: Callable[[bytes], None]) -> None:
+        for tried in (index % len(self.corpus) for index in range(position, position + len(self.corpus))):
+            try:
+                self._loop.call_soon_threadsafe(then, self._packed(tried))
+                return
+            except InputError as error:
+                self._loop.call_soon_threadsafe(self.on_broken, tried, error)

@@ -1,4 +1,4 @@
-"""The decisions that span shards: the warm-up barrier, idle skips, the failure limit, and when to stop.
+"""The decisions that span shards: the warm-up's barriers, idle skips, the failure limit, and when to stop.
 
 Statuses come up and orders go down, all in relative times, so no two hosts' clocks meet.
 """
@@ -9,7 +9,8 @@ from collections.abc import Callable
 from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.plan import SYSTEM_IDLE_CAP_S, Plan
 from loadgen.reasons import Code, Stop
-from loadgen.schedule.follower import Measure, Order, SkipIdle, Status, StopSending
+from loadgen.schedule.follower import Measure, Order, PlayWarmTurns, Prime, SkipIdle, Status, StopSending
+from loadgen.schedule.lanes import lead_cap_ns
 
 LEAST_FOR_LIMIT = 10
 
@@ -24,6 +25,7 @@ class Conductor:
         self._plan, self._timeline, self._order = plan, timeline, order
         self._heard_ns = [0] * shards
         self._orders = 0
+        self._priming = self._warming = False
         self._idle_since_ns: int | None = None
         late = f"warm-up replies were still out after {plan.warmup_timeout:g} s (--warmup-timeout)"
         self._warmup_timer: Timer = timeline.at(
@@ -51,6 +53,12 @@ class Conductor:
         elif self.began_ns is not None:
             self._check_failures()
             self._skip_idle_time()
+        elif not self._priming:
+            self._start_priming()
+        elif not self._warming:
+            if all(each.primed for each in self.statuses):
+                self._warming = True
+                self._give(PlayWarmTurns())
         elif all(each.warmed for each in self.statuses):
             self._warmup_timer.cancel()
             self.began_ns = self._timeline.now_ns()
@@ -68,6 +76,13 @@ class Conductor:
     def _give(self, order: Order) -> None:
         self._orders += 1
         self._order(order)
+
+    def _start_priming(self) -> None:
+        """As soon as the longest lead is known. One at the cap settles that before every first trace is parsed."""
+        leads = [status.lead_ns for status in self.statuses if status.lead_ns is not None]
+        if len(leads) == len(self.statuses) or lead_cap_ns(self._plan) in leads:
+            self._priming = True
+            self._give(Prime(max(leads)))
 
     def _check_failures(self) -> None:
         counts = self.outcomes

@@ -1,5 +1,6 @@
 """A shard's side of the conductor: the orders that it obeys and the status that it gives."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from loadgen.model import Failure, Reply
 from loadgen.schedule.player import Player
 from loadgen.schedule.session import Dispatch
 
+UNSENT_BATCH = 1000  # between batches the shard reports, so that a long backlog is not taken for silence
 UNSENT = Failure("unsent", "it was due, but had not left when sending stopped")
 
 
@@ -19,6 +21,8 @@ class Status:
 
     orders_seen: int = 0
     in_flight: int = 0
+    lead_ns: int | None = None  # the longest lead of its priming requests, once known
+    primed: bool = False
     warmed: bool = False
     offset_ns: int | None = None  # once warmed: how soon its first stream would resume
     idle_for_ns: int | None = None
@@ -26,6 +30,16 @@ class Status:
     warmup_ended: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)  # of the measured phase
     fatal: str | None = None  # a root turn failed in warm-up
+
+
+class Prime(NamedTuple):
+    """Send the priming requests. Those with this lead, the longest in any shard, go at once."""
+
+    lead_ns: int
+
+
+class PlayWarmTurns(NamedTuple):
+    """Every priming request has returned, so the lanes play their warm-up turns."""
 
 
 class Measure(NamedTuple):
@@ -46,7 +60,7 @@ class StopSending(NamedTuple):
     grace_ns: int
 
 
-Order = Measure | SkipIdle | StopSending
+Order = Prime | PlayWarmTurns | Measure | SkipIdle | StopSending
 
 
 class Follower:
@@ -64,6 +78,10 @@ class Follower:
         player, timeline = self.player, self.player.timeline
         self._status.orders_seen += 1
         match order:
+            case Prime(lead_ns):
+                player.prime(lead_ns)
+            case PlayWarmTurns():
+                player.play_warm_turns()
             case Measure(shift_ns):
                 player.measure(shift_ns)
                 ends_ns = timeline.now_ns() + to_ns(player.plan.duration)
@@ -85,20 +103,26 @@ class Follower:
         status, player = self._status, self.player
         idle = not player.in_flight
         status.in_flight = player.in_flight
-        status.finished = idle and player.spent()
-        if status.finished:
-            self._account_for_unsent()
+        status.finished = idle and player.spent() and self._account_for_unsent()
+        if not status.primed:
+            status.lead_ns, status.primed = player.longest_lead_ns(), player.primed()
         if not status.warmed and player.warmed():
             status.warmed, status.offset_ns = True, player.earliest_offset_ns()
         status.idle_for_ns = player.idle_for_ns() if idle and player.measuring else None
         return status
 
-    def _account_for_unsent(self) -> None:
+    def _account_for_unsent(self) -> bool:
+        """Tell of the next batch, and say whether it was the last."""
         player = self.player
         player.stop()
-        for dispatch in player.unsent:
+        batch = list(itertools.islice(player.unsent, UNSENT_BATCH))
+        for dispatch in batch:
             self._status.outcomes["unsent"] += 1
             self._on_unsent(dispatch, Reply(sent_ns=player.stopped_ns, end_ns=player.stopped_ns, error=UNSENT))
+        if len(batch) < UNSENT_BATCH:
+            return True
+        player.timeline.at(player.timeline.now_ns(), lambda _: None, movable=False)  # a status follows every timer
+        return False
 
     def _stop(self, grace_ns: int) -> None:
         self.player.stop()

@@ -2,15 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from loadgen.clock import Timeline
+from loadgen.clock import Timeline, to_ns
 from loadgen.model import Trace
-from loadgen.plan import Plan
+from loadgen.plan import SYSTEM_IDLE_CAP_S, Plan
+from loadgen.schedule.cursor import Supply
 from loadgen.schedule.player import UNKNOWN_TRACE, Player, TraceSource
 from loadgen.schedule.session import FAILURE_PAUSE_NS, Dispatch, Seat, Session
-from loadgen.schedule.starts import start_ms, stride
+from loadgen.schedule.starts import start_ms
 
-PREFETCH_TURNS = 3
+
+def lead_cap_ns(plan: Plan) -> int:
+    """The priming requests are spread over no more than this."""
+    return to_ns(SYSTEM_IDLE_CAP_S / plan.speedup)
+
+
+class _Primer(NamedTuple):
+    lead_ns: int
+    session: Session
+    stream: int
 
 
 class _Lane:
@@ -18,8 +29,6 @@ class _Lane:
         self.number, self.warm_turns = number, warm_turns
         self.generation = 0
         self.session: Session | None = None
-        self.upcoming: Trace | None = None  # only held, so that the source keeps it
-        self.asked = False
         self.troubled = False
         self.due_ns = 0  # of its next session, while it has none
 
@@ -41,15 +50,39 @@ class Lanes(Player):
         super().__init__(plan, timeline, traces, send, quota)
         self._lanes = {number: _Lane(number, plan.warmup) for number in numbers}
         self._start_of = start_of or partial(start_ms, plan.seed, plan.start)
-        self._stride = stride(plan.conc, traces.size)
-        self._vacant = len(numbers)
+        self._supply = Supply(traces)
+        self._vacant = self._unopened = len(numbers)  # the latter have not had their first trace
+        self._primers: list[_Primer] = []  # those that have no timer yet
+        self._unprimed = self._longest_lead_ns = 0
+        self._aligned_ns: int | None = None  # the moment that stands for every lane's start instant
+        self._warming = False
 
     def warm_up(self) -> None:
         for lane in self._lanes.values():
-            self._admit(lane, self.timeline.now_ns())
+            self._supply.first(lane.number, partial(self._begin, lane))
+
+    def longest_lead_ns(self) -> int | None:
+        if self._unopened and self._longest_lead_ns < lead_cap_ns(self.plan):
+            return None
+        return self._longest_lead_ns
+
+    def prime(self, longest_lead_ns: int) -> None:
+        self._aligned_ns = self.timeline.now_ns() + longest_lead_ns
+        self._time_primers()
+
+    def primed(self) -> bool:
+        return not (self._unopened or self._unprimed or self.in_flight)
+
+    def play_warm_turns(self) -> None:
+        self._warming = True
+        for lane in self._lanes.values():
+            if lane.session is not None:
+                lane.session.advance()
 
     def warmed(self) -> bool:
-        return not (self.in_flight or self._vacant or any(lane.warm_turns for lane in self._lanes.values()))
+        if not self._warming or self.in_flight or self._vacant:
+            return False
+        return not any(lane.warm_turns for lane in self._lanes.values())
 
     def earliest_offset_ns(self) -> int | None:
         offsets = (lane.session.earliest_offset_ns() for lane in self._lanes.values() if lane.session)
@@ -69,14 +102,6 @@ class Lanes(Player):
         due_ns = 0 if self._vacant else min((timer.due_ns for timer in self.timeline.movable()), default=None)
         return None if due_ns is None else max(0, due_ns - self.timeline.now_ns())
 
-    def send(self, dispatch: Dispatch) -> None:
-        super().send(dispatch)
-        assert dispatch.session.seat.lane is not None
-        lane = self._lanes[dispatch.session.seat.lane]
-        if dispatch.session.unsent <= PREFETCH_TURNS and not lane.asked:
-            lane.asked = True
-            self.traces.get(self._position(lane, lane.generation + 1), partial(setattr, lane, "upcoming"))
-
     def ended(self, dispatch: Dispatch, outcome: str) -> None:
         assert dispatch.session.seat.lane is not None
         self._lanes[dispatch.session.seat.lane].troubled = outcome in ("failed", "overflowed")
@@ -88,31 +113,50 @@ class Lanes(Player):
             if lane.session is not None:
                 found += lane.session.overdue(self.stopped_ns)
             elif lane.due_ns < self.stopped_ns:
-                seat = Seat(lane.generation * self.plan.conc + lane.number, lane.number, lane.generation)
+                seat = Seat(-1 - lane.number, lane.number, lane.generation)
                 found.append(self._opening(UNKNOWN_TRACE, seat, lane.due_ns))
         return found
 
-    def _position(self, lane: _Lane, generation: int) -> int:
-        return (lane.number + generation * self._stride) % self.traces.size
-
-    def _admit(self, lane: _Lane, due_ns: int) -> None:
-        self.traces.get(self._position(lane, lane.generation), partial(self._begin, lane, due_ns))
-
-    def _begin(self, lane: _Lane, due_ns: int, trace: Trace) -> None:
+    def _begin(self, lane: _Lane, number: int, trace: Trace) -> None:
         if self._stopped:
             return
         self._vacant -= 1
-        seat = Seat(lane.generation * self.plan.conc + lane.number, lane.number, lane.generation)
         at_ms = None if lane.generation else self._start_of(lane.number, trace)
-        lane.session = Session(trace, seat, self, partial(self._recycle, lane), at_ms)
-        lane.upcoming, lane.asked = None, False
+        seat = Seat(number, lane.number, lane.generation)
+        session = lane.session = Session(trace, seat, self, partial(self._recycle, lane), at_ms)
         if self.measuring:
-            lane.session.play(due_ns)
-        else:
-            lane.session.warm_up(partial(self._grant, lane), due_ns)
+            session.play(lane.due_ns)
+            return
+        if not lane.generation:
+            self._open(session)
+        session.warm_up(partial(self._grant, lane))
+
+    def _open(self, session: Session) -> None:
+        for stream, lead_ns in session.leads_ns().items():
+            primer = _Primer(min(lead_ns, lead_cap_ns(self.plan)), session, stream)
+            self._primers.append(primer)
+            self._unprimed += 1
+            self._longest_lead_ns = max(self._longest_lead_ns, primer.lead_ns)
+        self._time_primers()
+        self._unopened -= 1
+        if not self._unopened:
+            self._supply.restock()
+
+    def _time_primers(self) -> None:
+        if self._aligned_ns is None:
+            return
+        for primer in self._primers:
+            due_ns = max(self.timeline.now_ns(), self._aligned_ns - primer.lead_ns)
+            self.timeline.at(due_ns, partial(self._send_primer, primer), movable=False)
+        self._primers.clear()
+
+    def _send_primer(self, primer: _Primer, due_ns: int) -> None:
+        self._unprimed -= 1
+        if not self._stopped:
+            primer.session.prime(primer.stream, due_ns)
 
     def _grant(self, lane: _Lane) -> bool:
-        if self._stopped or not lane.warm_turns:
+        if self._stopped or not self._warming or not lane.warm_turns:
             return False
         lane.warm_turns -= 1
         return True
@@ -124,6 +168,14 @@ class Lanes(Player):
         lane.due_ns = self.timeline.now_ns()
         if lane.troubled:
             lane.due_ns += FAILURE_PAUSE_NS
-            self.timeline.at(lane.due_ns, partial(self._admit, lane), movable=False)
-        elif not self.spent():
-            self._admit(lane, lane.due_ns)
+            self.timeline.at(lane.due_ns, lambda _: self._admit(lane), movable=False)
+        else:
+            self._admit(lane)
+
+    def _admit(self, lane: _Lane) -> None:
+        if self.spent():
+            return
+        if self.measuring:
+            now_ns = self.timeline.now_ns()
+            self._supply.keep_pace(now_ns, self._deadline_ns - now_ns, self._quota)
+        self._supply.take(partial(self._begin, lane))

@@ -16,9 +16,13 @@ UNKNOWN_TRACE = Trace("", 64, (Stream("", (Turn((), 0.0, None, 0, 0, ()),)),))
 
 
 class TraceSource(Protocol):
-    """The corpus, by position."""
+    """The corpus by position, and the run's cursor over it."""
 
     size: int
+    owns_cursor: bool  # no other shard draws from it, so drawing ahead changes no order
+
+    def draw(self, count: int, then: Callable[[range], None]) -> None:
+        """Call `then` with the cursor's next session numbers, now or once they have come."""
 
     def get(self, position: int, then: Callable[[Trace], None]) -> None:
         """Call `then` now, or once the trace has been parsed."""
@@ -75,6 +79,19 @@ class Player:
 
     def warm_up(self) -> None:
         """Begin. Only lanes have a warm-up."""
+
+    def longest_lead_ns(self) -> int | None:
+        """The longest that a priming request precedes its lane's start instant; None while that is unknown."""
+        return 0
+
+    def prime(self, longest_lead_ns: int) -> None:
+        """Send each priming request so that all lanes' start instants would fall `longest_lead_ns` from now."""
+
+    def primed(self) -> bool:
+        return True
+
+    def play_warm_turns(self) -> None:
+        """Go on, now that every shard's priming requests have returned."""
 
     def warmed(self) -> bool:
         return True

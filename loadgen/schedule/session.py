@@ -15,7 +15,7 @@ FAILURE_PAUSE_NS = 100 * NS_PER_MS
 class Seat(NamedTuple):
     """Where a session stands in the run."""
 
-    number: int  # unique within the run, and the same however the run is sharded
+    number: int  # unique within the run; negative for a lane that never got its next session
     lane: int | None
     generation: int
 
@@ -79,8 +79,8 @@ class Session:
         self.held_ns = 0
         self.warm_turn: Callable[[], bool] | None = None
         """While set, there are no waits, and each turn goes out only if this grants it."""
-        self._stage, self._on_end, self._start_ms = stage, on_end, start_ms
-        self._priming = 0
+        self._stage, self._on_end = stage, on_end
+        self._origin_s = trace.streams[0].turns[0].t if start_ms is None else start_ms / 1e3
         self._halted = self._over = self._idle_too_long = False
         self._watchdog: Timer | None = None
         self._ripe: dict[int, int] = {}  # the streams whose think time is over, in order, and since when
@@ -102,19 +102,25 @@ class Session:
     def play(self, due_ns: int) -> None:
         """Start from turn 0, for measurement."""
         self._arm(0, due_ns)
-        self._advance()
+        self.advance()
 
-    def warm_up(self, grant: Callable[[], bool], due_ns: int) -> None:
-        """Send the last turn of each live stream's history, then whatever `grant` allows."""
+    def warm_up(self, grant: Callable[[], bool]) -> None:
+        """Send whatever `grant` allows, with no waits."""
         self.warm_turn = grant
-        live = self._live()
-        for index in live:
-            self._arm(index, due_ns)
-        primed = [index for index in live if self._cursors[index].next]
-        self._priming = len(primed)
-        for index in primed:
+        for index in self._live():
+            self._arm(index, self._stage.timeline.now_ns())
+        self.advance()
+
+    def leads_ns(self) -> dict[int, int]:
+        """For each live stream with a history, how long before the start instant its last turn was recorded."""
+        streams, cursors = self.trace.streams, self._cursors
+        lasts = {index: streams[index].turns[cursors[index].next - 1] for index in self._live() if cursors[index].next}
+        return {index: self._scaled(self._origin_s - turn.t) for index, turn in lasts.items()}
+
+    def prime(self, index: int, due_ns: int) -> None:
+        """Send the last turn of this stream's history."""
+        if not self._halted:
             self._dispatch(index, self._cursors[index].next - 1, due_ns)
-        self._advance()
 
     def earliest_offset_ns(self) -> int | None:
         """At the hand-over: how soon the first stream that waits for nothing would resume."""
@@ -126,7 +132,7 @@ class Session:
         self._ripe.clear()
         for index in self._live():
             self._arm(index, max(self._stage.timeline.now_ns(), origin_ns + self._offset_ns(index)))
-        self._advance()
+        self.advance()
 
     def ended(self, dispatch: Dispatch, failed: bool, overflowed: bool) -> None:
         """A failed turn releases what waits for it as any other does. An overflow ends the session."""
@@ -134,9 +140,7 @@ class Session:
         index, cursor = dispatch.stream, self._cursors[dispatch.stream]
         self.in_flight -= 1
         self._halted |= overflowed
-        if dispatch.position < cursor.ended:
-            self._priming -= 1
-        else:
+        if dispatch.position >= cursor.ended:  # else it was a priming request
             cursor.ended = dispatch.position + 1
             self._ended_ns[index, dispatch.position] = now
             turns = self.trace.streams[index].turns
@@ -147,7 +151,30 @@ class Session:
                 cursor.messages = []
             if index == 0:
                 self._spawn(dispatch.position, now, overlapping=False)
-        self._advance()
+        self.advance()
+
+    def advance(self) -> None:
+        """Send what can be sent, and end the session if nothing is left."""
+        if self._over:
+            return
+        refused = False
+        if not self._halted:
+            while not refused and (index := next(filter(self._ready, self._ripe), None)) is not None:
+                refused = not self._send(index, self._due_ns(index, self._ripe[index]))
+        if self.in_flight:
+            return
+        timers = [cursor.timer for cursor in self._cursors if cursor.timer is not None]
+        if self._halted or not self.unsent:
+            self._over = True
+            for timer in [*timers, *filter(None, [self._watchdog])]:
+                timer.cancel()
+            self._on_end()
+        elif timers:
+            self._watch(timers)
+        elif self._ripe and not refused:
+            # Waits can form a ring where a file's order and its times disagree. The oldest turn goes first.
+            oldest = min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t)
+            self._send(oldest, self._stage.timeline.now_ns())
 
     def overdue(self, at_ns: int) -> list[Dispatch]:
         """The turns that were due before `at_ns` and have not left, though their timers may not have fired yet."""
@@ -170,8 +197,7 @@ class Session:
 
     def _offset_ns(self, index: int) -> int:
         turn = self.trace.streams[index].turns[self._cursors[index].next]
-        # From the start instant even after warm-up turns, as AgentX does. A session begun in warm-up has none.
-        return self._scaled(turn.delay_s or 0.0 if self._start_ms is None else max(0.0, turn.t - self._start_ms / 1e3))
+        return self._scaled(max(0.0, turn.t - self._origin_s))  # warm-up turns do not shorten it, as in AgentX
 
     def _spawn(self, root_turn: int, now: int, overlapping: bool) -> None:
         for index in self._children.get(root_turn, ()):
@@ -194,7 +220,7 @@ class Session:
 
     def _ripen(self, index: int, due_ns: int) -> None:
         self._cursors[index].timer, self._ripe[index] = None, due_ns
-        self._advance()
+        self.advance()
 
     def _waits(self, index: int) -> tuple[Ref, ...]:
         k = self._cursors[index].next
@@ -206,28 +232,6 @@ class Session:
     def _due_ns(self, index: int, ripe_ns: int) -> int:
         """A ready turn is due when its think time was over or the last that it waits for ended, whichever is later."""
         return max([ripe_ns, *(self._ended_ns.get(ref, ripe_ns) for ref in self._waits(index))])
-
-    def _advance(self) -> None:
-        if self._over:
-            return
-        refused = False
-        if not (self._halted or self._priming):
-            while not refused and (index := next(filter(self._ready, self._ripe), None)) is not None:
-                refused = not self._send(index, self._due_ns(index, self._ripe[index]))
-        if self.in_flight:
-            return
-        timers = [cursor.timer for cursor in self._cursors if cursor.timer is not None]
-        if self._halted or not self.unsent:
-            self._over = True
-            for timer in [*timers, *filter(None, [self._watchdog])]:
-                timer.cancel()
-            self._on_end()
-        elif timers:
-            self._watch(timers)
-        elif self._ripe and not refused:
-            # Waits can form a ring where a file's order and its times disagree. The oldest turn goes first.
-            oldest = min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t)
-            self._send(oldest, self._stage.timeline.now_ns())
 
     def _send(self, index: int, due_ns: int) -> bool:
         if not (self._stage.may_send() if self.warm_turn is None else self.warm_turn()):
@@ -284,4 +288,4 @@ class Session:
 
     def _expire(self, _: int) -> None:
         self._idle_too_long = True
-        self._advance()
+        self.advance()

@@ -1,8 +1,7 @@
-"""Which sessions a run plays, decided by the seed alone, so that any number of shards sends the same ones."""
+"""What the seed decides: where each lane's first session starts, and when sessions arrive."""
 
 import hashlib
 import itertools
-import math
 import random
 from collections.abc import Iterator
 
@@ -19,11 +18,6 @@ def start_ms(seed: int, ratios: tuple[float, float], lane: int, trace: Trace) ->
     digest = hashlib.sha256(f"{seed}:{trace.id}:{lane}".encode()).digest()
     instant = np.random.default_rng(int.from_bytes(digest[:8], "big")).uniform(low, high) if low < high else low
     return min(float(instant), last)
-
-
-def stride(lanes: int, size: int) -> int:
-    """A lane's step through the corpus: near the lane count, and coprime with its size so as to meet every trace."""
-    return next(step for step in itertools.count(lanes) if math.gcd(step, size) == 1)
 
 
 def arrival_times(rate: float, arrival: str, burst: int, seed: int) -> Iterator[float]:

@@ -10,6 +10,7 @@ from loadgen.clock import Timeline
 from loadgen.model import Failure, Reply, Trace, outcome
 from loadgen.plan import Plan
 from loadgen.schedule.conductor import Conductor
+from loadgen.schedule.cursor import Cursor
 from loadgen.schedule.follower import Follower, Order
 from loadgen.schedule.lanes import Lanes
 from loadgen.schedule.player import Player, TraceSource
@@ -31,20 +32,32 @@ class VirtualServer(Protocol):
 
 @dataclass
 class LocalTraces:
-    """A trace source that loads in this process, and so never makes a session wait."""
+    """A corpus that loads in this process."""
 
     size: int
     load: Callable[[int], Trace]
 
+
+class InstantSource:
+    """The traces and the cursor of one rehearsal. All its shards share it, and it never makes a session wait."""
+
+    owns_cursor = False
+
+    def __init__(self, traces: LocalTraces, lanes: int) -> None:
+        self.size, self._load, self._cursor = traces.size, traces.load, Cursor(lanes)
+
+    def draw(self, count: int, then: Callable[[range], None]) -> None:
+        then(self._cursor.draw(count))
+
     def get(self, position: int, then: Callable[[Trace], None]) -> None:
-        then(self.load(position))
+        then(self._load(position))
 
 
 class Rehearsal:
     """One run of a plan, on a clock that starts at 0 and jumps from each timer to the next."""
 
-    def __init__(self, plan: Plan, traces: TraceSource) -> None:
-        self._plan, self._traces = plan, traces
+    def __init__(self, plan: Plan, traces: LocalTraces) -> None:
+        self._plan, self._traces = plan, InstantSource(traces, plan.conc)
         self.now_ns = 0
         self.stopped_ns: int | None = None  # when the conductor stopped the run, if it did
         # The server shares the first shard's timeline, so that timers of one instant fire in the order of their making.

@@ -23,7 +23,7 @@ from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.shard.assignment import Assignment
 from loadgen.shard.lag import LagWatch
-from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, Signalled, ToShard, TraceSent, TraceWanted
+from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, SessionsDrawn, Signalled, ToShard, TraceSent
 from loadgen.shard.sender import Sender
 from loadgen.shard.traces import TraceCache
 
@@ -39,7 +39,7 @@ class Shard:
         self._loop = asyncio.get_running_loop()
         self._folder = names.shard_folder(assignment.folder, assignment.share.shard)
         self._timeline = Timeline(monotonic_ns, self._arm)
-        self._traces = TraceCache(assignment.corpus_size, lambda position: channel.send(TraceWanted(position)))
+        self._traces = TraceCache(assignment, channel.send)
         self._sender = Sender(assignment, self._ended)
         self._player = player_for(
             assignment.plan, assignment.share, assignment.recorded_times, self._timeline, self._traces, self._send
@@ -62,8 +62,11 @@ class Shard:
         self._follower.obey(order)
         self._report_soon()
 
-    def receive(self, trace: TraceSent) -> None:
-        self._traces.receive(trace.position, trace.packed)
+    def receive(self, answer: TraceSent | SessionsDrawn) -> None:
+        if isinstance(answer, TraceSent):
+            self._traces.receive(answer.position, answer.packed)
+        else:
+            self._traces.receive_drawn(answer)
         self._report_if_idle()
 
     def _send(self, dispatch: Dispatch) -> None:
@@ -170,7 +173,7 @@ async def _serve(connection: socket.socket) -> None:
             closed.set()
         elif shard is None or shard.done.done():
             return
-        elif isinstance(message, TraceSent):
+        elif isinstance(message, TraceSent | SessionsDrawn):
             shard.receive(message)
         else:
             shard.obey(message)

@@ -20,6 +20,19 @@ class TraceSent(NamedTuple):
     packed: bytes
 
 
+class SessionsWanted(NamedTuple):
+    """The shard draws this many sessions from the run's cursor."""
+
+    sessions: int
+
+
+class SessionsDrawn(NamedTuple):
+    """The answer to `SessionsWanted`, with the first session's trace, pickled, if it has been parsed."""
+
+    numbers: range
+    packed: bytes | None
+
+
 class RecordsWritten(NamedTuple):
     """The lines that the shard has just appended, for the live view."""
 
@@ -38,5 +51,5 @@ class Signalled(NamedTuple):
     name: str
 
 
-ToShard = Assignment | Order | TraceSent
-FromShard = Status | RecordsWritten | TraceWanted | Unwritable | CannotStart | Signalled
+ToShard = Assignment | Order | TraceSent | SessionsDrawn
+FromShard = Status | RecordsWritten | TraceWanted | SessionsWanted | Unwritable | CannotStart | Signalled

@@ -71,16 +71,16 @@ def test_bodies_headers_and_keys(tmp_path):
     assert "hush-hush" not in ran.done.stdout + ran.done.stderr
 
 
-def test_shards_send_the_same_sessions_and_no_run_finds_anothers_cache(tmp_path, sim):
+def test_shards_share_one_cursor_and_no_run_finds_anothers_cache(tmp_path, sim):
     flags = ["--traces", growing(tmp_path / "traces"), "--conc", 6, "--duration", 1.5, "--warmup", 1]
     runs = [replay(tmp_path / str(procs), sim, *flags, "--procs", procs) for procs in (1, 3)]
-    one, three = (
-        {(r["lane"], r["generation"], r["trace"], r["turn"]) for r in run.records("warmup", "profile")} for run in runs
-    )
-    reached = {lane: min(max(key for key in side if key[0] == lane) for side in (one, three)) for lane in range(6)}
-    assert {key for key in one if key <= reached[key[0]]} == {key for key in three if key <= reached[key[0]]}
-    assert any(key[1] for key in reached.values()) and {r["shard"] for r in runs[1].records("profile")} == {0, 1, 2}
-    assert all(r["cached_tokens"] < 10 for r in runs[1].records("profile") if r["turn"] == 0)
+    for run in runs:
+        played = sorted({(int(r["session"][1:]), r["trace"]) for r in run.records("warmup", "profile") if r["trace"]})
+        names = sorted({trace for _, trace in played})
+        assert all(trace == names[number % len(names)] for number, trace in played)
+        assert len(played) > 6 and played[-1][0] < len(played) + 6  # but for those that the end overtook
+    assert {r["shard"] for r in runs[1].records("profile")} == {0, 1, 2}
+    assert all(r["cached_tokens"] < 10 for r in runs[1].records("profile") if r["turn"] == 0 and not r["error"])
     assert "above the ideal" not in runs[1].warnings
 
 

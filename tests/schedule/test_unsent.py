@@ -18,7 +18,7 @@ from tests.support import call, subagent, weka
 class ByHand:
     """One shard whose clock, traces and replies move only when the test says so."""
 
-    size = 10_000
+    size, owns_cursor = 10_000, False
 
     def __init__(self, requests, **options):
         self.trace, self.now_ns, self.withheld, self.flying, self.unsent = (
@@ -35,6 +35,9 @@ class ByHand:
         self.player.warm_up()
         self.follower.obey(Measure(0))
         self.timeline.fire()
+
+    def draw(self, count, then):
+        then(range(1, 1 + count))
 
     def get(self, position, then):
         if self.withheld is None:
@@ -71,8 +74,8 @@ def test_what_the_quota_would_refuse_is_not_unsent(requests, unsent):
 
 
 def test_a_backlog_is_recorded_up_to_a_limit(monkeypatch):
-    monkeypatch.setattr(player_module, "MAX_UNSENT", 50)
-    assert len(open_loop(rate=1000).unsent) == 50
+    monkeypatch.setattr(player_module, "MAX_UNSENT", 2500)
+    assert len(open_loop(rate=1000).unsent) == 2500
 
 
 def test_a_run_that_keeps_up_leaves_nothing_unsent():

@@ -16,7 +16,7 @@ from loadgen.schedule.lanes import Lanes
 from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.schedule.starts import arrival_times
-from loadgen.schedule.virtual import LocalTraces, Rehearsal
+from loadgen.schedule.virtual import InstantSource, LocalTraces, Rehearsal
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.weka import read_trace
 from tests.support import call, subagent, weka
@@ -158,11 +158,26 @@ def test_a_wait_on_history_is_already_met():
     assert times(rehearse(trace, at_s=[5])) == {(0,): 0, (2,): 2}
 
 
-def test_a_lane_recycles_through_every_trace_from_turn_zero():
-    rehearsal = rehearse(*[[call(0, 1)]] * 6, conc=2, duration=12)
-    played = [sent.dispatch.session.trace.id for sent in rehearsal.sent if sent.dispatch.session.seat.lane == 0]
-    assert sorted(played) == [f"t{index}" for index in range(6)]
-    assert len({sent.dispatch.session.seat.number for sent in rehearsal.sent}) == 12
+def test_priming_requests_are_spread_so_that_the_start_instants_meet():
+    trace = [call(0, 1), call(100, 2)]
+    sent = rehearse(trace, trace, trace, at_s=[3, 50, 8], requests=1).sent
+    assert [(s.dispatch.session.seat.lane, s.sent_s) for s in sent if s.dispatch.warmup] == [(1, 0), (2, 2), (0, 7)]
+
+
+def test_no_lane_plays_a_warm_up_turn_until_every_priming_request_has_returned():
+    def serve(dispatch):
+        return (9 if dispatch.session.seat.lane else 2), "ok"
+
+    trace = [call(0, 1), call(100, 2), call(200, 3)]
+    assert times(rehearse(trace, trace, serve=serve, at_s=[50, 50], warmup=1))[1,] == 9
+
+
+def test_a_session_begun_in_warm_up_resumes_at_its_offset_from_its_first_turn():
+    short, later = [call(0, 1), call(20, 2)], [call(5, 1), call(9, 2), call(13, 3)]
+    steady_lane = [call(t, t + 1) for t in (0, 10, 11, 12, 22)]
+    rehearsal = rehearse(short, steady_lane, later, conc=2, at_s=[10, 9], warmup=3, duration=20)
+    began_s = rehearsal.conductor.began_ns / 1e9
+    assert (times(rehearsal, 0, 1)[2,], times(rehearsal, 1)[4,]) == (began_s, began_s + (22 - 9) - (13 - 5))
 
 
 def test_replies_count_within_the_grace_period_and_are_cancelled_after_it():
@@ -237,7 +252,15 @@ def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
 def test_a_finished_session_and_its_prompts_are_let_go():
     trace, flying, played = read_trace(weka([call(0, 1), call(1, 2)]), "test"), [], weakref.WeakSet()
     plan, timeline = make_plan(conc=3, warmup=0, idle_cap=1000), Timeline(lambda: 0)
-    lanes = Lanes(plan, timeline, LocalTraces(1, lambda _: trace), flying.append, None, range(3), lambda *_: None)
+    lanes = Lanes(
+        plan,
+        timeline,
+        InstantSource(LocalTraces(1, lambda _: trace), 3),
+        flying.append,
+        None,
+        range(3),
+        lambda *_: None,
+    )
     lanes.warm_up()
     lanes.measure(0)
     for _ in range(600):

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """loadgen beside the AgentX harness on the simulator, and a recorded replay in both. Needs psutil.
 
-    check_harness.py TRACES PEER_ENV/bin/aiperf
+    check_harness.py TRACES PEER_ENV/bin/aiperf [KEEP_IN]
 
-TRACES is a folder of WEKA files. Twelve long ones are played, ten times faster than recorded.
+TRACES is a folder of WEKA files. Some are shortened and played, so that every lane changes session several times.
+It takes about seven minutes.
 """
 
 import json
@@ -11,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,21 +21,26 @@ from common import LOADGEN, TOKENIZER, expect, failures, harness_command, record
 
 from loadgen.workload.corpus import open_corpus
 
-LANES, SECONDS, LIMIT_BYTES = 12, 60, 8e9
+LANES, TRACES, SECONDS, WARM_TURNS, LIMIT_BYTES = 4, 32, 120, 3, 8e9
+SESSION_SPAN_S, SESSION_OUTPUT = 12, 2000
+SLOW_STEPS = ("--step-time", 0.008)  # so that neither client is short of processor time
 
 
-def long_traces(source: Path, out: Path) -> Path:
-    """Long enough that no lane changes session: the two tools choose the next one differently."""
-    out.mkdir()
+def short_traces(source: Path, out: Path) -> Path:
+    """Traces of few requests, those with subagents first, each with its times and replies cut to fit a session."""
+    found = []
     for path in sorted(source.glob("*.json")):
         trace = json.loads(path.read_bytes())
         calls = [entry for entry in entries(trace["requests"]) if "in" in entry]
-        times = [call["t"] for call in calls]
-        steady = len(calls) >= 30 and max(b - a for a, b in pairwise(times)) < 900
-        if steady and times[-1] > 40 * SECONDS and max(call["in"] for call in calls) < 200_000:
-            (out / path.name).write_text(json.dumps(scaled(trace, 10)))
-        if len(list(out.iterdir())) == LANES:
-            break
+        has_subagents = any(entry["type"] == "subagent" for entry in trace["requests"])
+        if 6 <= len(calls) <= (60 if has_subagents else 20) and max(call["in"] for call in calls) < 110_000:
+            found.append((not has_subagents, path.name, trace, calls))
+    out.mkdir()
+    for _, name, trace, calls in sorted(found)[:TRACES]:
+        share = min(1, SESSION_OUTPUT / sum(call["out"] for call in calls))
+        for call in calls:
+            call["out"] = max(2, round(call["out"] * share))
+        (out / name).write_text(json.dumps(scaled(trace, max(1, max(call["t"] for call in calls) / SESSION_SPAN_S))))
     return out
 
 
@@ -49,16 +54,41 @@ def bounded(command: list[Any]) -> None:
         time.sleep(1)
 
 
+def exported_inputs(folder: Path) -> dict[tuple[str, int], float]:
+    """The prompt tokens of each measured turn, by conversation and position."""
+    rows = [row for row in map(json.loads, (folder / "profile_export.jsonl").open()) if not row.get("error")]
+    return {
+        (about["conversation_id"], about["turn_index"]): row["metrics"]["input_sequence_length"]["value"]
+        for row in rows
+        if (about := row["metadata"])["benchmark_phase"] == "profiling"
+    }
+
+
 def same_load(aiperf: str, traces: Path, work: Path) -> None:
-    figures = []
-    for name, prefix in ("harness", None), ("loadgen", [*LOADGEN]):
-        with simulator("--tokenizer", TOKENIZER) as url:
+    with simulator("--tokenizer", TOKENIZER, *SLOW_STEPS) as url:
+        for name in "harness", "loadgen":
             command = harness_command(aiperf, url, "simulated", traces, LANES, SECONDS, work / name, work)
-            bounded(command if prefix is None else [*prefix, *command[command.index("profile") :]])
-        figures.append(json.loads((work / name / "profile_export_aiperf.json").read_text()))
-    expect({row["generation"] for row in records(work / "loadgen", "profile")} == {0}, "no lane changed session")
+            command += ["--warmup-requests-per-lane", WARM_TURNS]
+            bounded(command if name == "harness" else [*LOADGEN, *command[command.index("profile") :]])
+    compare(work / "harness", work / "loadgen")
+
+
+def compare(harness: Path, loadgen: Path) -> None:
+    rows = records(loadgen, "profile")
+    changes = [len({row["generation"] for row in rows if row["lane"] == lane}) - 1 for lane in range(LANES)]
+    expect(min(changes) >= 2, f"the lanes changed session {changes} times")
+    their_turns, our_turns = exported_inputs(harness), exported_inputs(loadgen)
+    their_traces, our_traces = ({name.partition("::")[0] for name, _ in turns} for turns in (their_turns, our_turns))
+    only_one = sorted(their_traces ^ our_traces)
+    expect(not only_one, f"both played {len(their_traces & our_traces)} traces; only one played {only_one}")
+    both = their_turns.keys() & our_turns.keys()
+    gaps = sorted(our_turns[turn] - their_turns[turn] for turn in both)
+    print(f"       {len(both)} turns in both, of {len(our_turns)} and the harness's {len(their_turns)}")
+    print(f"       their prompts are longer here by {gaps[0]:+.0f} to {gaps[-1]:+.0f} tokens")
+    figures = [json.loads((folder / "profile_export_aiperf.json").read_text()) for folder in (harness, loadgen)]
     means = ("request_count", "input_sequence_length", "output_sequence_length", "theoretical_prefix_cache_hit")
-    for name, statistic in *((name, "avg") for name in means), ("inter_token_latency", "p90"):
+    rates = ("output_token_throughput", "total_token_throughput")
+    for name, statistic in *((name, "avg") for name in (*means, *rates)), ("inter_token_latency", "p90"):
         theirs, ours = (each[name][statistic] for each in figures)
         expect(abs(ours / theirs - 1) <= 0.03, f"{name} {statistic}: {ours:,.2f} against the harness's {theirs:,.2f}")
 
@@ -93,9 +123,11 @@ def recording(aiperf: str, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        same_load(sys.argv[2], long_traces(Path(sys.argv[1]), Path(folder, "traces")), Path(folder))
-        recording(sys.argv[2], Path(folder))
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Path(sys.argv[3] if len(sys.argv) == 4 else scratch)
+        work.mkdir(parents=True, exist_ok=True)
+        same_load(sys.argv[2], short_traces(Path(sys.argv[1]), work / "traces"), work)
+        recording(sys.argv[2], work)
     sys.exit(bool(failures))

@@ -39,7 +39,7 @@ show() { python3 -c 'import json, sys; s = json.load(open(sys.argv[1]))
 print(sys.argv[1], s["requests"]["ok"], "ok,", s["requests"]["failed"], "failed, invalid:", s["invalid_reasons"])
 sys.exit(not s["requests"]["ok"] or sorted({*s["invalid_reasons"]} - {"client_starved"}) != sys.argv[2:])' "$@"; }
 turns() { python3 -c 'import json, sys; rows = [r for r in map(json.loads, open(sys.argv[1])) if r["phase"] != "probe"]
-print(*sorted((r["lane"], r["generation"], r["stream"], r["turn"], r["input_tokens"]) for r in rows), sep="\n")' "$@"; }
+print(*sorted((int(r["session"][1:]), r["stream"], r["turn"], r["input_tokens"]) for r in rows), sep="\n")' "$@"; }
 wait_for 'sinfo -h | grep -q idle'
 
 RESULT_DIR=example DURATION=8 sbatch -Q --wait "$here/replay.sbatch" || true
@@ -51,11 +51,11 @@ load=(loadgen replay --url http://127.0.0.1:9000 --traces small --conc 4 --warmu
 for tasks in 1 2; do
     srun -n "$tasks" "${load[@]}" --out "tasks$tasks" > /dev/null 2>&1 || true
     show "tasks$tasks/summary.json"
-    turns "tasks$tasks/requests.jsonl" | grep -E '^\([0-9]+, [0-3],' > "turns$tasks"
+    turns "tasks$tasks/requests.jsonl" | grep -E '^\(([0-9]|1[0-5]),' > "turns$tasks"
 done
 [[ -s tasks2/shards/1/records.jsonl ]]
 cmp turns1 turns2
-echo "one task and two sent the same $(wc -l < turns1) turns in each lane's first four sessions"
+echo "one task and two sent the same $(wc -l < turns1) turns in the first 16 sessions"
 
 job=$(RESULT_DIR=cancelled DURATION=600 sbatch --parsable "$here/replay.sbatch")
 wait_for 'grep -q profile cancelled/conc_4/aiperf_artifacts/shards/0/records.jsonl'

@@ -172,3 +172,14 @@ def test_a_broken_trace_is_refused_unless_it_comes_to_light_only_later(tmp_path,
     assert not ran.reasons and "1.json: requests[0]: 'in' is missing" in ran.warnings
     done = cli("replay", "--url", sim, "--traces", traces, "--conc", 2, "--out", tmp_path / "none")
     assert done.returncode == 2 and not (tmp_path / "none").exists()
+
+
+def test_sigterm_ends_a_run_whose_children_are_all_stopped(tmp_path):
+    process = start("replay", "--out", tmp_path, *SMALL, start_new_session=True)
+    wait_until(lambda: measuring(tmp_path))
+    children = psutil.Process(process.pid).children()
+    for child in children:
+        child.suspend()
+    process.terminate()
+    assert finish(process).returncode == 1 and len(children) == 3 and gone(children)
+    assert Ran(tmp_path).summary["invalid_explanations"]["shard_died"] == "shard 0 is stopped or stuck"

@@ -103,6 +103,8 @@ class Plan:
     burst: int = option("load", 1, v.whole(1, MAX_LANES), "N", "with --rate, start sessions N at a time")
     cancel_rate: float = option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies")
     failure_limit: float = option("load", 0.1, v.share, "SHARE", "stop when a larger share of requests fails")
+    failure_pause: float = option("load", 0.1, v.seconds, "TIME",
+        "the least wait after a failed turn, so that a server that refuses at once does not spin a lane")
     procs: int | None = option("load", None, v.whole(1, 256), "N",
         "client processes (default: one for each 256 lanes, as the cores allow)")
     join_timeout: float = option("load", 90.0, v.some_seconds, "TIME",

@@ -27,7 +27,7 @@ VARIABLES = {
     "apply_chat_template": ("AIPERF_APPLY_CHAT_TEMPLATE",),
     "out": ("RESULT_DIR",),
 }
-DEFAULTS = {"duration": 3600, "grace": 30, "out": "/logs/agentic", "apply_chat_template": False}
+DEFAULTS = {"duration": 3600, "grace": 30, "failure_pause": 0, "out": "/logs/agentic", "apply_chat_template": False}
 FULL_CONTEXT_PREFIXES = ("dsv4", "glm5.2", "glm5.3", "minimaxm3", "kimik3")
 FAST = {"duration": 1200, "warmup": 1}
 
@@ -142,7 +142,7 @@ class JobEnvironment:
         self._set("max_traces", flags.SCENARIOS["agentx"]["max_traces"], "the default")
 
     def _routing(self) -> None:
-        """An InferenceX job gets the headers that the harness would send; any other job gets all."""
+        """A job gets the headers that the harness would send."""
         theirs = flags.options_from_environment(self.env)
         self._set("scrape_interval", theirs["scrape_interval"], "AIPERF_SERVER_METRICS_COLLECTION_INTERVAL")
         by_body = self.env.get("FRAMEWORK", "").startswith("dynamo-") and "dynamo" not in theirs["affinity"]
@@ -156,6 +156,4 @@ class JobEnvironment:
                 f"{theirs['affinity']},dynamo",
                 "FRAMEWORK: Dynamo's header, in place of nvext.session_control",
             )
-        if "RESULT_FILENAME" in self.env or any(map(self.env.get, flags.ROUTING_VARIABLES.values())):
-            self._set("affinity", theirs["affinity"], "AIPERF_HTTP_X_*_FROM_CORRELATION_ID")
-        self._set("affinity", "all", "the default")
+        self._set("affinity", theirs["affinity"], "AIPERF_HTTP_X_*_FROM_CORRELATION_ID")

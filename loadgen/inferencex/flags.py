@@ -174,4 +174,4 @@ def translate(argv: Sequence[str], env: Mapping[str, str]) -> Translated:
     options["start"] = f"{options.pop('start_low')},{options.pop('start_high')}"
     options["extra_body"] = read_option("--extra-inputs", extra_inputs, options.pop("extra_inputs", []))
     options["metrics"] = ",".join(options.get("metrics", [])) or None
-    return Translated({"out": "artifacts"} | options, labels)
+    return Translated({"out": "artifacts", "failure_pause": 0} | options, labels)

@@ -9,7 +9,7 @@ from loadgen.model import Trace
 from loadgen.plan import SYSTEM_IDLE_CAP_S, Plan
 from loadgen.schedule.cursor import Supply
 from loadgen.schedule.player import UNKNOWN_TRACE, Player, TraceSource
-from loadgen.schedule.session import FAILURE_PAUSE_NS, Dispatch, Seat, Session
+from loadgen.schedule.session import Dispatch, Seat, Session
 from loadgen.schedule.starts import start_ms
 
 
@@ -167,7 +167,7 @@ class Lanes(Player):
         self._vacant += 1
         lane.due_ns = self.timeline.now_ns()
         if lane.troubled:
-            lane.due_ns += FAILURE_PAUSE_NS
+            lane.due_ns += self.failure_pause_ns
             self.timeline.at(lane.due_ns, lambda _: self._admit(lane), movable=False)
         else:
             self._admit(lane)

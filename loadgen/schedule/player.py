@@ -36,6 +36,7 @@ class Player:
     ) -> None:
         self.plan, self.timeline, self.traces = plan, timeline, traces
         self.speedup, self.idle_cap_ns = plan.speedup, to_ns(plan.idle_cap / plan.speedup)
+        self.failure_pause_ns = to_ns(plan.failure_pause)
         self.in_flight = 0
         self.measuring = False
         self._send = send

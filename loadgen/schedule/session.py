@@ -5,11 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from loadgen.clock import NS_PER_MS, Timeline, Timer, to_ns
+from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.model import Message, Ref, Trace, Turn
-
-FAILURE_PAUSE_NS = 100 * NS_PER_MS
-"""The least wait after a failed turn, so that a server that refuses at once does not spin a lane."""
 
 
 class Seat(NamedTuple):
@@ -47,6 +44,7 @@ class Stage(Protocol):
     timeline: Timeline
     speedup: float
     idle_cap_ns: int
+    failure_pause_ns: int
 
     def may_send(self) -> bool: ...
     def send(self, dispatch: Dispatch) -> None: ...
@@ -146,7 +144,7 @@ class Session:
             turns = self.trace.streams[index].turns
             if cursor.next < len(turns):
                 wait_ns = self._scaled(turns[cursor.next].delay_s or 0.0)
-                self._arm(index, now + max(wait_ns, FAILURE_PAUSE_NS if failed else 0), pause=failed)
+                self._arm(index, now + max(wait_ns, self._stage.failure_pause_ns if failed else 0), pause=failed)
             else:
                 cursor.messages = []
             if index == 0:
@@ -211,11 +209,11 @@ class Session:
         if cursor.timer is not None:
             cursor.timer.cancel()
         if self.warm_turn is not None:
-            due_ns = now + FAILURE_PAUSE_NS if pause else now
+            due_ns = now + self._stage.failure_pause_ns if pause else now
         if due_ns <= now:
             cursor.timer, self._ripe[index] = None, due_ns
         else:
-            fixed = pause and due_ns <= now + FAILURE_PAUSE_NS
+            fixed = pause and due_ns <= now + self._stage.failure_pause_ns
             cursor.timer = self._stage.timeline.at(due_ns, partial(self._ripen, index), movable=not fixed)
 
     def _ripen(self, index: int, due_ns: int) -> None:

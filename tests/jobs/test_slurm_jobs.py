@@ -7,6 +7,7 @@ import time
 import pytest
 
 from loadgen.inferencex import flags
+from loadgen.inferencex.environment import JobEnvironment
 from loadgen.process import slurm
 from tests.support import SMALL, SMOL, Ran, cli, finish, growing, measuring, replay, start, wait_until
 
@@ -82,6 +83,12 @@ def test_profile_reads_the_routing_variables_and_refuses_what_it_lacks(refused, 
         assert flag in refused("profile", *line, flag, 1)
     monkeypatch.setenv(name := "AIPERF_DATASET_WEKA_LIVE_ASSISTANT_RESPONSES", "1")
     assert name in refused("profile", *line)
+
+
+def test_profile_and_the_sidecar_add_no_header_and_no_pause_of_their_own():
+    job = JobEnvironment({"CONC": "2", "PORT": "8000"}, {})
+    for options in flags.translate([*PROFILE, "--url", "http://unused"], {}).options, job.options:
+        assert (options["affinity"], options["failure_pause"]) == ("none", 0)
 
 
 def task(rank, out, url, *flags):

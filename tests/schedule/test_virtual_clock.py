@@ -209,6 +209,12 @@ def test_the_failure_limit_applies_once_ten_requests_have_ended_and_no_lane_spin
     assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx([k / 10 for k in range(10)])
 
 
+@pytest.mark.parametrize(("pause", "sent_s"), [(0.1, [0, 1.1, 2.2]), (0, [0, 1, 2])])
+def test_the_pause_after_a_failure_holds_within_and_between_sessions(pause, sent_s):
+    rehearsal = rehearse([call(0, 1), call(1, 2)], serve=lambda _: (1, "failed"), failure_pause=pause, requests=3)
+    assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx(sent_s)
+
+
 def test_exactly_the_limit_does_not_stop_a_run():
     outcomes = itertools.cycle(["ok"] * 9 + ["failed"])
     assert rehearse([call(0, 1)], serve=lambda _: (1, next(outcomes))).conductor.stopped is None

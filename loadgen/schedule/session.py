@@ -5,17 +5,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from loadgen.clock import NS_PER_MS, Timeline, Timer, to_ns
+from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.model import Message, Ref, Trace, Turn
-
-FAILURE_PAUSE_NS = 100 * NS_PER_MS
-"""The least wait after a failed turn, so that a server that refuses at once does not spin a lane."""
 
 
 class Seat(NamedTuple):
     """Where a session stands in the run."""
 
-    number: int  # unique within the run, and the same however the run is sharded
+    number: int  # unique within the run; negative for a lane that never got its next session
     lane: int | None
     generation: int
 
@@ -30,6 +27,7 @@ class Dispatch(NamedTuple):
     due_ns: int
     warmup: bool
     reusable_blocks: int
+    blocked_ns: int = 0  # before it was due: its think time was over, and it waited for another stream
 
     @property
     def turn(self) -> Turn:
@@ -46,6 +44,7 @@ class Stage(Protocol):
     timeline: Timeline
     speedup: float
     idle_cap_ns: int
+    failure_pause_ns: int
 
     def may_send(self) -> bool: ...
     def send(self, dispatch: Dispatch) -> None: ...
@@ -58,7 +57,6 @@ class _Cursor:
     first_sent: int | None = None
     spawned: bool = False
     timer: Timer | None = None
-    due_ns: int | None = None  # set once its time has come
     messages: list[Message] = field(default_factory=list)
     built: int = 0  # turns applied to `messages`
 
@@ -79,11 +77,12 @@ class Session:
         self.held_ns = 0
         self.warm_turn: Callable[[], bool] | None = None
         """While set, there are no waits, and each turn goes out only if this grants it."""
-        self._stage, self._on_end, self._start_ms = stage, on_end, start_ms
-        self._priming = 0
+        self._stage, self._on_end = stage, on_end
+        self._origin_s = trace.streams[0].turns[0].t if start_ms is None else start_ms / 1e3
         self._halted = self._over = self._idle_too_long = False
         self._watchdog: Timer | None = None
-        self._ripe: dict[int, None] = {}  # streams whose time has come, in order
+        self._ripe: dict[int, int] = {}  # the streams whose think time is over, in order, and since when
+        self._ended_ns: dict[Ref, int] = {}
         self._children: dict[int, list[int]] = {}
         self._joins: dict[int, list[Ref]] = {}
         for index, stream in enumerate(trace.streams):
@@ -101,19 +100,25 @@ class Session:
     def play(self, due_ns: int) -> None:
         """Start from turn 0, for measurement."""
         self._arm(0, due_ns)
-        self._advance()
+        self.advance()
 
-    def warm_up(self, grant: Callable[[], bool], due_ns: int) -> None:
-        """Send the last turn of each live stream's history, then whatever `grant` allows."""
+    def warm_up(self, grant: Callable[[], bool]) -> None:
+        """Send whatever `grant` allows, with no waits."""
         self.warm_turn = grant
-        live = self._live()
-        for index in live:
-            self._arm(index, due_ns)
-        primed = [index for index in live if self._cursors[index].next]
-        self._priming = len(primed)
-        for index in primed:
+        for index in self._live():
+            self._arm(index, self._stage.timeline.now_ns())
+        self.advance()
+
+    def leads_ns(self) -> dict[int, int]:
+        """For each live stream with a history, how long before the start instant its last turn was recorded."""
+        streams, cursors = self.trace.streams, self._cursors
+        lasts = {index: streams[index].turns[cursors[index].next - 1] for index in self._live() if cursors[index].next}
+        return {index: self._scaled(self._origin_s - turn.t) for index, turn in lasts.items()}
+
+    def prime(self, index: int, due_ns: int) -> None:
+        """Send the last turn of this stream's history."""
+        if not self._halted:
             self._dispatch(index, self._cursors[index].next - 1, due_ns)
-        self._advance()
 
     def earliest_offset_ns(self) -> int | None:
         """At the hand-over: how soon the first stream that waits for nothing would resume."""
@@ -125,7 +130,7 @@ class Session:
         self._ripe.clear()
         for index in self._live():
             self._arm(index, max(self._stage.timeline.now_ns(), origin_ns + self._offset_ns(index)))
-        self._advance()
+        self.advance()
 
     def ended(self, dispatch: Dispatch, failed: bool, overflowed: bool) -> None:
         """A failed turn releases what waits for it as any other does. An overflow ends the session."""
@@ -133,70 +138,27 @@ class Session:
         index, cursor = dispatch.stream, self._cursors[dispatch.stream]
         self.in_flight -= 1
         self._halted |= overflowed
-        if dispatch.position < cursor.ended:
-            self._priming -= 1
-        else:
+        if dispatch.position >= cursor.ended:  # else it was a priming request
             cursor.ended = dispatch.position + 1
+            self._ended_ns[index, dispatch.position] = now
             turns = self.trace.streams[index].turns
             if cursor.next < len(turns):
                 wait_ns = self._scaled(turns[cursor.next].delay_s or 0.0)
-                self._arm(index, now + max(wait_ns, FAILURE_PAUSE_NS if failed else 0), pause=failed)
+                self._arm(index, now + max(wait_ns, self._stage.failure_pause_ns if failed else 0), pause=failed)
             else:
                 cursor.messages = []
             if index == 0:
                 self._spawn(dispatch.position, now, overlapping=False)
-        self._advance()
+        self.advance()
 
-    def _live(self) -> list[int]:
-        streams = self.trace.streams
-        return [i for i, cursor in enumerate(self._cursors) if cursor.spawned and cursor.next < len(streams[i].turns)]
-
-    def _scaled(self, seconds: float) -> int:
-        return to_ns(seconds / self._stage.speedup)
-
-    def _offset_ns(self, index: int) -> int:
-        turn = self.trace.streams[index].turns[self._cursors[index].next]
-        # From the start instant even after warm-up turns, as AgentX does. A session begun in warm-up has none.
-        return self._scaled(turn.delay_s or 0.0 if self._start_ms is None else max(0.0, turn.t - self._start_ms / 1e3))
-
-    def _spawn(self, root_turn: int, now: int, overlapping: bool) -> None:
-        for index in self._children.get(root_turn, ()):
-            stream = self.trace.streams[index]
-            if stream.overlaps == overlapping and not self._cursors[index].spawned:
-                self._arm(index, now + self._scaled(stream.offset_s))
-
-    def _arm(self, index: int, due_ns: int, pause: bool = False) -> None:
-        cursor, now = self._cursors[index], self._stage.timeline.now_ns()
-        cursor.spawned, cursor.due_ns = True, None
-        if cursor.timer is not None:
-            cursor.timer.cancel()
-        if self.warm_turn is not None:
-            due_ns = now + FAILURE_PAUSE_NS if pause else now
-        if due_ns <= now:
-            cursor.timer, cursor.due_ns, self._ripe[index] = None, due_ns, None
-        else:
-            fixed = pause and due_ns <= now + FAILURE_PAUSE_NS
-            cursor.timer = self._stage.timeline.at(due_ns, partial(self._ripen, index), movable=not fixed)
-
-    def _ripen(self, index: int, due_ns: int) -> None:
-        cursor = self._cursors[index]
-        cursor.timer, cursor.due_ns, self._ripe[index] = None, due_ns, None
-        self._advance()
-
-    def _ready(self, index: int) -> bool:
-        k = self._cursors[index].next
-        waits = (*self.trace.streams[index].turns[k].after, *(self._joins.get(k, ()) if index == 0 else ()))
-        return all(self._cursors[stream].ended > turn for stream, turn in waits)
-
-    def _advance(self) -> None:
+    def advance(self) -> None:
+        """Send what can be sent, and end the session if nothing is left."""
         if self._over:
             return
         refused = False
-        if not (self._halted or self._priming):
+        if not self._halted:
             while not refused and (index := next(filter(self._ready, self._ripe), None)) is not None:
-                refused = not self._send(index)
-            for index in self._ripe:  # a turn that is held back is due only once it is released
-                self._cursors[index].due_ns = None
+                refused = not self._send(index, self._due_ns(index, self._ripe[index]))
         if self.in_flight:
             return
         timers = [cursor.timer for cursor in self._cursors if cursor.timer is not None]
@@ -209,25 +171,89 @@ class Session:
             self._watch(timers)
         elif self._ripe and not refused:
             # Waits can form a ring where a file's order and its times disagree. The oldest turn goes first.
-            self._send(min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t))
+            oldest = min(self._ripe, key=lambda i: self.trace.streams[i].turns[self._cursors[i].next].t)
+            self._send(oldest, self._stage.timeline.now_ns())
 
-    def _send(self, index: int) -> bool:
+    def overdue(self, at_ns: int) -> list[Dispatch]:
+        """The turns that were due before `at_ns` and have not left, though their timers may not have fired yet."""
+        if self._halted:
+            return []
+        timed = {index: cursor.timer.due_ns for index, cursor in enumerate(self._cursors) if cursor.timer is not None}
+        found = []
+        for index, ripe_ns in (self._ripe | timed).items():
+            if self._ready(index) and (due_ns := self._due_ns(index, ripe_ns)) < at_ns:
+                k = self._cursors[index].next
+                found.append(Dispatch(self, index, k, self._messages(index, k), due_ns, False, 0, due_ns - ripe_ns))
+        return found
+
+    def _live(self) -> list[int]:
+        streams = self.trace.streams
+        return [i for i, cursor in enumerate(self._cursors) if cursor.spawned and cursor.next < len(streams[i].turns)]
+
+    def _scaled(self, seconds: float) -> int:
+        return to_ns(seconds / self._stage.speedup)
+
+    def _offset_ns(self, index: int) -> int:
+        turn = self.trace.streams[index].turns[self._cursors[index].next]
+        return self._scaled(max(0.0, turn.t - self._origin_s))  # warm-up turns do not shorten it, as in AgentX
+
+    def _spawn(self, root_turn: int, now: int, overlapping: bool) -> None:
+        for index in self._children.get(root_turn, ()):
+            stream = self.trace.streams[index]
+            if stream.overlaps == overlapping and not self._cursors[index].spawned:
+                self._arm(index, now + self._scaled(stream.offset_s))
+
+    def _arm(self, index: int, due_ns: int, pause: bool = False) -> None:
+        cursor, now = self._cursors[index], self._stage.timeline.now_ns()
+        cursor.spawned = True
+        if cursor.timer is not None:
+            cursor.timer.cancel()
+        if self.warm_turn is not None:
+            due_ns = now + self._stage.failure_pause_ns if pause else now
+        if due_ns <= now:
+            cursor.timer, self._ripe[index] = None, due_ns
+        else:
+            fixed = pause and due_ns <= now + self._stage.failure_pause_ns
+            cursor.timer = self._stage.timeline.at(due_ns, partial(self._ripen, index), movable=not fixed)
+
+    def _ripen(self, index: int, due_ns: int) -> None:
+        self._cursors[index].timer, self._ripe[index] = None, due_ns
+        self.advance()
+
+    def _waits(self, index: int) -> tuple[Ref, ...]:
+        k = self._cursors[index].next
+        return (*self.trace.streams[index].turns[k].after, *(self._joins.get(k, ()) if index == 0 else ()))
+
+    def _ready(self, index: int) -> bool:
+        return all(self._cursors[stream].ended > turn for stream, turn in self._waits(index))
+
+    def _due_ns(self, index: int, ripe_ns: int) -> int:
+        """A ready turn is due when its think time was over or the last that it waits for ended, whichever is later."""
+        return max([ripe_ns, *(self._ended_ns.get(ref, ripe_ns) for ref in self._waits(index))])
+
+    def _send(self, index: int, due_ns: int) -> bool:
         if not (self._stage.may_send() if self.warm_turn is None else self.warm_turn()):
             return False
         cursor, now = self._cursors[index], self._stage.timeline.now_ns()
-        del self._ripe[index]
+        ripe_ns = self._ripe.pop(index)
+        if self.warm_turn is not None:  # a warm-up turn has no time of its own
+            ripe_ns = due_ns = now
         cursor.next += 1
         self.unsent -= 1
-        self._dispatch(index, cursor.next - 1, now if cursor.due_ns is None else cursor.due_ns)
+        self._dispatch(index, cursor.next - 1, due_ns, due_ns - ripe_ns)
         if index == 0:
             self._spawn(cursor.next - 1, now, overlapping=True)
         return True
 
-    def _dispatch(self, index: int, k: int, due_ns: int) -> None:
-        cursor, turns = self._cursors[index], self.trace.streams[index].turns
-        for turn in turns[cursor.built : k + 1]:
+    def _messages(self, index: int, k: int) -> list[Message]:
+        cursor = self._cursors[index]
+        for turn in self.trace.streams[index].turns[cursor.built : k + 1]:
             cursor.messages[turn.keep :] = turn.added
         cursor.built = k + 1
+        return cursor.messages
+
+    def _dispatch(self, index: int, k: int, due_ns: int, blocked_ns: int = 0) -> None:
+        cursor, turns = self._cursors[index], self.trace.streams[index].turns
         reusable = self._reusable_blocks(turns[k], cursor)
         if cursor.first_sent is None:
             cursor.first_sent = k
@@ -236,7 +262,8 @@ class Session:
         if self._watchdog is not None:
             self._watchdog.cancel()
             self._watchdog = None
-        self._stage.send(Dispatch(self, index, k, cursor.messages, due_ns, self.warm_turn is not None, reusable))
+        warmup = self.warm_turn is not None
+        self._stage.send(Dispatch(self, index, k, self._messages(index, k), due_ns, warmup, reusable, blocked_ns))
 
     def _reusable_blocks(self, turn: Turn, cursor: _Cursor) -> int:
         """The blocks that a cache can hold because this session has sent them, not merely its history."""
@@ -259,4 +286,4 @@ class Session:
 
     def _expire(self, _: int) -> None:
         self._idle_too_long = True
-        self._advance()
+        self.advance()

@@ -9,9 +9,11 @@ from typing import Protocol
 from loadgen.clock import Timeline
 from loadgen.model import Failure, Reply, Trace, outcome
 from loadgen.plan import Plan
-from loadgen.schedule.admission import Lanes, Player, TraceSource
 from loadgen.schedule.conductor import Conductor
+from loadgen.schedule.cursor import Cursor
 from loadgen.schedule.follower import Follower, Order
+from loadgen.schedule.lanes import Lanes
+from loadgen.schedule.player import Player, TraceSource
 from loadgen.schedule.session import Dispatch
 
 MakePlayer = Callable[[Timeline, TraceSource, Callable[[Dispatch], None]], Player]
@@ -30,20 +32,32 @@ class VirtualServer(Protocol):
 
 @dataclass
 class LocalTraces:
-    """A trace source that loads in this process, and so never makes a session wait."""
+    """A corpus that loads in this process."""
 
     size: int
     load: Callable[[int], Trace]
 
+
+class InstantSource:
+    """The traces and the cursor of one rehearsal. All its shards share it, and it never makes a session wait."""
+
+    owns_cursor = False
+
+    def __init__(self, traces: LocalTraces, lanes: int) -> None:
+        self.size, self._load, self._cursor = traces.size, traces.load, Cursor(lanes)
+
+    def draw(self, count: int, then: Callable[[range], None]) -> None:
+        then(self._cursor.draw(count))
+
     def get(self, position: int, then: Callable[[Trace], None]) -> None:
-        then(self.load(position))
+        then(self._load(position))
 
 
 class Rehearsal:
     """One run of a plan, on a clock that starts at 0 and jumps from each timer to the next."""
 
-    def __init__(self, plan: Plan, traces: TraceSource) -> None:
-        self._plan, self._traces = plan, traces
+    def __init__(self, plan: Plan, traces: LocalTraces) -> None:
+        self._plan, self._traces = plan, InstantSource(traces, plan.conc)
         self.now_ns = 0
         self.stopped_ns: int | None = None  # when the conductor stopped the run, if it did
         # The server shares the first shard's timeline, so that timers of one instant fire in the order of their making.
@@ -52,7 +66,7 @@ class Rehearsal:
     def run(
         self, server: VirtualServer, players: Sequence[MakePlayer] | None = None, on_end: OnEnd = lambda *_: None
     ) -> Conductor:
-        """`players` has one for each shard; by default one plays all lanes. `on_end` sees every request end."""
+        """`players` has one for each shard; by default one plays all lanes. `on_end` also sees unsent turns."""
         plan = self._plan
         all_lanes: MakePlayer = partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
         players = players or [all_lanes]
@@ -96,7 +110,7 @@ class _VirtualShard:
     ) -> None:
         self._timeline, self._server, self._on_end = timeline, server, on_end
         self._in_flight: dict[int, Dispatch] = {}  # by id(), since a dispatch holds a list and has no hash
-        self.follower = Follower(make_player(timeline, traces, self._send), self._cancel_all)
+        self.follower = Follower(make_player(timeline, traces, self._send), self._cancel_all, on_end)
         self.follower.player.warm_up()
 
     def _send(self, dispatch: Dispatch) -> None:

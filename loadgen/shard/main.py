@@ -12,17 +12,18 @@ import uvloop
 
 from loadgen.clock import NS_PER_S, TIMER_STEP_S, Timeline
 from loadgen.errors import InputError
-from loadgen.model import Record, outcome
+from loadgen.model import Record, Reply, outcome
 from loadgen.process.channel import Channel, Closed, Unwritable
 from loadgen.process.children import STOP_SIGNALS
 from loadgen.process.limits import raise_file_limit
 from loadgen.rundir import folder as names
 from loadgen.schedule.admission import player_for
 from loadgen.schedule.follower import Follower, Measure, Order, StopSending
+from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.shard.assignment import Assignment
 from loadgen.shard.lag import LagWatch
-from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, Signalled, ToShard, TraceSent, TraceWanted
+from loadgen.shard.messages import CannotStart, FromShard, RecordsWritten, SessionsDrawn, Signalled, ToShard, TraceSent
 from loadgen.shard.sender import Sender
 from loadgen.shard.traces import TraceCache
 
@@ -34,18 +35,19 @@ class Shard:
     """One run's part. It lives from its assignment until it has nothing more to send or wait for."""
 
     def __init__(self, assignment: Assignment, channel: Channel[ToShard, FromShard]) -> None:
-        self._channel = channel
+        self._assignment, self._channel = assignment, channel
         self._loop = asyncio.get_running_loop()
         self._folder = names.shard_folder(assignment.folder, assignment.share.shard)
         self._timeline = Timeline(monotonic_ns, self._arm)
-        self._traces = TraceCache(assignment.corpus_size, lambda position: channel.send(TraceWanted(position)))
+        self._traces = TraceCache(assignment, channel.send)
         self._appender, self._watch = names.Appender(), LagWatch(assignment.anchor_ns)
         self._sender = Sender(assignment, self._ended, self._watch.stalled_ns)
         self._player = player_for(
             assignment.plan, assignment.share, assignment.recorded_times, self._timeline, self._traces, self._send
         )
-        self._follower = Follower(self._player, self._sender.cancel_all)
+        self._follower = Follower(self._player, self._sender.cancel_all, self._note_unsent)
         self._lines: list[bytes] = []
+        self._unsent_lines: list[bytes] = []  # kept from the live view, which is over by then
         self._flushes = 0
         self._alarm: asyncio.TimerHandle | None = None
         self._report_due = self._seemed_idle = False
@@ -60,8 +62,11 @@ class Shard:
         self._follower.obey(order)
         self._report_soon()
 
-    def receive(self, trace: TraceSent) -> None:
-        self._traces.receive(trace.position, trace.packed)
+    def receive(self, answer: TraceSent | SessionsDrawn) -> None:
+        if isinstance(answer, TraceSent):
+            self._traces.receive(answer.position, answer.packed)
+        else:
+            self._traces.receive_drawn(answer)
         self._report_if_idle()
 
     def _send(self, dispatch: Dispatch) -> None:
@@ -69,15 +74,19 @@ class Shard:
         if self._seemed_idle:
             self._report_soon()
 
-    def _ended(self, dispatch: Dispatch, record: Record | None) -> None:
-        result = "cancelled"
-        if record is not None:
-            error = record.error
-            result = outcome(error.kind if error else None)
-            self._lines.append(names.line(record))
-            self._follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
+    def _ended(self, dispatch: Dispatch, record: Record) -> None:
+        error = record.error
+        result = outcome(error.kind if error else None)
+        self._lines.append(names.line(record))
+        self._follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
         self._player.ended(dispatch, result)
         self._report_if_idle()
+
+    def _note_unsent(self, dispatch: Dispatch, reply: Reply) -> None:
+        assignment, shard = self._assignment, self._assignment.share.shard
+        request_id = f"{assignment.nonce:x}-{shard}-unsent-{len(self._unsent_lines) + 1}"
+        record = record_of(dispatch, reply, PromptSize(), request_id, shard, monotonic_ns(), assignment.anchor_ns)
+        self._unsent_lines.append(names.line(record))
 
     def _arm(self) -> None:
         if self._alarm is not None:
@@ -137,6 +146,9 @@ class Shard:
         self._sender.close()
         self._audit()
         self._flush()
+        if self._unsent_lines:
+            self._appender.append(self._folder / names.RECORDS, b"".join(self._unsent_lines))
+            self._unsent_lines.clear()
         self._appender.close()
         self._flush()  # for an error in the last write
         gc.unfreeze()
@@ -159,7 +171,7 @@ async def _serve(connection: socket.socket) -> None:
             closed.set()
         elif shard is None or shard.done.done():
             return
-        elif isinstance(message, TraceSent):
+        elif isinstance(message, TraceSent | SessionsDrawn):
             shard.receive(message)
         else:
             shard.obey(message)

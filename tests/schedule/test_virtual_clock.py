@@ -11,10 +11,12 @@ import pytest
 from loadgen.clock import Timeline, Timer, to_ns
 from loadgen.model import Failure, Reply, outcome
 from loadgen.plan import make_plan
-from loadgen.schedule.admission import Arrivals, Lanes
+from loadgen.schedule.arrivals import Arrivals
+from loadgen.schedule.lanes import Lanes
+from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.schedule.starts import arrival_times
-from loadgen.schedule.virtual import LocalTraces, Rehearsal
+from loadgen.schedule.virtual import InstantSource, LocalTraces, Rehearsal
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.weka import read_trace
 from tests.support import call, subagent, weka
@@ -38,6 +40,7 @@ class Scripted:
     def __init__(self, plan, traces, serve, players):
         rehearsal = Rehearsal(plan, LocalTraces(len(traces), traces.__getitem__))
         self.timeline, self.serve, self.by_id = rehearsal.timeline, serve, {}
+        self.unsent = []
         self.conductor = rehearsal.run(self, players, self.ended)
         self.sent, self.now_ns, self.stopped_ns = list(self.by_id.values()), rehearsal.now_ns, rehearsal.stopped_ns
 
@@ -52,6 +55,9 @@ class Scripted:
         return Reply()
 
     def ended(self, dispatch, reply):
+        if reply.error and reply.error.kind == "unsent":
+            self.unsent.append(record_of(dispatch, reply, PromptSize(), "", 0, 0, 0))
+            return
         sent = self.by_id[id(dispatch)]
         sent.end_s, sent.outcome = reply.end_ns / 1e9, outcome(reply.error and reply.error.kind)
 
@@ -152,11 +158,26 @@ def test_a_wait_on_history_is_already_met():
     assert times(rehearse(trace, at_s=[5])) == {(0,): 0, (2,): 2}
 
 
-def test_a_lane_recycles_through_every_trace_from_turn_zero():
-    rehearsal = rehearse(*[[call(0, 1)]] * 6, conc=2, duration=12)
-    played = [sent.dispatch.session.trace.id for sent in rehearsal.sent if sent.dispatch.session.seat.lane == 0]
-    assert sorted(played) == [f"t{index}" for index in range(6)]
-    assert len({sent.dispatch.session.seat.number for sent in rehearsal.sent}) == 12
+def test_priming_requests_are_spread_so_that_the_start_instants_meet():
+    trace = [call(0, 1), call(100, 2)]
+    sent = rehearse(trace, trace, trace, at_s=[3, 50, 8], requests=1).sent
+    assert [(s.dispatch.session.seat.lane, s.sent_s) for s in sent if s.dispatch.warmup] == [(1, 0), (2, 2), (0, 7)]
+
+
+def test_no_lane_plays_a_warm_up_turn_until_every_priming_request_has_returned():
+    def serve(dispatch):
+        return (9 if dispatch.session.seat.lane else 2), "ok"
+
+    trace = [call(0, 1), call(100, 2), call(200, 3)]
+    assert times(rehearse(trace, trace, serve=serve, at_s=[50, 50], warmup=1))[1,] == 9
+
+
+def test_a_session_begun_in_warm_up_resumes_at_its_offset_from_its_first_turn():
+    short, later = [call(0, 1), call(20, 2)], [call(5, 1), call(9, 2), call(13, 3)]
+    steady_lane = [call(t, t + 1) for t in (0, 10, 11, 12, 22)]
+    rehearsal = rehearse(short, steady_lane, later, conc=2, at_s=[10, 9], warmup=3, duration=20)
+    began_s = rehearsal.conductor.began_ns / 1e9
+    assert (times(rehearsal, 0, 1)[2,], times(rehearsal, 1)[4,]) == (began_s, began_s + (22 - 9) - (13 - 5))
 
 
 def test_replies_count_within_the_grace_period_and_are_cancelled_after_it():
@@ -186,6 +207,12 @@ def test_the_failure_limit_applies_once_ten_requests_have_ended_and_no_lane_spin
     rehearsal = rehearse([call(0, 1)], serve=lambda _: (0, "failed"))
     assert rehearsal.conductor.stopped[0] == "failure_limit"
     assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx([k / 10 for k in range(10)])
+
+
+@pytest.mark.parametrize(("pause", "sent_s"), [(0.1, [0, 1.1, 2.2]), (0, [0, 1, 2])])
+def test_the_pause_after_a_failure_holds_within_and_between_sessions(pause, sent_s):
+    rehearsal = rehearse([call(0, 1), call(1, 2)], serve=lambda _: (1, "failed"), failure_pause=pause, requests=3)
+    assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx(sent_s)
 
 
 def test_exactly_the_limit_does_not_stop_a_run():
@@ -231,7 +258,15 @@ def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
 def test_a_finished_session_and_its_prompts_are_let_go():
     trace, flying, played = read_trace(weka([call(0, 1), call(1, 2)]), "test"), [], weakref.WeakSet()
     plan, timeline = make_plan(conc=3, warmup=0, idle_cap=1000), Timeline(lambda: 0)
-    lanes = Lanes(plan, timeline, LocalTraces(1, lambda _: trace), flying.append, None, range(3), lambda *_: None)
+    lanes = Lanes(
+        plan,
+        timeline,
+        InstantSource(LocalTraces(1, lambda _: trace), 3),
+        flying.append,
+        None,
+        range(3),
+        lambda *_: None,
+    )
     lanes.warm_up()
     lanes.measure(0)
     for _ in range(600):

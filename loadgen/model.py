@@ -64,6 +64,21 @@ class Message(NamedTuple):
         return len(self.blocks) // ID_BYTES * block_size + self.filler + self.text_tokens
 
 
+@dataclass(frozen=True, slots=True)
+class WideWait:
+    """What a turn waits for, as a range of a list that turns share: a tuple each would take quadratic space."""
+
+    ended: tuple[Ref, ...]  # turns in the order of their recorded ends
+    start: int
+    stop: int
+    stream: int  # the waiting turn's own, which is left out
+
+    def __iter__(self) -> Iterator[Ref]:
+        latest = dict(self.ended[self.start : self.stop])
+        latest.pop(self.stream, None)
+        return iter(latest.items())
+
+
 class Turn(NamedTuple):
     """One request of a stream. Its prompt is the first `keep` messages of the turn before, then `added`."""
 
@@ -75,7 +90,7 @@ class Turn(NamedTuple):
     added: tuple[Message, ...]
     hit_blocks: int = 0  # leading blocks that an earlier request holds
     total_blocks: int = 0
-    after: tuple[Ref, ...] = ()
+    after: tuple[Ref, ...] | WideWait = ()
     kept_blocks: int = 0  # leading blocks shared with the previous turn of this stream
     framed_blocks: int = 0  # leading blocks that an earlier request holds within the same messages
     source: Ref | None = None  # the first request to hold all of those

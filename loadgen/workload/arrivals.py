@@ -14,8 +14,8 @@ from loadgen.errors import InputError
 from loadgen.files import decode
 from loadgen.model import Json, Message, Stream, Trace, Turn
 from loadgen.workload import fields, weka
-from loadgen.workload.chains import Ids
 from loadgen.workload.messages import filler_id
+from loadgen.workload.prefixes import Ids
 from loadgen.workload.reuse import SeenBlocks
 from loadgen.workload.sources import Span
 

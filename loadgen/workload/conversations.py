@@ -10,6 +10,7 @@ import orjson
 from loadgen.errors import InputError
 from loadgen.model import Json, Message, Stream, Trace, Turn
 from loadgen.workload.fields import fields_of
+from loadgen.workload.messages import prompt_sizes
 
 BLOCK = 64
 UNANSWERED_TOKENS = 256
@@ -28,9 +29,9 @@ def rough_count(text: str) -> int:
 
 def peak_of(trace: Trace) -> int:
     return max(
-        sum(message.tokens(trace.block_size) for message in messages) + turn.max_tokens
+        tokens + turn.max_tokens
         for stream in trace.streams
-        for turn, messages in zip(stream.turns, stream.prompts(), strict=True)
+        for turn, tokens in zip(stream.turns, prompt_sizes(stream, trace.block_size), strict=True)
     )
 
 

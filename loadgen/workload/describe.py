@@ -1,6 +1,7 @@
 """How a trace will be played, as JSON."""
 
-from loadgen.model import Json, Stream, Trace
+from loadgen.model import Json, Message, Stream, Trace
+from loadgen.workload.messages import prompt_sizes
 
 
 def describe(trace: Trace) -> Json:
@@ -8,19 +9,21 @@ def describe(trace: Trace) -> Json:
 
 
 def _stream(trace: Trace, stream: Stream) -> Json:
-    turns = [
-        {
+    turns = []
+    messages: list[Message] = []
+    for turn, tokens in zip(stream.turns, prompt_sizes(stream, trace.block_size), strict=True):
+        messages[turn.keep :] = turn.added
+        described = {
             "at": list(turn.at),
             "t": round(turn.t * 1e3 / 1e3, 6),  # through milliseconds, so that it rounds as AgentX does
             "delay_s": None if turn.delay_s is None else round(turn.delay_s, 6),
             "max_tokens": turn.max_tokens,
             "messages": len(messages),
-            "tokens": sum(message.tokens(trace.block_size) for message in messages),
+            "tokens": tokens,
             "last": [[message.role, message.tokens(trace.block_size)] for message in messages[-2:]],
             "hit_blocks": turn.hit_blocks,
             "total_blocks": turn.total_blocks,
             "after": [list(trace.streams[index].turns[k].at) for index, k in turn.after],
         }
-        for turn, messages in zip(stream.turns, stream.prompts(), strict=True)
-    ]
+        turns.append(described)
     return {"id": stream.id, "spawned_by": stream.spawned_by, "joins": stream.joins, "turns": turns}

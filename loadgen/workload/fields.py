@@ -2,7 +2,7 @@
 
 import math
 import re
-from array import array
+import struct
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from loadgen.errors import InputError
 from loadgen.model import Json
 from loadgen.plan import MAX_TOKENS
-from loadgen.workload.chains import Ids
+from loadgen.workload.prefixes import Ids
 
 MAX_TIME_S = 1e10
 
@@ -43,13 +43,14 @@ def amount(entry: Json, key: str, place: str, default: float | None = None) -> f
 
 
 def block_ids(entry: Json, place: str) -> Ids:
-    ids = entry.get("hash_ids")
-    if ids is None or isinstance(ids, list):
+    if (ids := entry.get("hash_ids")) is None:
+        return np.empty(0, np.int64)
+    if isinstance(ids, list):
         for code in "qQ":  # hashes may be unsigned
             try:
-                return np.frombuffer(array(code, ids or ()), np.int64)
-            except (OverflowError, TypeError):
+                return np.frombuffer(struct.Struct(f"{len(ids)}{code}").pack(*ids), np.int64)
+            except struct.error:
                 continue
-        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids or ()):  # as a spreadsheet leaves them
+        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids):  # as a spreadsheet leaves them
             return np.array(ids, float).astype(np.int64)
     raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")

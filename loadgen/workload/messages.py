@@ -1,10 +1,12 @@
 """Cutting a chain's blocks into system, user and assistant messages, turn by turn."""
 
 import hashlib
+from bisect import bisect_left
 from typing import NamedTuple
 
-from loadgen.model import ID_BYTES, Message
-from loadgen.workload.chains import RecordedCall, shared_blocks
+from loadgen.model import ID_BYTES, Message, Stream
+from loadgen.workload.chains import RecordedCall
+from loadgen.workload.prefixes import shared_blocks
 
 
 class PromptChange(NamedTuple):
@@ -20,15 +22,27 @@ def filler_id(*owner: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(owner).encode(), digest_size=6).digest(), "big")
 
 
+def prompt_sizes(stream: Stream, block_size: int) -> list[int]:
+    """The tokens of each turn's prompt."""
+    sums, sizes = [0], []
+    for turn in stream.turns:
+        del sums[turn.keep + 1 :]
+        for message in turn.added:
+            sums.append(sums[-1] + message.tokens(block_size))
+        sizes.append(sums[-1])
+    return sizes
+
+
 def changes(name: str, chain: list[RecordedCall], block_size: int, system_tokens: int) -> list[PromptChange]:
     shared = [0, *(shared_blocks(chain[k - 1].ids, chain[k].ids) for k in range(1, len(chain)))]
     covered = [min(len(call.ids), call.input_tokens // block_size) for call in chain]
     filler = [call.input_tokens - blocks * block_size for call, blocks in zip(chain, covered, strict=True)]
     caps = _assistant_caps(shared, covered, filler)
     messages: list[Message] = []
+    ends: list[int] = []  # the prompt's blocks up to the end of each message
     result = []
     for k, call in enumerate(chain):
-        keep, kept_blocks = _cut(messages, shared[k])
+        keep, kept_blocks = _cut(messages, ends, shared[k])
         new = call.ids[shared[k] : covered[k]].tobytes()
         count = len(new) // ID_BYTES
         if k == 0:
@@ -43,26 +57,27 @@ def changes(name: str, chain: list[RecordedCall], block_size: int, system_tokens
             messages.append(Message(role, new[: lead * ID_BYTES]))
         if lead < count or filler[k] or (k == 0 and not messages):
             messages.append(Message("user", new[lead * ID_BYTES :], filler[k], filler_id(name, call.at)))
+        del ends[keep:]
+        for message in messages[keep:]:
+            ends.append(message.block_count + (ends[-1] if ends else 0))
         result.append(PromptChange(keep, tuple(messages[keep:]), kept_blocks, shared[k]))
     return result
 
 
-def _cut(messages: list[Message], blocks: int) -> tuple[int, int]:
+def _cut(messages: list[Message], ends: list[int], blocks: int) -> tuple[int, int]:
     """Shorten the prompt to so many blocks. Gives the messages left untouched, and the blocks left."""
-    if not blocks:
+    if not blocks or not messages:
         messages.clear()
         return 0, 0
-    seen = 0
-    for index, message in enumerate(messages):
-        size = len(message.blocks) // ID_BYTES
-        if seen + size >= blocks:
-            del messages[index + 1 :]
-            if seen + size == blocks and not message.filler:
-                return index + 1, blocks
-            messages[index] = Message(message.role, message.blocks[: (blocks - seen) * ID_BYTES])
-            return index, blocks
-        seen += size
-    return len(messages), seen
+    index = bisect_left(ends, blocks)
+    if index == len(messages):
+        return index, ends[-1]
+    del messages[index + 1 :]
+    message, excess = messages[index], ends[index] - blocks
+    if not excess and not message.filler:
+        return index + 1, blocks
+    messages[index] = Message(message.role, message.blocks[: (message.block_count - excess) * ID_BYTES])
+    return index, blocks
 
 
 def _assistant_caps(shared: list[int], covered: list[int], filler: list[int]) -> dict[int, int]:

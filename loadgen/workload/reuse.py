@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from loadgen.model import Message, Ref
-from loadgen.workload.chains import Ids, shared_blocks
+from loadgen.model import ID_BYTES, Message, Ref
+from loadgen.workload.prefixes import Ids, shared_blocks
 
 
 class SeenBlocks:
@@ -27,6 +27,19 @@ class _Node:
     blocks: int
     source: Ref | None
     children: dict[tuple[str, bytes], "_Node"] = field(default_factory=dict)
+    branches: "_Branches | None" = None  # the children's blocks as a radix tree, once there is a second child
+
+
+@dataclass(slots=True)
+class _Branch:
+    """A run of blocks that sibling messages share. It is found by their role and its first block."""
+
+    blocks: bytes
+    source: Ref | None  # the first prompt to hold it
+    branches: "_Branches"
+
+
+_Branches = dict[tuple[str, bytes], _Branch]
 
 
 class SeenMessages:
@@ -46,9 +59,9 @@ class SeenMessages:
             node = path[-1]
             child = node.children.get((message.role, message.blocks))
             if child is None:
-                depth, sibling = self._nearest(node, message) if matching else (0, None)
-                if sibling is not None:
-                    blocks, source = node.blocks + depth, sibling.source
+                depth, holder = _add_sibling(node, message, ref) if node.children else (0, None)
+                if matching and depth:
+                    blocks, source = node.blocks + depth, holder
                 # A message cut short is still a prefix of the old one, but what follows it is new.
                 matching = False
                 child = node.children[message.role, message.blocks] = _Node(node.blocks + message.block_count, ref)
@@ -57,13 +70,27 @@ class SeenMessages:
             path.append(child)
         return blocks, source
 
-    @staticmethod
-    def _nearest(node: _Node, message: Message) -> tuple[int, _Node | None]:
-        ids = np.frombuffer(message.blocks, np.int64)
-        depth, nearest = 0, None
-        for (role, blocks), sibling in node.children.items():
-            if role == message.role and blocks.startswith(message.blocks[: (depth + 1) * ids.itemsize]):
-                shared = shared_blocks(ids, np.frombuffer(blocks, np.int64))
-                if shared > depth:
-                    depth, nearest = shared, sibling
-        return depth, nearest
+
+def _add_sibling(node: _Node, message: Message, ref: Ref) -> tuple[int, Ref | None]:
+    """The most leading blocks that an earlier message in this place shares, and the first prompt with as many."""
+    if node.branches is None:
+        node.branches = {}
+        for (role, blocks), child in node.children.items():
+            _insert(node.branches, role, blocks, child.source)
+    return _insert(node.branches, message.role, message.blocks, ref)
+
+
+def _insert(branches: _Branches, role: str, blocks: bytes, ref: Ref | None) -> tuple[int, Ref | None]:
+    done, source = 0, None
+    while done < len(blocks):
+        key = role, blocks[done : done + ID_BYTES]
+        if (branch := branches.get(key)) is None:
+            branches[key] = _Branch(blocks[done:], ref, {})
+            break
+        if not blocks.startswith(branch.blocks, done):
+            ours, theirs = np.frombuffer(blocks, np.int64, offset=done), np.frombuffer(branch.blocks, np.int64)
+            cut = shared_blocks(ours, theirs) * ID_BYTES
+            rest = _Branch(branch.blocks[cut:], branch.source, branch.branches)
+            branch.blocks, branch.branches = branch.blocks[:cut], {(role, rest.blocks[:ID_BYTES]): rest}
+        branches, done, source = branch.branches, done + len(branch.blocks), branch.source
+    return done // ID_BYTES, source

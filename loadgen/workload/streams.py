@@ -1,12 +1,14 @@
 """From recorded calls to a trace: its streams, who spawns and joins them, and what each turn waits for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from loadgen.model import Ref, Stream, Trace, Turn
-from loadgen.workload.chains import SLACK_S, Ids, RecordedCall, shared_blocks, split
+from loadgen.model import Ref, Stream, Trace, Turn, WideWait
+from loadgen.workload.chains import RecordedCall, split
 from loadgen.workload.messages import changes
+from loadgen.workload.prefixes import Ids, shared_blocks
 from loadgen.workload.reuse import SeenBlocks, SeenMessages
+from loadgen.workload.waits import anchors, find_waits
 
 
 class Subagent(NamedTuple):
@@ -32,7 +34,6 @@ class _Draft:
     marker_t: float = 0.0
     spawned_by: int | None = None
     joins: int | None = None
-    after: dict[int, tuple[Ref, ...]] = field(default_factory=dict)
 
     @property
     def group(self) -> tuple[bool, int | None, int | None]:
@@ -50,8 +51,8 @@ def assemble(
     main, sides, lead = split(calls)
     root = main if sides else calls  # with nothing to untangle, AgentX keeps the file's order
     drafts = [_Draft(name, root, system_tokens)]
-    for agent in subagents:
-        spawned_by, joins = _anchors(root, agent.position, agent.end)
+    agent_anchors = anchors(root, [(agent.position, agent.end) for agent in subagents])
+    for agent, (spawned_by, joins) in zip(subagents, agent_anchors, strict=True):
         if spawned_by is None or not agent.calls:
             continue
         inner, inner_sides, inner_lead = split(agent.calls)
@@ -61,54 +62,25 @@ def assemble(
                 label += f":fa:{rank - 1:03d}"
                 system = _inherited(agent.system_tokens, block_size, inner_lead, chain)
             drafts.append(_Draft(label, chain, system, agent.position, rank, agent.t, spawned_by, joins))
-    for number, chain in enumerate(sides):
-        spawned_by, joins = _anchors(root, chain[0].at[0], max(call.end for call in chain))
+    side_anchors = anchors(root, [(chain[0].at[0], max(call.end for call in chain)) for chain in sides])
+    for number, (chain, (spawned_by, joins)) in enumerate(zip(sides, side_anchors, strict=True)):
         system = _inherited(system_tokens, block_size, lead, chain)
         drafts.append(_Draft(f"{name}::fa:{number:03d}", chain, system, -1, 0, chain[0].t, spawned_by or 0, joins))
-    levels: dict[int, dict[int, _Draft]] = {}
+    levels: dict[int, dict[int, list[RecordedCall]]] = {}
     group_t: dict[tuple[bool, int | None, int | None], float] = {}
     for index, draft in enumerate(drafts):
-        levels.setdefault(draft.level, {})[index] = draft
+        levels.setdefault(draft.level, {})[index] = draft.calls
         group_t[draft.group] = min(group_t.get(draft.group, draft.marker_t), draft.marker_t)
-    for level in levels.values():
-        _find_waits(level)
-    pairs = zip(drafts, _turns(drafts, block_size), strict=True)
+    waits = {ref: after for level in levels.values() for ref, after in find_waits(level).items()}
+    pairs = zip(drafts, _turns(drafts, waits, block_size), strict=True)
     return Trace(name, block_size, tuple(_stream(d, turns, root, group_t[d.group]) for d, turns in pairs), shared_ids)
-
-
-def _anchors(root: list[RecordedCall], position: int, end: float) -> tuple[int | None, int | None]:
-    """The root turn that precedes a child in the file, and the first later one that starts after its end."""
-    spawned_by = max((k for k, call in enumerate(root) if call.at[0] < position), default=None)
-    later = [(call.at, k) for k, call in enumerate(root) if call.at[0] > position and call.t + SLACK_S >= end]
-    return spawned_by, min(later)[1] if later else None
 
 
 def _inherited(system_tokens: int, block_size: int, lead: Ids, chain: list[RecordedCall]) -> int:
     return system_tokens if shared_blocks(lead, chain[0].ids) * block_size >= system_tokens else 0
 
 
-def _find_waits(level: dict[int, _Draft]) -> None:
-    """Each turn waits for the last turn of every other stream that had ended, unless another implies it."""
-    if len(level) < 2:
-        return
-    # Milliseconds, summed in this order, so that ties fall as they do in AgentX.
-    spans = sorted(
-        (call.t * 1e3 + max(call.api_time, 0.0) * 1e3, call.t * 1e3, index, k)
-        for index, draft in level.items()
-        for k, call in enumerate(draft.calls)
-    )
-    latest: dict[int, tuple[float, float, int, int]] = {}
-    ended = 0
-    for _, start, index, k in sorted(spans, key=lambda span: span[1]):
-        while ended < len(spans) and spans[ended][:2] < (start, start):
-            latest[spans[ended][2]] = spans[ended]
-            ended += 1
-        others = [span for span in latest.values() if span[2] != index]
-        newest = max((span[1] for span in others), default=0.0)
-        level[index].after[k] = tuple(span[2:] for span in others if span[:2] >= (newest, newest))
-
-
-def _turns(drafts: list[_Draft], block_size: int) -> list[list[Turn]]:
+def _turns(drafts: list[_Draft], waits: dict[Ref, tuple[Ref, ...] | WideWait], block_size: int) -> list[list[Turn]]:
     steps = [changes(draft.id, draft.calls, block_size, draft.system_tokens) for draft in drafts]
     order = sorted(
         (call.t, call.at[0], draft.rank, k, index)
@@ -134,7 +106,7 @@ def _turns(drafts: list[_Draft], block_size: int) -> list[list[Turn]]:
             added=step.added,
             hit_blocks=hits[index, k],
             total_blocks=len(call.ids),
-            after=draft.after.get(k, ()),
+            after=waits.get((index, k), ()),
             kept_blocks=step.kept_blocks,
             framed_blocks=max(framed, step.kept_blocks),
             source=source,

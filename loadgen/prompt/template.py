@@ -1,14 +1,19 @@
-"""A model's chat template, rendered in a sandbox the way `transformers` renders it."""
+"""A model's chat template: finding it, and having the sandbox render it."""
 
+import contextlib
 import json
 import re
-from datetime import datetime
+import subprocess
+import sys
+import threading
+import weakref
 from pathlib import Path
-from typing import Any, NoReturn
 
 from loadgen.errors import InputError
 from loadgen.files import MB, plain, read_text
 from loadgen.model import Json
+from loadgen.prompt import sandbox
+from loadgen.prompt.sandbox import SandboxAnswer
 from loadgen.prompt.tokenizer import ModelFiles
 
 MAX_TEMPLATE_BYTES = MB
@@ -26,36 +31,50 @@ class Refused(Exception):
 
 
 class Template:
-    """A Jinja chat template, rendered in a sandbox."""
+    """A Jinja chat template. It runs in a process of its own, and one that passes a limit there is bad input."""
 
     def __init__(self, source: str, place: str, config: Json) -> None:
-        from jinja2 import TemplateSyntaxError, meta
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-
         self.place = place
         named = {name: config[name] for name in SPECIAL_TOKENS if config.get(name)}
         self.special = {name: t.get("content", "") if isinstance(t, dict) else t for name, t in named.items()}
-        sandbox = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        self._lock = threading.Lock()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", sandbox.__file__, str(sandbox.MAX_CPU_S)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
         )
-        sandbox.filters["tojson"] = _to_json
-        sandbox.globals.update(raise_exception=_refuse, strftime_now=datetime.now().strftime)
-        # `generation` marks the text to train on, and renders as its body.
-        source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", source)
-        try:
-            self.variables = meta.find_undeclared_variables(sandbox.parse(source))
-            self._compiled = sandbox.from_string(source)
-        except TemplateSyntaxError as error:
-            raise InputError(f"{place}: line {error.lineno}: {error.message}") from None
-        except (RecursionError, SyntaxError):
-            raise InputError(f"{place}: nested too deeply") from None
+        weakref.finalize(self, _end, self._process)
+        self.variables = set(self._ask(source).variables)
 
     def render(self, messages: list[dict[str, str]], kwargs: Json) -> str:
         given = {"tools": None, "documents": None, "add_generation_prompt": True, **self.special, **kwargs}
-        try:
-            return self._compiled.render(given, messages=messages)
-        except Exception as error:  # a template is a program, and can fail as one
-            raise Refused(plain(error, 300)) from None
+        answer = self._ask(given | {"messages": messages})
+        if answer.outcome == "refused":
+            raise Refused(plain(answer.text, 300))
+        return answer.text
+
+    def _ask(self, question: str | Json) -> SandboxAnswer:
+        process = self._process
+        assert process.stdin is not None and process.stdout is not None
+        with self._lock:
+            with contextlib.suppress(BrokenPipeError):  # its exit status says why
+                process.stdin.write(json.dumps(question).encode() + b"\n")
+                process.stdin.flush()
+            line = process.stdout.readline()
+        if not line.endswith(b"\n"):
+            if process.wait() == -sandbox.CPU_SIGNAL:
+                raise InputError(f"{self.place}: takes over the limit of {sandbox.MAX_CPU_S:g} s of CPU time")
+            raise InputError(f"{self.place}: the process that renders it ended with status {process.returncode}")
+        answer = SandboxAnswer(*json.loads(line))
+        if answer.outcome == "broken":
+            raise InputError(f"{self.place}: {plain(answer.text, 300)}")
+        return answer
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    with contextlib.suppress(BrokenPipeError), process:  # leaving closes the pipes and waits
+        process.kill()
 
 
 def find_template(files: ModelFiles | None, override: str | None) -> Template | None:
@@ -79,13 +98,3 @@ def thinking_kwargs(mode: str, template: Template | None, model_names: str) -> J
     return next(
         ({variable: on if mode == "on" else off} for variable, _, on, off in (read if template else named)), None
     )
-
-
-def _refuse(message: str) -> NoReturn:
-    raise Refused(message)
-
-
-def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
-) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)

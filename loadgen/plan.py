@@ -75,6 +75,12 @@ class Plan:
     max_context_length: int | None = option("workload", None, v.whole(1), "TOKENS",
         "drop the traces whose largest input plus output is over this")
     max_traces: int | None = option("workload", None, v.whole(1), "N", "use only the first N traces")
+    block_size: int | None = option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
+        "the tokens that one hash id stands for, if the traces do not state it (default: from ids and lengths)")
+    time_unit: str | None = option("workload", None, v.choice("s", "ms", "us", "ns"), "s|ms|us|ns",
+        "the unit of a log's timestamps and delays (default: from its format and its numbers)")
+    session_input: str | None = option("workload", None, v.choice("new", "whole"), "new|whole",
+        "whether a log's rows of one session give only the new input or the whole prompt (default: from the rows)")
     isl: int | None = option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
         "send prompts of this fixed length instead of traces")
     osl: int = option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl")

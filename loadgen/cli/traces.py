@@ -11,6 +11,7 @@ from loadgen.files import plain
 from loadgen.plan import Plan, make_plan, read_option
 from loadgen.workload.corpus import Corpus, open_corpus
 from loadgen.workload.describe import describe
+from loadgen.workload.reading import ReadOptions
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
 OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
-NARROWING = ("max_context_length", "max_traces")
+READ_OPTIONS = ("max_context_length", "max_traces", *ReadOptions._fields)
 BODY_OPTIONS = ("model", "endpoint", "extra_body", "seed", "tokenizer", "corpus", "thinking")
 TEMPLATE_OPTIONS = ("apply_chat_template", "chat_template", "chat_template_kwargs")
 CACHE_SIZES = tuple(125_000 << step for step in range(10))
@@ -35,7 +36,7 @@ def _say(text: str) -> None:
 
 
 def _open(source: str | None, plan: Plan) -> Corpus:
-    corpus = open_corpus(source).narrowed(plan.max_context_length, plan.max_traces)
+    corpus = open_corpus(source, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
     for note in corpus.notes:
         _say(f"warning: {note}")
     return corpus
@@ -47,7 +48,9 @@ def _plan(argv: list[str]) -> int:
     parser = Parser("traces plan", about, "loadgen traces plan trace.json --body 3", operands="PATH...")
     parser.add_argument("sources", nargs="+", metavar="PATH", help=SOURCE_HELP)
     parser.add_argument("--body", metavar="N", help="print the body of request N instead, counting from 0 as listed")
-    parser.add_fields(Plan, only=(*NARROWING, *BODY_OPTIONS, *TEMPLATE_OPTIONS), model="the model's name in the body")
+    parser.add_fields(
+        Plan, only=(*READ_OPTIONS, *BODY_OPTIONS, *TEMPLATE_OPTIONS), model="the model's name in the body"
+    )
     arguments = parser.parse_args(argv)
     plan = make_plan(**given(arguments, Plan))
     corpora = (_open(source, plan) for source in arguments.sources)
@@ -89,7 +92,7 @@ def _stats(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     schedule = ("conc", "duration", "requests", "warmup", "start", "speedup", "seed")
     helps = {"conc": "lanes (default: 32)", "duration": "(default: 3600)", "speedup": "divide recorded times by this"}
-    parser.add_fields(Plan, only=(*NARROWING, *schedule), **helps)
+    parser.add_fields(Plan, only=(*READ_OPTIONS, *schedule), **helps)
     arguments = parser.parse_args(argv)
     plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": cache_sizes.MAX_REQUESTS} | given(arguments, Plan))
     sizes = sorted(read_option("--cache-tokens", v.listed(v.whole(1)), arguments.cache_tokens or CACHE_SIZES))
@@ -124,8 +127,13 @@ def _stats_text(figures: "TraceStats") -> str:
     )
     size = f"{figures['traces']:,} traces, {figures['requests']:,} requests"
     head = f"{figures['name']}: {size}, ideal cache hit {percent(figures['ideal_hit'])}"
+    reading = f"read as: {figures['reading']}"
     return "\n\n".join(
-        [plain(head), grid_text(Grid(["", "P50", "P90", "P99", "mean"], rows)), grid_text(cache, left=())]
+        [
+            f"{plain(head)}\n{reading}",
+            grid_text(Grid(["", "P50", "P90", "P99", "mean"], rows)),
+            grid_text(cache, left=()),
+        ]
     )
 
 
@@ -137,7 +145,7 @@ def _convert(argv: list[str]) -> int:
     )
     parser.add_argument("source", metavar="PATH", help=SOURCE_HELP)
     parser.add_argument("--out", required=True, type=Path, metavar="PATH", help=OUT_HELP)
-    parser.add_fields(Plan, only=NARROWING)
+    parser.add_fields(Plan, only=READ_OPTIONS)
     arguments = parser.parse_args(argv)
     corpus = _open(arguments.source, make_plan(**given(arguments, Plan) | {"out": None}))
     written = write_traces(as_weka(corpus), arguments.out)

@@ -3,23 +3,16 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import orjson
+from itertools import accumulate
 
 from loadgen.errors import InputError
 from loadgen.model import Json, Message, Stream, Trace, Turn
-from loadgen.workload.fields import fields_of
+from loadgen.workload.chat import Said, read_chat, with_one_system_message
 from loadgen.workload.messages import prompt_sizes
+from loadgen.workload.reading import Reading
 
 BLOCK = 64
 UNANSWERED_TOKENS = 256
-ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "tool", "function", "observation"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
-}
-Talk = list[tuple[str, str]]  # each message's role and text
 
 
 def rough_count(text: str) -> int:
@@ -39,22 +32,31 @@ def peak_of(trace: Trace) -> int:
 class Conversations:
     """Named conversations, each of which can be read as a trace."""
 
-    talks: list[tuple[str, Talk]]
+    talks: list[tuple[str, list[Said]]]
 
     def peak(self, position: int) -> int:
         return peak_of(self.trace(position, rough_count))
 
     def trace(self, position: int, count: Callable[[str], int]) -> Trace:
         name, talk = self.talks[position]
-        messages = [Message(role, text=text, text_tokens=count(text)) for role, text in talk]
+        messages = [Message(role, text=text, text_tokens=count(text)) for role, text, _ in talk]
+        tokens = [0, *accumulate(message.text_tokens for message in messages)]
         turns: list[Turn] = []
         kept = blocks = 0
         for end in range(1, len(messages) + 1):
-            answer = messages[end] if end < len(messages) else None
-            if messages[end - 1].role != "user" or (answer and answer.role != "assistant"):
+            if messages[end - 1].role != "user":
                 continue
-            total = sum(message.text_tokens for message in messages[:end]) // BLOCK
-            output = max(1, answer.text_tokens) if answer else UNANSWERED_TOKENS
+            stop = end
+            while stop < len(messages) and messages[stop].role == "assistant":
+                stop += 1
+            if stop > end:
+                reasoning = sum(count(said.reasoning) for said in talk[end:stop] if said.reasoning)
+                output = max(1, tokens[stop] - tokens[end] + reasoning)
+            elif end == len(messages):
+                output = UNANSWERED_TOKENS
+            else:
+                continue
+            total = tokens[end] // BLOCK
             turn = Turn(
                 at=(end - 1,),
                 t=0.0,
@@ -72,40 +74,21 @@ class Conversations:
         return Trace(name, BLOCK, (Stream(name, tuple(turns)),))
 
 
-def read_all(documents: list[tuple[Any, str]], notes: list[str]) -> Conversations:
+def read_all(documents: list[tuple[Json, str]], reading: Reading) -> Conversations:
     talks = []
-    for position, (raw, place) in enumerate(documents):
-        top = fields_of(raw, place)
-        items = top.get("messages", top.get("conversations"))
-        if not isinstance(items, list):
-            raise InputError(f"{place}: 'messages' or 'conversations' must be a list")
-        talk = [_message(item, f"{place}: message {index}") for index, item in enumerate(items)]
-        if talk := _opening_with_a_user(talk):
-            talks.append((str(top.get("id", f"conversation_{position}")), talk))
+    for position, (top, place) in enumerate(documents):
+        chat = read_chat(top, place, reading)
+        first = next((index for index, said in enumerate(chat) if said.role == "user"), None)
+        if first is None:
+            reading.tally("conversation(s) with no user message are skipped", place)
+            continue
+        system = [said for said in chat[:first] if said.role == "system"]
+        if len(system) < first:
+            reading.tally("conversation(s) open with the assistant, and start at their first user message", place)
+        if chat[-1].role != "assistant":
+            reading.tally(f"conversation(s) end with no reply; that turn asks for {UNANSWERED_TOKENS} tokens", place)
+        talks.append((str(top.get("id", f"conversation_{position}")), with_one_system_message(system + chat[first:])))
     if not talks:
         raise InputError(f"{documents[0][1]}: no conversation has a user message")
-    if skipped := len(documents) - len(talks):
-        notes.append(f"skipped {skipped} conversation(s) with no user message")
+    reading.facts.append("conversations with their text, a request for each reply")
     return Conversations(talks)
-
-
-def _opening_with_a_user(talk: Talk) -> Talk:
-    """One system message at most, then from the first user message on. Later system text speaks as the user."""
-    first = next((index for index, (role, _) in enumerate(talk) if role == "user"), None)
-    if first is None:
-        return []
-    system = "\n\n".join(text for role, text in talk[:first] if role == "system")
-    rest = [("user" if role == "system" else role, text) for role, text in talk[first:]]
-    return [("system", system), *rest] if system else rest
-
-
-def _message(raw: Any, place: str) -> tuple[str, str]:
-    entry: Json = fields_of(raw, place)
-    role = str(entry.get("role", entry.get("from"))).strip().lower()
-    if role not in ROLES:
-        raise InputError(f"{place}: unknown role {role!r:.40}")
-    content = entry.get("content", entry.get("value")) or ""
-    if isinstance(content, list):
-        content = "\n".join(str(part.get("text", "") if isinstance(part, dict) else part) for part in content)
-    calls = orjson.dumps(entry["tool_calls"]).decode() if entry.get("tool_calls") else ""
-    return ROLES[role], f"{content}{calls}"

@@ -1,8 +1,8 @@
 """A corpus: traces of any format, indexed at once and parsed one by one."""
 
+import contextlib
 import hashlib
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -10,16 +10,19 @@ import orjson
 
 from loadgen.errors import InputError
 from loadgen.files import bundled
-from loadgen.model import Trace
-from loadgen.workload import arrivals, conversations, sources, weka
+from loadgen.model import Json, Trace
+from loadgen.plan import flag
+from loadgen.workload import conversations, recognition, rows, sources, tables, weka
+from loadgen.workload.arrivals import ArrivalLog
+from loadgen.workload.fields import fields_of
+from loadgen.workload.reading import Reading, ReadOptions
+from loadgen.workload.recognition import HEAD_BYTES
+from loadgen.workload.sessions import LoggedSessions
 from loadgen.workload.sources import Span
 
 BUNDLED = "synthetic.jsonl.xz"
-HEAD_BYTES = 16 * 1024
 Count = Callable[[str], int]  # the tokens in a text
-_KEY = re.compile(rb'"(requests|block_size|hash_id_scope|input_length|conversations|messages)"\s*:', re.IGNORECASE)
-_FORMAT_OF_KEY = {b"input_length": "log", b"conversations": "conversations", b"messages": "conversations"}
-KNOWN = "WEKA, Mooncake, Bailian, Azure, BurstGPT, ShareGPT or OpenAI conversations"
+KNOWN = "WEKA, Mooncake, Bailian, GuideLLM, Azure, BurstGPT, ShareGPT or OpenAI conversations"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Corpus:
     times: Sequence[float] | None = None  # arrival logs only, in seconds
     raw: Callable[[int], Any] | None = None  # WEKA only: a trace's JSON
     notes: list[str] = field(default_factory=list)
+    reading: str = ""  # how the files were understood
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -70,47 +74,80 @@ class Corpus:
         return replace(self, positions=positions[:max_traces], notes=notes)
 
 
-def open_corpus(source: str | None) -> Corpus:
+def open_corpus(source: str | None, options: ReadOptions | None = None) -> Corpus:
     """A file, folder, archive or `hf:OWNER/NAME`, recognised by content. None is the bundled sessions."""
     name = source or "bundled synthetic sessions"
     path = bundled("traces") / BUNDLED if source is None else sources.resolve(source)
-    files = [(span, _format(span)) for span in sources.find(path)]
-    formats = {found for _, found in files}
-    kind = next((each for each in ("weka", "log", "table", "conversations") if each in formats), None)
+    files = [(span, recognition.kind_of(span)) for span in sources.find(path)]
+    kinds = {found for _, found in files}
+    kind = next((each for each in recognition.KINDS if each in kinds), None)
     if kind is None:
         raise InputError(_unrecognised(name, [span for span, _ in files]))
     spans = [span for span, found in files if found == kind]
-    strays = [span.name for span, found in files if found != kind]
-    notes = [f"skipped {len(strays)} file(s) that are not {kind} traces, such as {strays[0]}"] if strays else []
-    if kind in ("log", "table"):
-        log = arrivals.read_tables(spans) if kind == "table" else arrivals.read_rows(_all_documents(spans))
-        return Corpus(name, "log", range(len(log.rows)), log.trace, log.peak, spans, log.times(), notes=notes)
+    reading = Reading(options or ReadOptions())
+    if strays := [span.name for span, found in files if found != kind]:
+        reading.notes.append(f"skipped {len(strays)} file(s) of another format, such as {strays[0]}")
+    corpus = _OPENERS[kind](name, spans, reading)
+    for option, value in reading.options._asdict().items():
+        if value is not None and option not in reading.consulted:
+            reading.notes.append(f"{flag(option)} is not used: {name} does not leave that open")
+    return replace(corpus, notes=reading.warnings(), reading="; ".join(reading.facts))
+
+
+def _open_weka(name: str, spans: list[Span], reading: Reading) -> Corpus:
     documents = _all_documents(spans)
-    if kind == "conversations":
-        talks = conversations.read_all([(_parse(span), span.place) for span in documents], notes)
-        return Corpus(name, "conversations", range(len(talks.talks)), talks.trace, talks.peak, spans, notes=notes)
+    reading.facts.append("WEKA sessions")
+    block_size = reading.options.block_size or weka.USUAL_BLOCK
+    with contextlib.suppress(InputError):  # a broken trace is named when it is loaded
+        block_size = weka.check_block_size(_parse(documents[0]), documents[0].place, reading)
 
     def read(position: int, _: Count) -> Trace:
-        return weka.read_trace(_parse(documents[position]), documents[position].place)
+        return weka.read_trace(_parse(documents[position]), documents[position].place, block_size)
 
     def peak(position: int) -> int:
         return weka.peak_tokens(documents[position].read()) or conversations.peak_of(read(position, len))
 
     def raw(position: int) -> Any:
-        return _parse(documents[position])
+        top = _parse(documents[position])
+        if block_size != weka.USUAL_BLOCK and fields_of(top, name).get("block_size") is None:
+            top["block_size"] = block_size
+        return top
 
-    return Corpus(name, "weka", range(len(documents)), read, peak, documents, raw=raw, notes=notes)
+    return Corpus(name, "weka", range(len(documents)), read, peak, documents, raw=raw)
 
 
-def _format(span: Span) -> str | None:
-    head = span.read(0, HEAD_BYTES)
-    if head.lstrip()[:1] not in (b"{", b"["):
-        return "table" if arrivals.is_table(head, span.name) else None
-    key = _KEY.search(head)
-    return None if key is None else _FORMAT_OF_KEY.get(key[1].lower(), "weka")
+def _open_rows(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    return _of_log(name, spans, rows.read_rows(_objects(spans), name, reading))
+
+
+def _open_tables(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    return _of_log(name, spans, tables.read_tables(spans, reading))
+
+
+def _open_conversations(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    documents = list(_objects(spans))
+    if rows.are_requests([top for top, _ in documents]):
+        return _of_log(name, spans, rows.read_rows(documents, name, reading))
+    talks = conversations.read_all(documents, reading)
+    return Corpus(name, "conversations", range(len(talks.talks)), talks.trace, talks.peak, spans)
+
+
+_OPENERS = {"weka": _open_weka, "rows": _open_rows, "table": _open_tables, "conversations": _open_conversations}
+
+
+def _of_log(name: str, spans: list[Span], log: ArrivalLog | LoggedSessions) -> Corpus:
+    times = log.times()
+    return Corpus(name, "conversations" if times is None else "log", range(len(log)), log.trace, log.peak, spans, times)
+
+
+def _objects(spans: list[Span]) -> Iterator[tuple[Json, str]]:
+    return ((fields_of(_parse(span), span.place), span.place) for span in _all_documents(spans))
 
 
 def _unrecognised(name: str, spans: list[Span]) -> str:
+    for span in spans:
+        if unread := recognition.unread_format(span):
+            return f"{span.name}: looks like {unread}, which loadgen does not read; it reads {KNOWN}"
     if len(spans) != 1:
         return f"{name}: holds no trace file ({KNOWN})"
     head = spans[0].read(0, HEAD_BYTES).strip()

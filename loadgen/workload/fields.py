@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,20 @@ def amount(entry: Json, key: str, place: str, default: float | None = None) -> f
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{place}: '{key}' must be a number, not {value!r:.40}")
+
+
+def timestamp(entry: Json, place: str) -> float | datetime:
+    """A number in a unit that is yet to be found, or a date."""
+    value = entry.get("timestamp")
+    if not isinstance(value, str):
+        return amount(entry, "timestamp", place)
+    if re.fullmatch(r"-?[\d.,]+(e[-+]?\d+)?", value.strip(), re.IGNORECASE):
+        return amount({"timestamp": value.replace(",", ".")}, "timestamp", place)
+    try:
+        moment = datetime.fromisoformat(value.strip().replace("/", "-"))
+    except ValueError:
+        raise InputError(f"{place}: the timestamp {value!r:.40} is not a number or YYYY-MM-DD HH:MM:SS") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def block_ids(entry: Json, place: str) -> Ids:

@@ -10,9 +10,11 @@ from loadgen.files import parse_json
 from loadgen.model import Json, Trace
 from loadgen.workload.chains import SLACK_S, RecordedCall
 from loadgen.workload.fields import MAX_TIME_S, amount, block_ids, count, fields_of
+from loadgen.workload.reading import BlockFit, Reading, block_size
 from loadgen.workload.streams import Subagent, assemble
 
 MAX_REQUESTS = 200_000
+USUAL_BLOCK = 64
 _LENGTH = re.compile(rb'"(in|out)"\s*:\s*(\d{1,12})\s*[,}]')
 
 
@@ -37,7 +39,23 @@ def peak_tokens(data: bytes) -> int | None:
     return max(n + max(1, out) for n, out in zip(inputs, outputs, strict=True))
 
 
-def read_trace(raw: Any, place: str) -> Trace:
+def check_block_size(raw: Any, place: str, reading: Reading) -> int:
+    """The block size of traces that state none, from this one. A size that it states is held against its ids."""
+    top = fields_of(raw, place)
+    entries = [fields_of(item, place) for item in _requests(top, place)]
+    calls = [entry for entry in entries if not _is_subagent(entry) and isinstance(entry.get("hash_ids"), list)]
+    lengths, id_counts = [count(call, "in", place) for call in calls], [len(call["hash_ids"]) for call in calls]
+    if top.get("block_size") is None:
+        return block_size(lengths, id_counts, USUAL_BLOCK, reading)
+    stated = count(top, "block_size", place, low=1)
+    reading.facts.append(f"blocks of {stated} tokens")
+    fit = BlockFit(lengths, id_counts)
+    if fit.misfits(stated) > fit.count / 2 and (sizes := fit.best_sizes()):
+        reading.notes.append(f"{place}: 'block_size' is {stated}, but the hash ids fit blocks of {sizes[0]} tokens")
+    return reading.options.block_size or USUAL_BLOCK
+
+
+def read_trace(raw: Any, place: str, unstated_block_size: int = USUAL_BLOCK) -> Trace:
     top = fields_of(raw, place)
     name = top.get("id")
     if isinstance(name, bool) or not isinstance(name, str | int) or name == "":
@@ -55,8 +73,8 @@ def read_trace(raw: Any, place: str) -> Trace:
             calls.append(_call(entry, (position,), where))
     if not calls:
         raise InputError(f"{place}: 'requests' holds no request outside a subagent")
-    block_size = count(top, "block_size", place, default=64, low=1)
-    return assemble(str(name), block_size, _system_tokens(top, place), calls, _named_apart(subagents), scope != "local")
+    size = count(top, "block_size", place, default=unstated_block_size, low=1)
+    return assemble(str(name), size, _system_tokens(top, place), calls, _named_apart(subagents), scope != "local")
 
 
 def _requests(entry: Json, place: str) -> list[Any]:

@@ -1,6 +1,7 @@
 """Writing WEKA traces: a folder of files, or one file of lines. Nothing is overwritten."""
 
 import gzip
+import itertools
 import lzma
 import re
 import shutil
@@ -13,6 +14,7 @@ import orjson
 from loadgen.errors import InputError
 from loadgen.model import Json, Trace
 from loadgen.workload.corpus import Corpus
+from loadgen.workload.messages import prompt_sizes
 
 MODEL = "unknown"
 _OPENERS: dict[str, Callable[..., Any]] = {".jsonl": open, ".jsonl.gz": gzip.open, ".jsonl.xz": lzma.open}
@@ -35,26 +37,42 @@ def weka_request(t: float, model: str, input_tokens: int, output_tokens: int, id
 
 
 def as_weka(corpus: Corpus) -> Iterator[Json]:
-    """A log becomes one trace, since WEKA's ids hold only within one. Text becomes ids."""
+    """A log of single requests becomes one trace, since WEKA's ids hold only within one. Text becomes ids."""
     if corpus.raw is not None:
         for index, position in enumerate(corpus.positions):
             corpus.load(index)
             yield corpus.raw(position)
-    elif corpus.format == "log":
-        rows = [request for index in range(len(corpus)) for request in _requests(corpus.load(index))]
-        yield weka_trace(Path(corpus.name).name.partition(".")[0], corpus.load(0).block_size, rows)
-    else:
-        for trace in map(corpus.load, range(len(corpus))):
-            yield weka_trace(trace.id, trace.block_size, list(_requests(trace)))
+        return
+    traces = [corpus.load(index) for index in range(len(corpus))] if corpus.format == "log" else []
+    if traces and all(map(_is_one_row, traces)):
+        rows = [_row(trace) for trace in traces]
+        yield weka_trace(Path(corpus.name).name.partition(".")[0], traces[0].block_size, rows)
+        return
+    for trace in traces or map(corpus.load, range(len(corpus))):
+        yield weka_trace(trace.id, trace.block_size, list(_requests(trace)))
+
+
+def _is_one_row(trace: Trace) -> bool:
+    first, *later = trace.streams[0].turns
+    return not later and not any(message.text for message in first.added)
+
+
+def _row(trace: Trace) -> Json:
+    turn = trace.streams[0].turns[0]
+    message = turn.added[0]
+    ids = list(memoryview(message.blocks).cast("q"))
+    if trace.shared_ids and len(ids) < turn.total_blocks:  # its last block is partial
+        ids.append(message.filler_id)
+    return weka_request(turn.t, MODEL, message.tokens(trace.block_size), turn.max_tokens, ids)
 
 
 def _requests(trace: Trace) -> Iterator[Json]:
-    stream = trace.streams[0]
-    for turn, messages in zip(stream.turns, stream.prompts(), strict=True):
-        ids = list(memoryview(b"".join(message.blocks for message in messages)).cast("q"))
-        if len(ids) < turn.total_blocks:  # text has no ids, and a log's last block is partial
-            ids = [*ids, messages[-1].filler_id] if trace.shared_ids else list(range(turn.total_blocks))
-        tokens = sum(message.tokens(trace.block_size) for message in messages)
+    """Each turn keeps the ids of the blocks that it shares with the last, and gets new ones for the rest."""
+    stream, new_ids = trace.streams[0], itertools.count()
+    ids: list[int] = []
+    for turn, tokens in zip(stream.turns, prompt_sizes(stream, trace.block_size), strict=True):
+        ids = ids[: max(turn.kept_blocks, turn.hit_blocks)]
+        ids += itertools.islice(new_ids, turn.total_blocks - len(ids))
         yield weka_request(turn.t, MODEL, tokens, turn.max_tokens, ids)
 
 

@@ -46,9 +46,13 @@ def hit_rates(corpus: Corpus, plan: Plan, cost: StepCost, capacities: Sequence[i
 
 def _in_recorded_order(log: Corpus, capacities: Sequence[int]) -> list[float | None]:
     counter = _HitCounter(capacities)
-    for trace in map(log.load, range(min(len(log), MAX_REQUESTS))):
-        turn = trace.streams[0].turns[0]
-        counter.use(TracePrompt(0, trace, turn, turn.added), measured=True)
+    prompts = [
+        TracePrompt(0, trace, turn, messages)
+        for trace in map(log.load, range(min(len(log), MAX_REQUESTS)))
+        for turn, messages in zip(trace.streams[0].turns, trace.streams[0].prompts(), strict=True)
+    ]
+    for prompt in sorted(prompts, key=lambda prompt: prompt.turn.t)[:MAX_REQUESTS]:
+        counter.use(prompt, measured=True)
     return counter.rates()
 
 

@@ -11,6 +11,7 @@ from loadgen.plan import Plan
 from loadgen.predict.cache_sizes import hit_rates
 from loadgen.servermodel.timing import StepCost
 from loadgen.workload.corpus import Corpus
+from loadgen.workload.messages import prompt_sizes
 
 Spread = dict[str, float | None]
 """The value of each of `stats.STATISTICS`."""
@@ -28,6 +29,7 @@ class TraceStats(TypedDict):
 
     name: str
     format: str
+    reading: str  # how the files were understood
     traces: int
     requests: int
     ideal_hit: float | None
@@ -48,18 +50,19 @@ def trace_stats(corpus: Corpus, plan: Plan, cost: StepCost, capacities: Sequence
         columns["turns"].append(sum(len(stream.turns) for stream in trace.streams))
         columns["streams"].append(len(trace.streams))
         for stream in trace.streams:
-            for turn, messages in zip(stream.turns, stream.prompts(), strict=True):
-                columns["input"].append(sum(message.tokens(trace.block_size) for message in messages))
+            for turn, tokens in zip(stream.turns, prompt_sizes(stream, trace.block_size), strict=True):
+                columns["input"].append(tokens)
                 columns["output"].append(turn.max_tokens)
                 columns["wait"].append(np.nan if turn.delay_s is None else turn.delay_s)
                 hit_blocks += turn.hit_blocks
                 total_blocks += turn.total_blocks
-    if (times := corpus.arrivals()) is not None:
+    if (times := corpus.arrivals()) is not None and max(columns["turns"]) == 1:
         columns["wait"] = np.diff(times).tolist()
     rates = hit_rates(corpus, plan, cost, capacities)
     return TraceStats(
         name=corpus.name,
         format=corpus.format,
+        reading=corpus.reading,
         traces=len(corpus),
         requests=len(columns["input"]),
         ideal_hit=stats.ratio(hit_blocks, total_blocks),

@@ -10,6 +10,7 @@ from loadgen.plan import Plan
 from loadgen.prompt.format import named_files
 from loadgen.prompt.tokenizer import ModelFiles
 from loadgen.workload.corpus import Corpus, open_corpus
+from loadgen.workload.reading import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Inputs:
 def read_inputs(plan: Plan, console: Console) -> Inputs:
     golden = _golden_point(plan, console)
     workers = named_workers(plan.metrics, os.environ if plan.url else {})
-    corpus = None if plan.isl else open_corpus(plan.traces).narrowed(plan.max_context_length, plan.max_traces)
+    corpus = None
+    if not plan.isl:
+        corpus = open_corpus(plan.traces, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
     files = named_files(plan)
     plan.request_headers()  # refuses a key that no header can hold
     open_loop = plan.rate is not None or (corpus is not None and corpus.format == "log")

@@ -2,7 +2,8 @@
 
 import math
 import re
-from array import array
+import struct
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from loadgen.errors import InputError
 from loadgen.model import Json
 from loadgen.plan import MAX_TOKENS
-from loadgen.workload.chains import Ids
+from loadgen.workload.prefixes import Ids
 
 MAX_TIME_S = 1e10
 
@@ -42,14 +43,29 @@ def amount(entry: Json, key: str, place: str, default: float | None = None) -> f
     raise InputError(f"{place}: '{key}' must be a number, not {value!r:.40}")
 
 
+def timestamp(entry: Json, place: str) -> float | datetime:
+    """A number in a unit that is yet to be found, or a date."""
+    value = entry.get("timestamp")
+    if not isinstance(value, str):
+        return amount(entry, "timestamp", place)
+    if re.fullmatch(r"-?[\d.,]+(e[-+]?\d+)?", value.strip(), re.IGNORECASE):
+        return amount({"timestamp": value.replace(",", ".")}, "timestamp", place)
+    try:
+        moment = datetime.fromisoformat(value.strip().replace("/", "-"))
+    except ValueError:
+        raise InputError(f"{place}: the timestamp {value!r:.40} is not a number or YYYY-MM-DD HH:MM:SS") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def block_ids(entry: Json, place: str) -> Ids:
-    ids = entry.get("hash_ids")
-    if ids is None or isinstance(ids, list):
+    if (ids := entry.get("hash_ids")) is None:
+        return np.empty(0, np.int64)
+    if isinstance(ids, list):
         for code in "qQ":  # hashes may be unsigned
             try:
-                return np.frombuffer(array(code, ids or ()), np.int64)
-            except (OverflowError, TypeError):
+                return np.frombuffer(struct.Struct(f"{len(ids)}{code}").pack(*ids), np.int64)
+            except struct.error:
                 continue
-        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids or ()):  # as a spreadsheet leaves them
+        if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids):  # as a spreadsheet leaves them
             return np.array(ids, float).astype(np.int64)
     raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")

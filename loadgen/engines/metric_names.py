@@ -124,6 +124,34 @@ TABLE: dict[str, dict[str, str]] = {
         "kv_usage": "gpu_cache_usage_percent",
     },
 }
+TIMINGS: dict[str, dict[str, str]] = {
+    "vllm": {
+        "ttft": "time_to_first_token_seconds",
+        "queue": "request_queue_time_seconds",
+        "prefill": "request_prefill_time_seconds",
+        "step": "inter_token_latency_seconds",
+    },
+    "sglang": {
+        "ttft": "time_to_first_token_seconds{is_streaming=true|}",  # its own health checks are not streamed
+        "queue": "queue_time_seconds",
+        "prefill": "per_stage_req_latency_seconds{stage=prefill_forward}",
+        "bootstrap": "per_stage_req_latency_seconds{stage=prefill_bootstrap}",
+        "transfer": "per_stage_req_latency_seconds{stage=prefill_transfer_kv_cache}",
+        "step": "inter_token_latency_seconds",
+    },
+    "trtllm": {
+        "ttft": "time_to_first_token_seconds",
+        "queue": "request_queue_time_seconds",
+        "prefill": "request_prefill_time_seconds",
+        "step": "time_per_output_token_seconds",
+    },
+    "dynamo": {"ttft": "time_to_first_token_seconds", "step": "inter_token_latency_seconds"},
+}
+"""Histograms of seconds. Each gives `TABLE` two quantities, such as `queue_sum` and `queue_count`."""
+for _engine, _histograms in TIMINGS.items():
+    for _timing, _histogram in _histograms.items():
+        _name, _brace, _labels = _histogram.partition("{")
+        TABLE[_engine] |= {f"{_timing}_{part}": f"{_name}_{part}{_brace}{_labels}" for part in ("sum", "count")}
 RANK_LABELS = ("dp_rank", "engine")
 COPY_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "attn_tp_rank", "attn_cp_rank", "pid")
 """Series that differ only in these labels report the same scheduler."""

@@ -17,8 +17,8 @@ FULL = 0.9
 TRANSFERRED = 0.9  # a decode worker is sent every whole block of a prompt
 
 
-def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> CacheFigures:
-    """`table` holds the warm-up too, which filled the caches."""
+def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> tuple[CacheFigures, list[str | None]]:
+    """Also gives the cause of most of each success's misses. `table` holds the warm-up too, which filled the caches."""
     ok = table.where(ok_mask)
     size = np.nan_to_num(ok["input_tokens"])
     result: CacheFigures = {
@@ -32,8 +32,9 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> CacheFigur
         "foreign_share": None,
         "usage_counts_transfers": _usage_counts_transfers(ok, engines),
     }
+    unknown: list[str | None] = [None] * len(ok)
     if not size.sum():
-        return result
+        return result, unknown
     block = ok["block_size"] * size / np.fmax(1, ok["planned_input_tokens"])  # in the server's tokens
     reusable = np.minimum(size, ok["reusable_blocks"] * block)
     framed = np.clip(ok["framed_blocks"] * block, reusable, size)
@@ -44,7 +45,7 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> CacheFigur
     elif (hit_rate := _own_hit_rate(engines)) is not None:
         cached = _spread(min(1.0, hit_rate) * size.sum(), reusable, size)
     else:
-        return result
+        return result, unknown
     slack = ROUNDING_BLOCKS * np.maximum(64, ok["block_size"])
     missed = np.where(reusable - cached > slack, reusable - cached, 0)
     earlier = _earlier_turns(table)[:, ok_mask]
@@ -54,17 +55,19 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> CacheFigur
     caching = {worker["prefix_caching"] for worker in _cache_holders(engines)}
     caching_off = np.full(len(ok), caching == {False})
     evicted, elsewhere = evicted & ~caching_off, elsewhere & ~caching_off
-    lost = {
-        "reframed": np.maximum(0, ideal - np.maximum(framed, cached)).sum(),
-        "caching_off": missed[caching_off].sum(),
-        "evicted": missed[evicted].sum(),
-        "other_worker": missed[elsewhere].sum(),
-        "unknown": missed[~(evicted | elsewhere | caching_off)].sum(),
+    by_request = {
+        "reframed": np.maximum(0, ideal - np.maximum(framed, cached)),
+        "caching_off": np.where(caching_off, missed, 0),
+        "evicted": np.where(evicted, missed, 0),
+        "other_worker": np.where(elsewhere, missed, 0),
+        "unknown": np.where(evicted | elsewhere | caching_off, 0, missed),
     }
+    by_request["first_sight"] = size - cached - sum(by_request.values())
+    lost = {cause: tokens.sum() for cause, tokens in by_request.items()}
     result["actual_hit"] = float(cached.sum() / size.sum())
     result["source"] = "usage" if per_request else "engines"
     result["lost_tokens"] = {
-        "first_sight": round((size - cached).sum() - sum(lost.values())),
+        "first_sight": round(lost["first_sight"]),
         "reframed": round(lost["reframed"]),
         "evicted": round(lost["evicted"]),
         "other_worker": round(lost["other_worker"]),
@@ -73,7 +76,11 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> CacheFigur
     }
     result["scattered"] = bool(lost["other_worker"] > 0.01 * size.sum())
     result["foreign_share"] = float(_foreign_tokens(ok, cached, ideal, slack, per_request) / size.sum())
-    return result
+    if not per_request:
+        return result, unknown
+    causes = list(by_request)
+    largest = np.argmax(list(by_request.values()), axis=0).tolist()
+    return result, [causes[index] if misses else None for index, misses in zip(largest, size > cached, strict=True)]
 
 
 def uncached_tokens(ok: Table) -> tuple[Floats, bool]:

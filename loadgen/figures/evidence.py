@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from loadgen.figures.latency import Latencies
 from loadgen.figures.schema import RunFigures
+from loadgen.figures.slowest import Requests
 from loadgen.figures.spoiled import Spoiled
 from loadgen.rundir.read import RunFolder
 from loadgen.rundir.table import Table
@@ -21,3 +22,4 @@ class Evidence(NamedTuple):
     ok: Table  # those of them that succeeded
     latencies: Latencies  # of `ok`; NaN throughout for a void metric
     spoiled: list[Spoiled]
+    requests: Requests

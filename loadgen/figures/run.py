@@ -1,5 +1,6 @@
 """A run folder and its figures, as `loadgen.replay` and `loadgen.load_run` give them."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +8,10 @@ from pathlib import Path
 from loadgen.clock import NS_PER_S, epoch_ns
 from loadgen.engines.discovery import Worker
 from loadgen.errors import InputError
-from loadgen.figures.latency import Latencies, latencies
+from loadgen.figures.evidence import Evidence
+from loadgen.figures.latency import Latencies
 from loadgen.figures.schema import Summary
-from loadgen.figures.summary import summarize
+from loadgen.figures.summary import measure, summarize
 from loadgen.figures.windows import read_windows
 from loadgen.figures.workers import WorkerView
 from loadgen.model import Json
@@ -31,8 +33,18 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
+        with self._fields_checked():
+            return summarize(self.evidence)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        with self._fields_checked():
+            return measure(self.folder, self.workers)
+
+    @contextlib.contextmanager
+    def _fields_checked(self) -> Iterator[None]:
         try:
-            return summarize(self.folder, self.workers)
+            yield
         except (KeyError, TypeError) as error:
             raise InputError(f"{self.path}: a file in it lacks a field or has a wrong one ({error})") from None
 
@@ -63,9 +75,7 @@ class Run:
 
     def successes(self) -> tuple[Table, Latencies]:
         """The measured requests that succeeded, and their latencies."""
-        table = self.folder.table
-        ok = table.where(table.has("phase", "profile") & table.has("outcome", "ok"))
-        return ok, latencies(ok, self.summary["latency_from"] == "due")
+        return self.evidence.ok, self.evidence.latencies
 
     def seconds_since_measuring(self) -> float:
         return (epoch_ns() - self.folder.table.origin_ns) / NS_PER_S

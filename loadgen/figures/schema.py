@@ -27,7 +27,21 @@ CounterName = Literal[
 ]
 GaugeName = Literal["running", "waiting", "kv_usage", "host_kv_usage"]
 UnofficialCode = Literal["short", "simulated", "corpus", "rules_changed", "output_lengths", "prompt_lengths"]
-LimitCode = Literal["client", "errors", "no_prefix_cache", "eviction", "routing", "queueing", "unknown", "none"]
+LimitCode = Literal[
+    "client",
+    "errors",
+    "worker",
+    "no_prefix_cache",
+    "eviction",
+    "routing",
+    "queueing",
+    "frontend",
+    "prefill",
+    "decode",
+    "unknown",
+    "none",
+]
+TtftPart = Literal["outside", "frontend", "queue", "prefill", "transfer"]
 ComparisonVerdict = Literal["worse", "better", "within noise", "unknown"]
 
 
@@ -297,6 +311,8 @@ class WorkerFigures(EngineLoad):
     gaps: list[MetricsGap]
     restarts: int
     mixed_processes: bool  # different processes answered in turn, so its counters give no figure
+    ttft_s: float | None  # the mean, by the engine's own clock
+    step_s: float | None  # the mean time between a request's outputs
     capacity_tokens: int | None  # of one rank's KV cache
     host_capacity_tokens: int | None
     prefix_caching: bool | None
@@ -371,6 +387,33 @@ class AcceptanceFigures(TypedDict):
 # The summary as a whole
 
 
+class StepTime(TypedDict):
+    """The engines' time between a request's outputs, while about this many requests ran on a rank."""
+
+    batch: int
+    step_s: float
+    steps: int
+
+
+class SlowRequest(TypedDict):
+    """One of the slowest successful requests."""
+
+    request_id: str
+    session: str
+    trace: str
+    stream: str
+    turn: int
+    sent_s: float  # from the start of the measurement
+    ttft_s: float | None
+    itl_s: float | None
+    e2el_s: float | None
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    miss_cause: str | None  # of most of its uncached tokens; a key of `LostTokens`
+    worker: str | None  # where only one can have served it
+
+
 class RunFigures(TypedDict):
     """What a run measured. Latencies and rates are those of the measured requests that succeeded."""
 
@@ -386,6 +429,9 @@ class RunFigures(TypedDict):
     e2el_s: Latency
     full_response_itl_s: Distribution
     chunk_gap_s: ChunkGaps
+    ttft_split_s: dict[TtftPart, float | None] | None  # the parts of the mean; one that no engine shows is None
+    prefill_tokens_per_s: float | None  # uncached tokens over the time that their requests were in prefill
+    step_time: list[StepTime]  # by rising batch size
     interactivity: Percentiles  # tokens a second: one over each statistic of ITL
     e2e_interactivity: Percentiles  # the same, of E2EL over output tokens
     requests: RequestCounts
@@ -397,15 +443,24 @@ class RunFigures(TypedDict):
     acceptance: AcceptanceFigures
     engines: EngineFigures
     client: ClientAudit
+    slowest: dict[str, list[SlowRequest]]  # by metric, the slowest first
     canary: CanaryFigures | None
     slo: ServiceLevel | None
 
 
-class LimitedBy(TypedDict):
-    """What kept the run from doing better."""
+class Cause(TypedDict):
+    """Something that kept the run from doing better."""
 
     code: LimitCode
-    reason: str
+    reason: str  # with its evidence
+    cost_s: float | None  # of the mean request's latency
+    remedy: str | None  # one thing to try
+
+
+class LimitedBy(Cause):
+    """The cause that weighs most, and the others."""
+
+    others: list[Cause]
 
 
 class Summary(RunFigures):

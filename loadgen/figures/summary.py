@@ -15,7 +15,9 @@ from loadgen.figures.limited_by import limited_by
 from loadgen.figures.official import unofficial_reasons
 from loadgen.figures.schema import ErrorCount, Latency, RequestCounts, RunFigures, Summary
 from loadgen.figures.slo import service_level
+from loadgen.figures.slowest import Requests, workers_of
 from loadgen.figures.spoiled import spoiled_replies
+from loadgen.figures.ttft_split import prefill_rate, split_ttft, step_times
 from loadgen.figures.validity import invalid_reasons
 from loadgen.figures.warnings import warnings
 from loadgen.figures.workers import WorkerView
@@ -28,8 +30,7 @@ from loadgen.rundir.table import Table
 DERIVED_FROM = {"full_response_itl": "itl", "e2el_per_token": "e2el"}
 
 
-def summarize(folder: RunFolder, workers: list[WorkerView]) -> Summary:
-    run = _measure(folder, workers)
+def summarize(run: Evidence) -> Summary:
     invalid, unofficial = invalid_reasons(run), unofficial_reasons(run)
     if (slo := run.figures["slo"]) and _cannot_pass(run, invalid):
         slo["passed"] = False
@@ -41,7 +42,7 @@ def summarize(folder: RunFolder, workers: list[WorkerView]) -> Summary:
         "official": not unofficial,
         "unofficial_reasons": list(unofficial),
         "unofficial_explanations": unofficial,
-        "limited_by": limited_by(run),
+        "limited_by": limited_by(run.figures),
         "warnings": warnings(run),
         **run.figures,
     }
@@ -53,7 +54,7 @@ def _cannot_pass(run: Evidence, invalid: Collection[Code]) -> bool:
     return any(code != "client_starved" for code in invalid) or thinned_the_load(lanes, requests)
 
 
-def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
+def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     table, plan, golden = folder.table, folder.plan, folder.about.get("golden")
     in_profile = table.has("phase", "profile")
     ok_mask = in_profile & table.has("outcome", "ok")
@@ -84,6 +85,10 @@ def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     engines = engine_totals.summarize(
         workers, table.where(in_window & ~table.has("outcome", "unsent"))
     )  # first, as it infers the workers' roles
+    cached, miss_causes = cache.summarize(table, ok_mask, engines)
+    requests = Requests(ok, latencies, miss_causes, workers_of(ok, engines, plan["affinity"]))
+    lengths, split = tokens.lengths(ok), split_ttft(described["ttft"]["mean"], workers, engines)
+    uncached = None if cached["actual_hit"] is None else (1 - cached["actual_hit"]) * (lengths["input"]["mean"] or 0)
     figures: RunFigures = {
         "simulated": bool(folder.setup.get("simulated")),
         "model": folder.setup.get("model", plan["model"]),
@@ -97,23 +102,27 @@ def _measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         "e2el_s": headline("e2el"),
         "full_response_itl_s": described["full_response_itl"],
         "chunk_gap_s": chunk_gaps(audits, measured, folder.about.get("gap_sample_share")),
+        "ttft_split_s": split,
+        "prefill_tokens_per_s": prefill_rate(split, uncached),
+        "step_time": step_times(workers),
         "interactivity": stats.inverse(described["itl"]),
         "e2e_interactivity": stats.inverse(described["e2el_per_token"]),
         "requests": _requests(table, measured),
         "errors": _errors(measured if len(measured) else table),
         "lane_time": lanes,
         "throughput": tokens.throughput(ok, plan["gpus"], frozen_until_s, lost_share(lanes), "throughput" not in void),
-        "tokens": tokens.lengths(ok),
-        "cache": cache.summarize(table, ok_mask, engines),
+        "tokens": lengths,
+        "cache": cached,
         "acceptance": acceptance.summarize(golden, workers, engines["totals"], ok),
         "engines": engines,
         "client": client_error.audit(client, measured, ok, from_due, lanes),
+        "slowest": requests.slowest(),
         "canary": canary.summarize(folder.events) if plan["canary"] and not golden else None,
         "slo": None,
     }
     if plan["slo"]:
         figures["slo"] = service_level(plan["slo"], measured, ok, latencies, figures)
-    return Evidence(folder, figures, measured, ok, latencies, spoiled)
+    return Evidence(folder, figures, measured, ok, latencies, spoiled, requests)
 
 
 def _servers(folder: RunFolder, workers: list[WorkerView]) -> list[Server]:

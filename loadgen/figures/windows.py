@@ -23,7 +23,11 @@ CUMULATIVE = ("counter", "histogram", "summary")
 def cumulative(series: Series) -> bool:
     """A page may omit its TYPE lines, or call a total a gauge."""
     counted = series.kind in CUMULATIVE and "quantile" not in series.labels
-    return counted or series.name.endswith("_total") or (is_known(series.name) and series.name.endswith("_sum"))
+    return (
+        counted
+        or series.name.endswith("_total")
+        or (is_known(series.name) and series.name.endswith(("_sum", "_count")))
+    )
 
 
 @dataclass

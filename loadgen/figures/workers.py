@@ -79,6 +79,10 @@ class WorkerView:
             return self.over_time("host_used") / np.where(capacity > 0, capacity, np.nan)
         return self.mapping.total(quantity, self.matrix)
 
+    def mean_s(self, timing: str) -> float | None:
+        """Of one of the engine's histograms, over the window."""
+        return mean_timing_s([self], timing)
+
     def hit_tokens(self) -> float | None:
         return hit_tokens(self.mapping.engine, self.role, self.counters)
 
@@ -118,6 +122,8 @@ class WorkerView:
             "restarts": 0 if window.mixed else window.restarts,
             "mixed_processes": window.mixed,
             **self._load(self.counters, gauges, unknown_too=True),
+            "ttft_s": self.mean_s("ttft"),
+            "step_s": self.mean_s("step"),
             "capacity_tokens": self.server["gpu_kv_tokens"],
             "host_capacity_tokens": self.server["host_kv_tokens"],
             "prefix_caching": self.server["prefix_caching"],
@@ -136,6 +142,12 @@ class WorkerView:
         load["hit_rate"] = None if hits is None else stats.ratio(hits, counters.get("prefix_queries", 0))
         load["acceptance_length"] = acceptance_length(counters)
         return load
+
+
+def mean_timing_s(workers: list[WorkerView], timing: str) -> float | None:
+    """Over the requests of all these workers."""
+    counted = [worker.totals for worker in workers if worker.counters and f"{timing}_sum" in worker.totals]
+    return stats.ratio(*(sum(totals.get(f"{timing}_{part}", 0) for totals in counted) for part in ("sum", "count")))
 
 
 def _gauge(values: Floats) -> GaugeRange | None:

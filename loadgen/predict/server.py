@@ -34,6 +34,8 @@ class ModelServer:
     def __init__(self, settings: Settings, timeline: Timeline, routing_keys: bool) -> None:
         """`routing_keys` is whether requests tell the router their stream, as the affinity headers do."""
         settings.check()
+        if settings.frontend_rate is not None:
+            raise InputError("--frontend-rate needs a real simulator; a rehearsal has no frontend")
         for fault in settings.fault:
             if fault.kind not in _REFUSALS:
                 raise InputError(f"--fault {fault.kind} needs a real connection; a rehearsal has only 429 and 500")

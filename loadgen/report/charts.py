@@ -2,6 +2,7 @@
 
 import html
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -11,14 +12,24 @@ from loadgen.figures.cache import uncached_tokens
 from loadgen.figures.gaps import STALL_S, longest_gaps
 from loadgen.figures.history import WorkerHistory, client_history, worker_history
 from loadgen.figures.latency import METRICS, Latencies
-from loadgen.figures.schema import Frontier, GoldenInfo, SweepPoint, SweepSummary
+from loadgen.figures.schema import Frontier, GoldenInfo, Summary, SweepPoint, SweepSummary, TtftPart
+from loadgen.figures.slowest import Requests
 from loadgen.figures.workers import WorkerView
 from loadgen.model import Json
-from loadgen.report.tables import worker_name
+from loadgen.report.tables import request_lines, worker_name
 from loadgen.rundir.table import Floats, Table
 
 MAX_POINTS, MAX_BARS, MAX_SESSIONS = 4000, 3000, 64
 MAX_PREFILLS = 500
+ALWAYS_DRAWN = 100
+DOT = {"size": 5, "opacity": 0.55}
+PART_COLOURS: dict[TtftPart, str] = {
+    "outside": "#999999",
+    "frontend": "#7a5195",
+    "queue": "#d98e04",
+    "prefill": "#2a6fb0",
+    "transfer": "#2e8b57",
+}
 WORKER_POINTS = 200
 TIME = "time since the measurement began (s)"
 COLOURS = {"ok": "#2a6fb0", "failed": "#c8372d", "cancelled": "#999999", "overflowed": "#d98e04", "dropped": "#7a5195"}
@@ -61,14 +72,57 @@ def distributions(latencies: Latencies) -> list[Json]:
     return figures
 
 
-def ttft_against_uncached(ok: Table, ttft: Floats) -> list[Json]:
-    if not len(ok):
+def _behind_points(requests: Requests, rows: NDArray[np.intp]) -> Json:
+    texts = ["<br>".join(map(label, request_lines(requests.describe(row)))) for row in rows.tolist()]
+    return {"hovertext": texts, "hovertemplate": "%{hovertext}<extra></extra>"}
+
+
+def _with_slowest(values: Floats) -> NDArray[np.intp]:
+    """The rows to draw: an even sample, and the slowest whatever the sample."""
+    return np.union1d(_thinned(len(values), MAX_POINTS - ALWAYS_DRAWN), np.argsort(-values)[:ALWAYS_DRAWN])
+
+
+def ttft_split(sides: Mapping[str, Summary]) -> list[Json]:
+    """One bar for each named run that has a split."""
+    splits = {label(name): split for name, summary in sides.items() if (split := summary["ttft_split_s"])}
+    bars = [
+        {"type": "bar", "orientation": "h", "name": part, "y": list(splits), "marker": {"color": colour}}
+        | {"x": [(split[part] or 0) * 1e3 for split in splits.values()], "hovertemplate": "%{x:,.1f} ms"}
+        for part, colour in PART_COLOURS.items()
+        if any(split[part] for split in splits.values())
+    ]
+    if not bars:
         return []
-    uncached, reported = uncached_tokens(ok)
-    rows = _thinned(len(ok), MAX_POINTS)
+    axis: Json = {"type": "category", "autorange": "reversed", "automargin": True}
+    return [figure("Where the mean TTFT went", "ms", "", bars, barmode="stack", yaxis=axis, showlegend=True)]
+
+
+def step_time(sides: Mapping[str, Summary]) -> list[Json]:
+    lines = [
+        trace(name, [row["batch"] for row in rows], [row["step_s"] * 1e3 for row in rows], "lines+markers")
+        for name, summary in sides.items()
+        if (rows := summary["step_time"])
+    ]
+    return [figure("Step time against batch size", "requests running on a rank", "ms", lines)] if lines else []
+
+
+def requests_over_time(requests: Requests, metric: str) -> list[Json]:
+    values = requests.latencies[metric]
+    if np.isnan(values).all():
+        return []
+    rows = _with_slowest(values)
+    points = trace("request", requests.ok["sent"][rows], values[rows] * 1e3, "markers", marker=DOT)
+    return [figure(f"{metric.upper()} of each request", TIME, "ms", [points | _behind_points(requests, rows)])]
+
+
+def ttft_against_uncached(requests: Requests) -> list[Json]:
+    if not len(requests.ok):
+        return []
+    uncached, reported = uncached_tokens(requests.ok)
+    ttft = requests.latencies["ttft"]
+    rows = _with_slowest(ttft)
     x = np.maximum(1, uncached)[rows]  # the axis is logarithmic
-    points = trace("request", x, ttft[rows] * 1e3, "markers", marker={"size": 4, "opacity": 0.5})
-    points["hovertemplate"] = "%{x:,} tokens: %{y:,.4~g} ms<extra></extra>"
+    points = trace("request", x, ttft[rows] * 1e3, "markers", marker=DOT) | _behind_points(requests, rows)
     axis = "uncached prompt tokens" if reported else "uncached prompt tokens (with an ideal cache)"
     return [figure("TTFT against uncached tokens", axis, "TTFT (ms)", [points], xaxis={"type": "log"})]
 
@@ -114,6 +168,7 @@ def stalls(measured: Table, ok: Table) -> list[Json]:
         return []
     stalled = stalled[np.argsort(-length_s[stalled])[:MAX_POINTS]]
     gaps = trace("stall", began_s[stalled], length_s[stalled] * 1e3, "markers", marker={"color": COLOURS["failed"]})
+    gaps["hovertext"] = list(map(label, measured.where(stalled).texts("request_id")))
     uncached, _ = uncached_tokens(ok)
     largest = np.argsort(-np.nan_to_num(uncached))[: min(MAX_PREFILLS, math.ceil(len(ok) / 10))]
     breaks = np.full(len(largest), np.nan)
@@ -131,7 +186,10 @@ def swim_lanes(measured: Table) -> list[Json]:
     shown = np.flatnonzero(row < MAX_SESSIONS)
     shown = shown[measured["sent"][shown].argsort()[:MAX_BARS]]
     part, row = measured.where(shown), row[shown]
-    tips = np.array([label(f"{s}, turn {t:.0f}") for s, t in zip(part.texts("stream"), part["turn"], strict=True)])
+    named = zip(part.texts("request_id"), part.texts("session"), part.texts("stream"), part["turn"], strict=True)
+    tips = np.array(
+        [label(f"{request}: {session} {stream}, turn {turn:.0f}") for request, session, stream, turn in named]
+    )
     first = np.where(np.isnan(part["first_token"]), part["sent"], part["first_token"])
     pieces = [("waiting for the first token", np.ones(len(part), bool), part["sent"], first, "#f0b429")]
     pieces += [(name, part.has("outcome", name), first, part["end"], colour) for name, colour in COLOURS.items()]

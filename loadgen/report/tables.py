@@ -18,6 +18,7 @@ from loadgen.figures.schema import (
     Percentiles,
     RequestCounts,
     ServiceLevel,
+    SlowRequest,
     Statistic,
     Summary,
     TokenRates,
@@ -37,6 +38,11 @@ class Grid(NamedTuple):
     def has_head(self) -> bool:
         return any(self.head)
 
+    def without(self, *names: str) -> "Grid":
+        kept = [column for column, name in enumerate(self.head) if name not in names]
+        head, *rows = ([row[column] for column in kept] for row in (self.head, *self.rows))
+        return Grid(head, rows)
+
 
 def headline(summary: Summary) -> str:
     load = f"{summary['rate']:g} sessions/s" if summary["rate"] else f"concurrency {summary['conc']}"
@@ -48,7 +54,11 @@ def headline(summary: Summary) -> str:
 
 def verdict_lines(summary: Summary) -> list[str]:
     lines = [f"invalid ({code}): {text}" for code, text in summary["invalid_explanations"].items()]
-    lines.append(f"limited by {summary['limited_by']['reason']}")
+    limit = summary["limited_by"]
+    lines.append(f"limited by {limit['reason']}")
+    if limit["remedy"]:
+        lines.append(f"try: {limit['remedy']}")
+    lines += [f"also {cause['reason']}" for cause in limit["others"] if cause["code"] != "decode"]
     if not summary["official"]:
         lines.append(f"unofficial: {'; '.join(summary['unofficial_explanations'].values())}")
     return lines + [f"warning: {text}" for text in summary["warnings"]]
@@ -79,6 +89,12 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     for text in _servers(summary["servers"]):
         yield "Engine", text
     yield "Requests", _requests(summary["requests"], summary["measured_s"])
+    if split := summary["ttft_split_s"]:
+        parts = " + ".join(f"{duration(seconds)} {part}" for part, seconds in split.items() if seconds is not None)
+        yield "Mean TTFT", parts if split["frontend"] is not None else f"{parts}; the server does not split the rest"
+    if prefill_rate := summary["prefill_tokens_per_s"]:
+        yield "Prefill", f"{prefill_rate:,.0f} uncached tok/s"
+    yield "Step time", ", ".join(f"{duration(row['step_s'])} at batch {row['batch']}" for row in summary["step_time"])
     yield "Chunk gaps", _gaps(summary["chunk_gap_s"])
     yield "P90 at least", _at_least(summary)
     if (lanes := summary["lane_time"]) and lanes["total_s"]:
@@ -132,6 +148,50 @@ def _load_row(label: str, load: EngineLoad) -> list[str]:
         number(load.get("preemptions")),
         f"{length:.2f}" if length else UNKNOWN,
     ]
+
+
+def slowest_grid(summary: Summary, metric: str, count: int | None = None) -> Grid:
+    head = [
+        f"Slowest {metric.upper()}",
+        "session",
+        "turn",
+        "sent at",
+        "TTFT",
+        "ITL",
+        "E2EL",
+        "prompt",
+        "cached",
+        "output",
+    ]
+    rows = [
+        [
+            request["request_id"],
+            f"{request['session']} {request['stream']}",
+            str(request["turn"]),
+            f"{request['sent_s']:.1f} s",
+            *map(duration, (request["ttft_s"], request["itl_s"], request["e2el_s"])),
+            *map(number, (request["input_tokens"], request["cached_tokens"], request["output_tokens"])),
+            (request["miss_cause"] or UNKNOWN).replace("_", " "),
+            worker_name(request["worker"]) if request["worker"] else UNKNOWN,
+        ]
+        for request in summary["slowest"][metric][:count]
+    ]
+    return Grid([*head, "miss", "worker"], rows)
+
+
+def request_lines(request: SlowRequest) -> list[str]:
+    """What a chart shows behind a point."""
+    tokens = f"{number(request['input_tokens'])} prompt tokens, {number(request['cached_tokens'])} cached"
+    lines = [
+        f"{request['request_id']}: {request['session']} {request['stream']}, turn {request['turn']}",
+        f"TTFT {duration(request['ttft_s'])}, ITL {duration(request['itl_s'])}, E2EL {duration(request['e2el_s'])}",
+        f"{tokens}, {number(request['output_tokens'])} output",
+    ]
+    if request["miss_cause"]:
+        lines.append(f"miss: {request['miss_cause'].replace('_', ' ')}")
+    if request["worker"]:
+        lines.append(worker_name(request["worker"]))
+    return lines
 
 
 def error_grid(summary: Summary) -> Grid:

@@ -15,6 +15,7 @@ from loadgen.report import tables
 from loadgen.report.tables import Grid
 
 LOG_WIDTH = 200
+SLOWEST_SHOWN = 3
 
 
 def grid_text(grid: Grid, left: tuple[int, ...] = (0,), bold: int | None = None) -> str:
@@ -45,6 +46,7 @@ def render(summary: Summary, path: Path) -> str:
         grid_text(tables.latency_grid(summary), bold=1),
         grid_text(tables.fact_grid(summary), left=(0, 1)),
         grid_text(tables.worker_grid(summary)),
+        grid_text(tables.slowest_grid(summary, "ttft", SLOWEST_SHOWN).without("ITL", "worker", "sent at"), left=(0, 1)),
         grid_text(tables.error_grid(summary), left=(0, 2)),
         "\n".join(map(plain, tables.verdict_lines(summary))),
         plain(f"{'Simulated results' if summary['simulated'] else 'Results'} are in {path}"),

@@ -1,8 +1,13 @@
 """The files that a report adds to a run folder."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import numpy as np
+
+from loadgen.figures import latency
+from loadgen.figures.latency import METRICS
 from loadgen.figures.run import Run
 from loadgen.files import csv_lines, write_json, write_whole
 from loadgen.model import Json
@@ -31,8 +36,16 @@ def write_reports(path: Path, say: Callable[[str], None]) -> Run:
 def _page(run: Run) -> ReportPage:
     summary, table = run.summary, run.folder.table
     measured = table.where(table.has("phase", "profile"))
-    ok, latencies = run.successes()
-    latency_charts = charts.distributions(latencies) + charts.ttft_against_uncached(ok, latencies["ttft"])
+    requests = run.evidence.requests
+    ok, latencies = requests.ok, requests.latencies
+    latency_charts = [
+        *charts.ttft_split({"": summary}),
+        *charts.ttft_against_uncached(requests),
+        *charts.requests_over_time(requests, "ttft"),
+        *charts.requests_over_time(requests, "e2el"),
+        *charts.distributions(latencies),
+        *charts.step_time({"step": summary}),
+    ]
     time_charts = charts.over_time(measured, ok, latencies) + charts.stalls(measured, ok) + charts.swim_lanes(measured)
     return ReportPage(
         title=tables.headline(summary),
@@ -43,6 +56,8 @@ def _page(run: Run) -> ReportPage:
             PageSection("", tables.latency_grid(summary), "figures latency"),
             PageSection("", tables.fact_grid(summary), "facts"),
             PageSection("Latency", charts=latency_charts),
+            PageSection("The slowest requests", tables.slowest_grid(summary, "ttft"), "figures requests"),
+            PageSection("", tables.slowest_grid(summary, "e2el"), "figures requests"),
             PageSection("Over time", charts=time_charts),
             PageSection("Workers", tables.worker_grid(summary)),
             PageSection("Engines", charts=charts.workers(run.workers, summary["acceptance"]["golden"])),
@@ -53,15 +68,25 @@ def _page(run: Run) -> ReportPage:
 
 
 def write_csv(run: Run) -> None:
-    write_whole(run.path / names.CSV, csv_lines(map(_flat_record, run.records())))
+    write_whole(run.path / names.CSV, csv_lines(map(_flat_record, run.records(), _latency_columns(run))))
 
 
-def _flat_record(record: Json) -> Json:
+def _latency_columns(run: Run) -> Iterator[Json]:
+    """For each record in turn. A request that did not succeed has none."""
+    table = run.folder.table
+    values = latency.latencies(table, run.summary["latency_from"] == "due")
+    columns = [np.where(table.has("outcome", "ok"), values[metric], np.nan).round(9).tolist() for metric in METRICS]
+    for row in zip(*columns, strict=True):
+        yield {f"{metric}_s": None if math.isnan(value) else value for metric, value in zip(METRICS, row, strict=True)}
+
+
+def _flat_record(record: Json, latency_columns: Json) -> Json:
     error = record.pop("error") or {}
     return record | {
         "at": ".".join(map(str, record["at"])),
         "error": error.get("kind"),
         "message": error.get("message"),
+        **latency_columns,
     }
 
 

@@ -36,7 +36,7 @@ _DEFAULTS = {each.name: each.default for each in fields(Record) if each.default 
 STAMPS = tuple(name for name in _fields_of(int) if name.endswith("_ns") and name not in _DEFAULTS)
 """The times that every record has. Their columns drop the `_ns`. Any other `_ns` field is a plain number."""
 NUMBERS = tuple(name for name in _fields_of(int, float, bool) if name not in STAMPS)
-LABELS = tuple(name for name in _fields_of(str) if name != "request_id")  # no two records share one
+LABELS = _fields_of(str)
 _KEYS = (*STAMPS, *NUMBERS, *LABELS, "error")
 _FIELDS = [(key, Any, _DEFAULTS[key]) if key in _DEFAULTS else key for key in _KEYS]
 _ROWS = msgspec.json.Decoder(msgspec.defstruct("Row", _FIELDS, kw_only=True, gc=False))  # twice as fast as dicts

@@ -82,6 +82,27 @@ vllm:spec_decode_num_accepted_tokens_total{engine="0"} $accepted""",
 ?trtllm_spec_decode_accepted_tokens_total{token_position="0"} $ended_accepted""",
     "atom": """atom:mtp_decode_steps_total{accepted_tokens="0"} $drafts""",
 }
+_HISTOGRAMS = {
+    "vllm": {
+        "ttft": 'vllm:time_to_first_token_seconds{engine="0"}',
+        "queue": 'vllm:request_queue_time_seconds{engine="0"}',
+        "prefill": 'vllm:request_prefill_time_seconds{engine="0"}',
+        "step": 'vllm:inter_token_latency_seconds{engine="0"}',
+    },
+    "sglang": {
+        "ttft": 'sglang:time_to_first_token_seconds{is_streaming="true"}',
+        "queue": 'sglang:queue_time_seconds{dp_rank="0",tp_rank="0"}',
+        "prefill": 'sglang:per_stage_req_latency_seconds{dp_rank="0",tp_rank="0",stage="prefill_forward"}',
+        "step": "sglang:inter_token_latency_seconds",
+    },
+    "trtllm": {
+        "ttft": "trtllm_time_to_first_token_seconds",
+        "queue": "trtllm_request_queue_time_seconds",
+        "prefill": "trtllm_request_prefill_time_seconds",
+        "step": "trtllm_time_per_output_token_seconds",
+    },
+}
+"""Only their sums and counts are served."""
 
 
 def metrics_path(dialect: str) -> str:
@@ -103,12 +124,15 @@ def self_description(settings: Settings) -> dict[str, Json]:
     return {"/server_info": info}
 
 
-def metrics_page(settings: Settings, engine: Engine, started_s: float) -> str:
+def metrics_page(settings: Settings, engine: Engine, timings: dict[str, float], started_s: float) -> str:
     template = [_PAGES[settings.dialect], f"process_start_time_seconds {started_s}"]
     if settings.k and settings.dialect in _WITH_SPECULATION:
         template.append(_WITH_SPECULATION[settings.dialect])
+    for timing, histogram in _HISTOGRAMS.get(settings.dialect, {}).items():
+        name, brace, labels = histogram.partition("{")
+        template += [f"{name}_{part}{brace}{labels} ${timing}_{part}" for part in ("sum", "count")]
     lines = ["# Simulated figures."]
-    for line in Template("\n".join(template)).substitute(_values(settings, engine)).splitlines():
+    for line in Template("\n".join(template)).substitute(_values(settings, engine) | timings).splitlines():
         if not (line.startswith("?") and line.endswith(" 0")):
             name = line.removeprefix("?").replace("{", " ").split()[0]
             kind = "counter" if name.endswith(("_total", "_sum", "_count")) else "gauge"

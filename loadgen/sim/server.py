@@ -10,6 +10,7 @@ from loadgen.files import MB
 from loadgen.model import SIMULATOR, Json
 from loadgen.prompt import tokenizer
 from loadgen.servermodel.routing import Router
+from loadgen.sim import wire
 from loadgen.sim.dialects import flush_path, metrics_path, self_description
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
@@ -63,7 +64,10 @@ def _fixed(body: Json | list[Json]) -> Handler:
 def _routed(workers: list[SimulatedWorker], router: Router) -> Handler:
     async def route(request: web.Request) -> web.StreamResponse:
         key = next((request.headers[name] for name in ROUTING_HEADERS if name in request.headers), None)
-        return await workers[router.choose(key)].complete(request)
+        worker = workers[router.choose(key)]
+        if worker.dead:
+            return web.json_response(wire.error("the worker does not answer", 502), status=502)
+        return await worker.complete(request)
 
     return route
 
@@ -96,10 +100,23 @@ async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
         await listeners[-1].up()
     on_ready(listeners[-1].url)
     try:
-        await asyncio.gather(*(worker.run() for worker in workers), _restarts(workers, listeners))
+        await asyncio.gather(
+            *(worker.run() for worker in workers),
+            _restarts(workers, listeners),
+            _death(workers[-1], listeners[len(workers) - 1]),
+        )
     finally:
         for listener in listeners:
             await listener.down()
+
+
+async def _death(worker: SimulatedWorker, listener: Listener) -> None:
+    """The requests that it has taken are still served, but the router does not notice that it takes no more."""
+    if (after_s := worker.faults.dies_after_s) is not None:
+        await worker.used.wait()
+        await asyncio.sleep(after_s)
+        worker.dead = True
+        await listener.down()
 
 
 async def _restarts(workers: list[SimulatedWorker], listeners: list[Listener]) -> None:

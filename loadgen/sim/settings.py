@@ -33,9 +33,12 @@ class Settings:
     cache_tokens: int = _option(8_000_000, v.whole(1), "TOKENS", "KV capacity of a worker")
     max_batch: int = _option(256, v.whole(1), "N", "requests that a worker runs at once; the rest queue")
     prefill_rate: int = _option(1_000_000, v.whole(1), "PER_S", "uncached prompt tokens a second")
+    frontend_rate: int | None = _option(None, v.whole(1), "PER_S",
+        "prompt tokens a second that the frontend renders and tokenizes (default: it takes no time)")
     step_time: float = _option(0.004, v.seconds, "TIME", "a decode step with an empty batch")
     sequence_time: float = _option(0.00005, v.seconds, "TIME", "what each running request adds to a step")
     slowdown: float = _option(1.0, v.number(0.001), "X", "multiply every simulated time")
+    slow_worker: float = _option(1.0, v.number(0.001), "X", "multiply the last worker's steps by this too")
     k: int | None = _option(None, v.whole(1, 64), "K", "speculate with this many draft tokens")
     acceptance: tuple[float, ...] = _option((), v.listed(v.number(1, 65)), "AL[,AL]",
         "the mean tokens a step, for all workers or for each")
@@ -44,7 +47,8 @@ class Settings:
     dialect: str = _option("vllm", v.choice(*DIALECTS), "ENGINE", f"whose metric names to use: {', '.join(DIALECTS)}")
     fault: tuple[Fault, ...] = _option((), v.listed(read_fault), "KIND[:VALUE]",
         "429, 500, reset, stall, cut-off, garbage, endless-line or slow-read, each with a share of requests "
-        "(default 0.05); restart:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. May be repeated")
+        "(default 0.05); restart:SECONDS; die:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. "
+        "May be repeated")
     seed: int = _option(0, v.whole(0), "N", "for faults and acceptance")
     # fmt: on
 
@@ -58,10 +62,11 @@ class Settings:
             raise InputError("--acceptance needs one value, or one for each worker")
 
     def make_engine(self, worker: int) -> Engine:
+        slowdown = self.slowdown * (self.slow_worker if worker == self.workers - 1 else 1)
         config = EngineConfig(
             cache_tokens=self.cache_tokens,
             max_batch=self.max_batch,
-            cost=StepCost(self.step_time, self.prefill_rate, self.sequence_time, self.slowdown),
+            cost=StepCost(self.step_time, self.prefill_rate, self.sequence_time, slowdown),
             acceptance_length=self.acceptance[worker % len(self.acceptance)] if self.acceptance else None,
             one_draw_per_batch=self.dialect == "sglang",
             seed=self._seed_of(worker),

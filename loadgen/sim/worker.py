@@ -14,6 +14,7 @@ from loadgen.servermodel.engine import EngineRequest
 from loadgen.sim import wire
 from loadgen.sim.dialects import metrics_page
 from loadgen.sim.settings import Settings
+from loadgen.sim.timings import Timings
 from loadgen.sim.tokens import PromptReader
 
 MAX_CATCH_UP_S = 0.02
@@ -28,13 +29,14 @@ class SimulatedWorker:
     def __init__(self, settings: Settings, number: int, reader: PromptReader) -> None:
         self.settings, self._number, self._reader = settings, number, reader
         self.faults = settings.make_faults(number)
-        self._work = asyncio.Event()
+        self._work, self.used = asyncio.Event(), asyncio.Event()
+        self.dead = False
         self.reset()
 
     def reset(self) -> None:
         """As after a restart: an empty cache, and counters at zero."""
         self.engine = self.settings.make_engine(self._number)
-        self._started_s = time.time()
+        self._started_s, self._timings = time.time(), Timings()
 
     async def run(self) -> None:
         """Steps the engine. A step that ends late shortens the next ones, by MAX_CATCH_UP_S at most."""
@@ -47,11 +49,12 @@ class SimulatedWorker:
                 due = time.monotonic()
                 continue
             due = max(due, time.monotonic() - MAX_CATCH_UP_S) + engine.begin_step()
+            self._timings.step_began(engine.running, time.monotonic())
             await asyncio.sleep(max(0.0, due - time.monotonic()))
             engine.end_step()
 
     async def metrics(self, _: web.Request) -> web.Response:
-        return web.Response(text=metrics_page(self.settings, self.engine, self._started_s))
+        return web.Response(text=metrics_page(self.settings, self.engine, self._timings.totals, self._started_s))
 
     async def flush_cache(self, _: web.Request) -> web.Response:
         emptied = self.engine.flush_cache()
@@ -59,7 +62,8 @@ class SimulatedWorker:
         return web.json_response({"success": emptied}, status=status)
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
-        fault = self.faults.draw()
+        fault, arrived_s = self.faults.draw(), time.monotonic()
+        self.used.set()
         if fault == "slow-read":
             assert request.transport is not None
             request.transport.pause_reading()
@@ -76,14 +80,24 @@ class SimulatedWorker:
             return _refuse(404, f"The model `{asked.model}` does not exist.")
         if limit is not None and (needed := asked.prompt.tokens + asked.max_tokens) > limit:
             return _refuse(400, f"This model's maximum context length is {limit} tokens, but {needed} were requested.")
+        if rate := self.settings.frontend_rate:
+            await asyncio.sleep(asked.prompt.tokens / rate * self.settings.slowdown)
         steps: asyncio.Queue[int] = asyncio.Queue()
-        sequence, engine = EngineRequest(asked.prompt, asked.max_tokens, steps.put_nowait), self.engine
+        engine, timings = self.engine, self._timings
+
+        def on_tokens(tokens: int) -> None:
+            timings.output(sequence, time.monotonic())
+            steps.put_nowait(tokens)
+
+        sequence = EngineRequest(asked.prompt, asked.max_tokens, on_tokens)
+        timings.queued(sequence, arrived_s, time.monotonic())
         engine.add(sequence)
         self._work.set()
         try:
             return await self._answer(request, asked, sequence, steps, fault, wire.ReplyWriter(self.settings, chat))
         finally:
             engine.remove(sequence)
+            timings.forget(sequence)
 
     async def _answer(
         self,

@@ -121,8 +121,7 @@ class Measurement:
                 self._journal.stop("shard_died", f"{link.name(shard)}: {reason}")
                 link.channel.close()
             case Closed() if not self.conductor.statuses[shard].finished:
-                self._journal.stop("shard_died", f"{link.name(shard)} died")
-                self.conductor.lose(shard, link.name(shard))
+                self._lose(shard, "died")
         if self.conductor.stopped:
             self._journal.stop(*self.conductor.stopped)
         if self.conductor.finished:
@@ -131,6 +130,11 @@ class Measurement:
     def unwritable(self, error: OSError) -> None:
         self._journal.folder.release_reserve()
         self.stop("disk_full", f"cannot write {error.filename} ({error.strerror})")
+
+    def _lose(self, shard: int, how: str) -> None:
+        reason = f"{self._links[shard].name(shard)} {how}"
+        self._journal.stop("shard_died", reason)
+        self.conductor.lose(shard, reason)
 
     def _parse_ahead(self) -> None:
         numbers = range(self._cursor.next, self._cursor.next + LEAST_AHEAD)
@@ -170,7 +174,7 @@ class Measurement:
         now, plan, conductor = monotonic(), self._plan, self.conductor
         for shard in self._watchdog.tick(now):
             if not conductor.statuses[shard].finished:
-                self._journal.stop("shard_died", f"{self._links[shard].name(shard)} is stopped or stuck")
+                self._lose(shard, "is stopped or stuck")
                 self._links[shard].channel.close()
         if self._journal.error is not None and not conductor.stopped:
             self.unwritable(self._journal.error)

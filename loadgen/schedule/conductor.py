@@ -64,9 +64,9 @@ class Conductor:
             self.began_ns = self._timeline.now_ns()
             self._give(Measure(min((s.offset_ns for s in self.statuses if s.offset_ns is not None), default=0)))
 
-    def lose(self, shard: int, name: str) -> None:
+    def lose(self, shard: int, reason: str) -> None:
         self.statuses[shard].finished, self.statuses[shard].in_flight = True, 0
-        self.stop("shard_died", f"{name} died", self._plan.grace if self.began_ns is not None else 0)
+        self.stop("shard_died", reason, self._plan.grace if self.began_ns is not None else 0)
 
     def stop(self, code: Code, reason: str, grace_s: float = 0) -> None:
         self.stopped = self.stopped or Stop(code, reason)

@@ -26,7 +26,9 @@ CounterName = Literal[
     "decode_steps",
 ]
 GaugeName = Literal["running", "waiting", "kv_usage", "host_kv_usage"]
-UnofficialCode = Literal["short", "simulated", "corpus", "rules_changed", "output_lengths", "prompt_lengths"]
+UnofficialCode = Literal[
+    "short", "simulated", "corpus", "rules_changed", "failures", "output_lengths", "prompt_lengths"
+]
 LimitCode = Literal["client", "errors", "no_prefix_cache", "eviction", "routing", "queueing", "unknown", "none"]
 ComparisonVerdict = Literal["worse", "better", "within noise", "unknown"]
 
@@ -444,13 +446,25 @@ class ComparisonRow(TypedDict):
     verdict: ComparisonVerdict
 
 
+class OutcomeRow(TypedDict):
+    """The share of B's measured requests that ended badly in one way, against A's."""
+
+    outcome: str  # failed, overflowed, cancelled or unsent
+    a: float
+    b: float
+    difference: float  # B less A
+    interval: list[float]  # the ends of the difference's 95% interval
+    verdict: ComparisonVerdict
+
+
 class ComparisonPoint(TypedDict):
     """B against A at one load."""
 
     load: float | None
-    verdict: ComparisonVerdict  # from the P90s and the throughput
+    verdict: ComparisonVerdict  # from the P90s, the throughput and the outcomes
     method: str  # where the intervals come from
     rows: list[ComparisonRow]
+    outcomes: list[OutcomeRow]  # those that both sides record, and that either had
 
 
 class Comparison(TypedDict):

@@ -38,6 +38,8 @@ def describe_setup(setup: Setup, open_loop: bool, traces_digest: str | None = No
         chat_template_kwargs=setup.prompt_format.kwargs,
         merged_roles=setup.prompt_format.limits.alternate,
         template_overhead=setup.bodies.overhead._asdict(),
-        traces=TracesInfo(name=corpus.name, format=corpus.format, count=len(corpus), digest=traces_digest),
+        traces=TracesInfo(
+            name=corpus.name, format=corpus.format, count=len(corpus), left_out=corpus.left_out, digest=traces_digest
+        ),
         latency_from="due" if open_loop else "send",
     )

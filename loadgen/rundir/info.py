@@ -28,6 +28,7 @@ class TracesInfo(TypedDict):
     name: str
     format: str
     count: int
+    left_out: NotRequired[int]  # by --max-context-length and --max-traces; older folders lack it
     digest: str | None  # None until it has been computed, during the run
 
 

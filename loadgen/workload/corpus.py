@@ -35,6 +35,7 @@ class Corpus:
     times: Sequence[float] | None = None  # arrival logs only, in seconds
     raw: Callable[[int], Any] | None = None  # WEKA only: a trace's JSON
     notes: list[str] = field(default_factory=list)
+    left_out: int = 0  # traces of the source that `narrowed` has not kept
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -67,7 +68,8 @@ class Corpus:
                 raise InputError(f"{self.name}: no trace fits {max_context:,} tokens; the smallest has {min(peaks):,}")
             if dropped := len(peaks) - len(positions):
                 notes.append(f"dropped {dropped} of {len(peaks)} traces that pass {max_context:,} tokens")
-        return replace(self, positions=positions[:max_traces], notes=notes)
+        kept = positions[:max_traces]
+        return replace(self, positions=kept, notes=notes, left_out=self.left_out + len(self) - len(kept))
 
 
 def open_corpus(source: str | None) -> Corpus:

@@ -5,15 +5,26 @@ from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loadgen.figures.schema import Distribution, Percentiles, Statistic
-from loadgen.rundir.table import Floats
+from loadgen.rundir.table import Floats, Mask
 
 PERCENTILES = (50, 75, 90, 95, 99)
 STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "std", "p50", "p75", "p90", "p95", "p99")
 ENOUGH_SAMPLES, ENOUGH_SESSIONS = 100, 10
-Z = NormalDist().inv_cdf(0.975)
+NORMAL = NormalDist()
+Z, Z90 = NORMAL.inv_cdf(0.975), NORMAL.inv_cdf(0.9)
 _T_TABLE = (12.706, 4.303, 3.182, 2.776)
+Groups = NDArray[np.intp]
+"""For each request, the number of its session or its run. The numbers count from 0 and leave none out."""
+
+# The P90's interval. These were fitted by simulation; scripts/check_intervals.py tries them on other data.
+PRIOR_SESSIONS = 6  # with this many, the variance seen at the P90 and the one inferred from the P75 weigh the same
+LOW_SKEW, HIGH_SKEW = 0.4, 3.5  # a sample more often lacks slow sessions than has too many, so both ends move up
+TRUSTED_TAIL = 2.3  # the sample's percentiles are used while this many independent requests lie above them
+TAIL_SLOPE = 1.85  # past that, the logarithm grows this much faster than it does from the median to the P90
+HIGHEST_SCORE = 2.55  # the upper end is at most the estimate of the 99.5th percentile
 
 
 def student_t(freedom: int) -> float:
@@ -39,25 +50,71 @@ def describe(values: Floats, sessions: Floats | None = None) -> Distribution:
 
 
 def p90_interval(values: Floats, sessions: Floats, p90: float) -> list[float] | None:
-    """95%, by Woodruff's method: an interval for the share of requests above the P90, read back as percentiles.
+    """95%, by Woodruff's method: an interval for the P90's rank, as a normal score, read back as values.
 
-    That share's variance is taken over sessions. The interval is Wilson's, on the number of independent requests
-    that would give the same variance, because the tail of a few sessions is lopsided.
+    Few sessions often hold no slow one, so that even their maximum is below the true P90. The upper end is then
+    extrapolated along a lognormal tail.
     """
-    _, session, sizes = np.unique(sessions, return_inverse=True, return_counts=True)
-    if len(sizes) < 2:
+    names, session = np.unique(sessions, return_inverse=True)
+    if len(names) < 2:
         return None
-    above = (values > p90).astype(float)
-    excess = np.bincount(session, above - above.mean())
-    effective_sessions = float(sizes.sum() ** 2 / (sizes**2).sum())
-    variance = float((excess**2).sum()) / len(values) ** 2 * len(sizes) / (len(sizes) - 1)
-    n = min(len(values), 0.09 / variance) if variance else len(values)
-    t2 = student_t(round(effective_sessions) - 1) ** 2
-    centre, spread = (0.9 + t2 / (2 * n)) / (1 + t2 / n), math.sqrt(t2 * (0.09 / n + t2 / (4 * n**2))) / (1 + t2 / n)
-    # Wilson's interval is for the share; the percentile lies as far to the other side.
-    low, high = centre - spread, centre + spread
-    shares = [min(low, 1.8 - high), min(1.0, max(high, 0.9 + (0.9 - low) / 2))]
-    return [float(bound) for bound in np.quantile(values, shares)]
+    p50, p75 = np.quantile(values, [0.5, 0.75]).tolist()
+    independent = _independent_requests(values > p75, values > p90, session)
+    error = math.sqrt(0.9 * 0.1 / independent) / NORMAL.pdf(Z90)
+    low_score = Z90 - Z * error + LOW_SKEW * error**2
+    high_score = min(HIGHEST_SCORE, Z90 + Z * error + HIGH_SKEW * error**2)
+    trusted_score = min(high_score, NORMAL.inv_cdf(max(0.9, 1 - TRUSTED_TAIL / independent)))
+    low, trusted, high = np.quantile(values, list(map(NORMAL.cdf, (low_score, trusted_score, high_score)))).tolist()
+    if p50 > 0:
+        high = max(high, trusted * (p90 / p50) ** (TAIL_SLOPE * (high_score - trusted_score) / Z90))
+    if len(names) < ENOUGH_SESSIONS and low > 0:  # the spread itself is then barely known
+        widening = student_t(len(names) - 1) / student_t(ENOUGH_SESSIONS - 1)
+        low, high = p90 * (low / p90) ** widening, p90 * (high / p90) ** widening
+    return [low, high]
+
+
+def _independent_requests(above_p75: Mask, above_p90: Mask, session: Groups) -> float:
+    """How many independent requests would fix the P90 as well as these do.
+
+    Few requests lie above the P90, and they seem least alike just when the slow sessions are missing. So with few
+    sessions the correlation at the P75 counts too, where it shows more.
+    """
+    sizes = np.bincount(session)
+    count = len(session)
+    weighted_size = float((sizes**2).sum() / count)  # of the session that a random request is in
+    seen, inferred = design_effect(above_p90, session), 1 + (weighted_size - 1) * _correlation(above_p75, session)
+    weight = PRIOR_SESSIONS / (PRIOR_SESSIONS + count / weighted_size)
+    return count / max(1.0, seen, weight * inferred + (1 - weight) * seen)
+
+
+def _correlation(marked: Mask, session: Groups) -> float:
+    """Between two requests of one session, by one-way analysis of variance."""
+    sizes, share = np.bincount(session), float(marked.mean())
+    count, sessions = len(session), len(sizes)
+    squares_between = float((np.bincount(session, marked - share) ** 2 / sizes).sum())
+    between = squares_between / (sessions - 1)
+    within = (count * share * (1 - share) - squares_between) / max(1, count - sessions)
+    if between <= within:
+        return 0.0
+    typical_size = (count - float((sizes**2).sum()) / count) / (sessions - 1)
+    return (between - within) / (between + (typical_size - 1) * within)
+
+
+def design_effect(marked: Mask, group: Groups) -> float:
+    """The variance of the marked requests' share, taken over groups, relative to that of independent requests."""
+    sizes, share = np.bincount(group), float(marked.mean())
+    if len(sizes) < 2 or share in (0, 1):
+        return 1.0
+    excess = np.bincount(group, marked - share)
+    # A group pulls the overall share towards its own, and the divisor undoes that.
+    return float((excess**2 / (1 - sizes / len(group))).sum()) / (len(group) * share * (1 - share))
+
+
+def share_interval(share: float, count: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a share of `count` independent requests."""
+    centre = (share * count + Z**2 / 2) / (count + Z**2)
+    spread = Z * math.sqrt(count * share * (1 - share) + Z**2 / 4) / (count + Z**2)
+    return centre - spread, centre + spread
 
 
 def half_width(described: Distribution) -> float:

@@ -1,19 +1,28 @@
-"""Whether a run kept the AgentX rules. Each rule yields the ways in which it did not."""
+"""Whether a run kept the AgentX rules. Each rule yields the ways in which it did not.
 
+The rules are what the harness's scenario locks (agentx-harness 1.0.12) and what InferenceX checks afterwards. Both
+leave the seed, the warm-up, the start instants, the idle cap and the grace period to the user.
+"""
+
+import re
 from collections.abc import Iterator
 
+from loadgen.figures import stats
 from loadgen.figures.evidence import Evidence
 from loadgen.figures.schema import UnofficialCode
 from loadgen.figures.tokens import TOKEN_GAP
-from loadgen.plan import flag
-from loadgen.rundir.read import default_plan
+from loadgen.plan import SYSTEM_IDLE_CAP_S, flag
+from loadgen.rundir.read import RunFolder, default_plan
 
 Unofficial = Iterator[tuple[UnofficialCode, str]]
 OFFICIAL_DURATION_S = 900
-OFFICIAL_CORPUS = "hf:semianalysisai/cc-traces-weka"
-OFFICIAL_TRACES = 393
-FIXED_OPTIONS = ("speedup", "idle_cap", "start", "warmup", "rate", "requests", "cancel_rate", "canary")
-SHORT_REPLIES = 0.01  # the share that is allowed
+OFFICIAL_CORPORA = re.compile(
+    r"hf:semianalysisai/cc-traces-weka-(with-subagents-(060226|060526|060826)|061326|061526|062126)(-256k)?"
+)
+OFFICIAL_TRACES = 393  # in the latest corpus
+FIXED_OPTIONS = ("speedup", "rate", "requests", "cancel_rate", "canary")
+FAILURE_LIMIT = 0.1  # InferenceX's, after the run, whatever limit stopped it or did not
+WRONG_REPLIES = 0.01  # the share that may be shorter or longer than asked
 
 
 def unofficial_reasons(run: Evidence) -> dict[UnofficialCode, str]:
@@ -32,26 +41,47 @@ def _server(run: Evidence) -> Unofficial:
 
 
 def _corpus(run: Evidence) -> Unofficial:
-    plan = run.folder.plan
-    published = (plan["traces"] or "").lower().startswith(OFFICIAL_CORPUS)
-    cut_short = run.folder.trace_count == plan["max_traces"] and plan["max_traces"] != OFFICIAL_TRACES
-    if cut_short or not published:
+    kept = run.folder.trace_count
+    if not OFFICIAL_CORPORA.fullmatch((run.folder.plan["traces"] or "").lower()):
         yield "corpus", "the traces were not the published AgentX corpus"
+    elif kept is not None and (left_out := _left_out(run.folder, kept)) > kept:
+        yield "corpus", f"it kept only {kept} of the corpus's {kept + left_out} traces"
+
+
+def _left_out(folder: RunFolder, kept: int) -> int:
+    """An older folder does not say, so if it was narrowed its corpus is taken to be the latest."""
+    if (left_out := folder.setup["traces"].get("left_out")) is not None:
+        return left_out
+    narrowed = folder.plan["max_context_length"] is not None or folder.plan["max_traces"] == kept
+    return OFFICIAL_TRACES - kept if narrowed else 0
 
 
 def _options(run: Evidence) -> Unofficial:
-    defaults = default_plan()
-    if changed := [flag(name) for name in FIXED_OPTIONS if run.folder.plan[name] != defaults[name]]:
+    plan, defaults = run.folder.plan, default_plan()
+    changed = [flag(name) for name in FIXED_OPTIONS if plan[name] != defaults[name]]
+    if plan["idle_cap"] < SYSTEM_IDLE_CAP_S:  # it would take the place of that cap, which the scenario locks
+        changed.append(f"{flag('idle_cap')} to under {SYSTEM_IDLE_CAP_S:.0f} s")
+    if changed:
         yield "rules_changed", f"it changed {', '.join(changed)}"
 
 
+def _failures(run: Evidence) -> Unofficial:
+    requests = run.figures["requests"]
+    failed, completed = requests["failed"], requests["ok"] + requests["failed"]
+    if completed and failed / completed > FAILURE_LIMIT:
+        yield "failures", f"{failed} of {completed} requests failed, over InferenceX's limit of {FAILURE_LIMIT:.0%}"
+
+
 def _lengths(run: Evidence) -> Unofficial:
-    body, tokens = run.folder.plan["extra_body"], run.figures["tokens"]
+    body, tokens, ok = run.folder.plan["extra_body"], run.figures["tokens"], run.ok
     overridden = body.keys() & {"max_tokens", "max_completion_tokens"}
-    if overridden or not body.get("ignore_eos", True) or (tokens["short_share"] or 0) > SHORT_REPLIES:
+    ignore_eos = body.get("ignore_eos", True)
+    may_stop = not ignore_eos or str(ignore_eos).strip().lower() in ("false", "0", "no")
+    long_share = stats.ratio((ok["output_tokens"] > ok["planned_output_tokens"]).sum(), len(ok))
+    if overridden or may_stop or (tokens["short_share"] or 0) + (long_share or 0) > WRONG_REPLIES:
         yield "output_lengths", "replies did not have their recorded lengths"
     if abs(tokens["input_gap"] or 0) > TOKEN_GAP:
         yield "prompt_lengths", "prompts did not have their recorded lengths"
 
 
-RULES = (_duration, _server, _corpus, _options, _lengths)
+RULES = (_duration, _server, _corpus, _options, _failures, _lengths)

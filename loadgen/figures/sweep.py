@@ -1,11 +1,13 @@
 """Several runs side by side, and their frontiers."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from loadgen.figures.frontier import ENOUGH_POINTS, frontier, gap_fillers
 from loadgen.figures.run import Run
 from loadgen.figures.schema import Frontier, SweepPoint, SweepSummary
+from loadgen.figures.workload import SAMPLE_OPTIONS, workload_of
 from loadgen.rundir.folder import FORMAT
 
 
@@ -25,7 +27,10 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
         "per_gpu": per_gpu,
         "e2el_frontier": by_e2el,
         "interactivity_frontier": by_interactivity,
-        "warnings": list(_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity})),
+        "warnings": [
+            *_mixed_workloads([run for _, run in named if run.valid]),
+            *_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity}),
+        ],
         "points": points,
     }
 
@@ -64,6 +69,18 @@ def _frontier(points: list[SweepPoint], latency: Literal["e2el_p90_s", "itl_p90_
     kept = frontier([(point[latency], point["throughput"]) if point["valid"] else (None, None) for point in points])
     suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
     return {"points": kept, "suggested_conc": suggested}
+
+
+def _mixed_workloads(runs: list[Run]) -> Iterator[str]:
+    """One sentence for each setting that differs, with the first run that has each value."""
+    first_with: dict[str, dict[str, Path]] = {}
+    for run in runs:
+        for name, value in workload_of(run).items():
+            first_with.setdefault(name, {}).setdefault(str(value), run.path)
+    for name, paths in first_with.items():
+        if len(paths) > 1 and name not in SAMPLE_OPTIONS:
+            values = ", ".join(f"{value} in {path}" for value, path in paths.items())
+            yield f"the frontier mixes different workloads: {name} is {values}"
 
 
 def _warnings(points: list[SweepPoint], per_gpu: bool, frontiers: dict[str, Frontier]) -> Iterator[str]:

@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("b", type=Path, metavar="B", help="the candidate")
     parser.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    gate = "exit with 1 if a P90 or throughput is worse by more than this, or if a run is invalid"
+    gate = "exit with 1 if a P90, throughput or a share of errors is worse by more than this, or if a run is invalid"
     parser.add_argument("--fail-over", metavar="PERCENT", help=gate)
     arguments = parser.parse_args(argv)
     fail_over = None

@@ -1,5 +1,6 @@
 """Whether B differs from A by more than noise."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +13,12 @@ from numpy.typing import NDArray
 
 from loadgen.errors import InputError
 from loadgen.figures import stats
+from loadgen.figures.compare_outcomes import Outcomes, outcome_rows
 from loadgen.figures.latency import METRICS
 from loadgen.figures.schema import Comparison, ComparisonPoint, ComparisonRow, ComparisonVerdict, Statistic
 from loadgen.rundir.table import Floats
 
 RESAMPLES, SLICES = 1000, 10
-LEAST_PAIRED = 0.5
 FLOOR, FLOOR_S = 0.03, {"ttft": 0.002, "e2el": 0.002}
 """Two runs of one server differ by this much for reasons that no sample within a run can show."""
 ROWS: tuple[tuple[str, Statistic | None], ...] = (
@@ -25,7 +26,6 @@ ROWS: tuple[tuple[str, Statistic | None], ...] = (
     *((metric, "p50") for metric in METRICS),
     ("throughput", None),
 )
-Rows = NDArray[np.intp]
 
 
 class _Change(NamedTuple):
@@ -36,9 +36,18 @@ class _Change(NamedTuple):
     high: float
 
 
+class _Sessions(NamedTuple):
+    """The session of each request of two runs. Sessions that played the same turns have the same number."""
+
+    a: stats.Groups
+    b: stats.Groups
+    total: int
+    shared: int
+
+
 @dataclass
 class Sample:
-    """A run's successful measured requests."""
+    """A run's successful measured requests, and how the others ended."""
 
     path: Path
     load: float | None  # the rate or the concurrency
@@ -47,6 +56,7 @@ class Sample:
     simulated: bool
     turns: list[tuple[str, int]]  # each request's stream, and its turn in that
     columns: dict[str, Floats]  # the latencies, and session, sent, end, input_tokens, output_tokens
+    outcomes: Outcomes
 
 
 def compare(a: list[Sample], b: list[Sample]) -> Comparison:
@@ -61,6 +71,7 @@ def compare(a: list[Sample], b: list[Sample]) -> Comparison:
         raise InputError(f"{a[0].path.parent} and {b[0].path.parent}: the sweeps have no concurrency in common")
     points = [_point(*group) for group in groups]
     warnings += dict.fromkeys(text for one, other in groups for text in _differences(one[0], other[0]))
+    warnings += dict.fromkeys(text for point in points for text in _stray_errors(point))
     verdicts = {point["verdict"] for point in points}
     return {
         "simulated": any(sample.simulated for sample in (*a, *b)),
@@ -92,33 +103,43 @@ def _differences(a: Sample, b: Sample) -> list[str]:
     return [f"the workloads differ: {text}" for text in found]
 
 
+def _stray_errors(point: ComparisonPoint) -> list[str]:
+    return [
+        f"only B has {row['outcome']} requests, though in too few sessions to rule out chance"
+        for row in point["outcomes"]
+        if row["outcome"] in ("failed", "overflowed") and not row["a"] and row["verdict"] == "within noise"
+    ]
+
+
 def _point(a: list[Sample], b: list[Sample]) -> ComparisonPoint:
-    repeated = len(a) > 1 or len(b) > 1
-    pairs = None if repeated else _pair(a[0], b[0])
-    rows = [_row(a, b, metric, statistic, pairs) for metric, statistic in ROWS]
-    if repeated:
-        method = f"intervals are from the spread between {len(a)} and {len(b)} repeats"
+    if len(a) > 1 or len(b) > 1:
+        sessions, method = None, f"intervals are from the spread between {len(a)} and {len(b)} repeats"
     else:
-        method = "intervals are from resampled sessions"
-    if pairs:
-        method += f"; latency changes are over the {len(pairs[0]):,} turns that both runs sent"
-    verdict = _overall({row["verdict"] for row in rows if decides(row)})
-    return {"load": a[0].load, "verdict": verdict, "method": method, "rows": rows}
+        sessions, method = _match_sessions(a[0], b[0]), "intervals are from resampled sessions"
+        if sessions.shared:
+            method += f"; the {sessions.shared:,} that both runs played are drawn together"
+    rows = [_row(a, b, metric, statistic, sessions) for metric, statistic in ROWS]
+    outcomes = outcome_rows([sample.outcomes for sample in a], [sample.outcomes for sample in b], FLOOR)
+    verdicts = {row["verdict"] for row in rows if decides(row)}
+    # Two runs that only failed, and equally, stay unknown.
+    verdicts |= {row["verdict"] for row in outcomes if row["verdict"] != "within noise"}
+    return {"load": a[0].load, "verdict": _overall(verdicts), "method": method, "rows": rows, "outcomes": outcomes}
 
 
 def _row(
-    a: list[Sample], b: list[Sample], metric: str, statistic: Statistic | None, pairs: tuple[Rows, Rows] | None
+    a: list[Sample], b: list[Sample], metric: str, statistic: Statistic | None, sessions: _Sessions | None
 ) -> ComparisonRow:
+    """`sessions` is None for repeats."""
     of_a, of_b = (np.array([_figure(sample, metric, statistic) for sample in side]) for side in (a, b))
     mean_a, mean_b = (None if np.isnan(figures).any() else float(figures.mean()) for figures in (of_a, of_b))
     if mean_a is None or mean_b is None:
         change = None
-    elif len(a) > 1 or len(b) > 1:
+    elif sessions is None:
         change = _over_repeats(of_a, of_b)
     elif statistic is None:
         change = _over_slices(a[0], b[0], mean_b / mean_a - 1)
     else:
-        change = _over_sessions(a[0], b[0], metric, float(statistic.removeprefix("p")), pairs)
+        change = _over_sessions(a[0], b[0], metric, float(statistic.removeprefix("p")), sessions)
     return {
         "metric": metric,
         "statistic": statistic,
@@ -148,8 +169,8 @@ def _figure(sample: Sample, metric: str, statistic: Statistic | None) -> float:
     return stats.ratio(np.nansum(columns["output_tokens"]), span_s) or math.nan
 
 
-def _pair(a: Sample, b: Sample) -> tuple[Rows, Rows] | None:
-    """The rows of the turns that both runs sent. A turn that was played again pairs with its own repeat."""
+def _match_sessions(a: Sample, b: Sample) -> _Sessions:
+    """By the first turn that they share. A turn that was played again matches its own repeat."""
 
     def keyed(sample: Sample) -> dict[tuple[tuple[str, int], int], int]:
         seen: Counter[tuple[str, int]] = Counter()
@@ -159,36 +180,39 @@ def _pair(a: Sample, b: Sample) -> tuple[Rows, Rows] | None:
             rows[sample.turns[row], seen[sample.turns[row]]] = row
         return rows
 
-    ours, theirs = keyed(a), keyed(b)
-    common = [key for key in ours if key in theirs]
-    if not common or len(common) < LEAST_PAIRED * min(len(ours), len(theirs)):
-        return None
-    return np.array([ours[key] for key in common]), np.array([theirs[key] for key in common])
+    (names_a, of_a), (names_b, of_b) = (np.unique(each.columns["session"], return_inverse=True) for each in (a, b))
+    rows_a, partners = keyed(a), dict[int, int]()
+    for key, row in keyed(b).items():
+        if key in rows_a:
+            partners.setdefault(int(of_b[row]), int(of_a[rows_a[key]]))
+    unused = itertools.count(len(names_a))
+    numbers = np.array([partners[own] if own in partners else next(unused) for own in range(len(names_b))], np.intp)
+    return _Sessions(of_a, numbers[of_b], next(unused), len(set(partners.values())))
 
 
-def _over_sessions(
-    a: Sample, b: Sample, metric: str, percentile: float, pairs: tuple[Rows, Rows] | None
-) -> _Change | None:
-    """A bootstrap over whole sessions. Paired runs draw the same ones on both sides."""
-    estimates, draws, counts = [], [], []
-    for side, sample in enumerate((a, b)):
-        values = sample.columns[metric][pairs[side]] if pairs else sample.columns[metric]
-        sessions = a.columns["session"][pairs[0]] if pairs else sample.columns["session"]
-        names, session = np.unique(sessions, return_inverse=True)
+def _over_sessions(a: Sample, b: Sample, metric: str, percentile: float, sessions: _Sessions) -> _Change | None:
+    """A bootstrap over whole sessions, with one draw for both runs."""
+    sides = []
+    for values, session in (a.columns[metric], sessions.a), (b.columns[metric], sessions.b):
         order = np.argsort(values)[: (~np.isnan(values)).sum()]
-        if len(names) < 2 or not len(order):
-            return None
-        rng, values, session = np.random.default_rng(0 if pairs else side), values[order], session[order]
-        picks = []
-        for _ in range(RESAMPLES if len(values) < 100_000 else RESAMPLES // 5):
-            weights = np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[session].cumsum()
-            picks.append(values[weights.searchsorted(weights[-1] * percentile / 100)])
-        estimates.append(np.percentile(values, percentile))
-        draws.append(np.log(picks))
-        counts.append(len(names))
-    shared = min(map(len, draws))
-    spread = float(np.std(draws[1][:shared] - draws[0][:shared])) * stats.student_t(min(counts) - 1)
-    return _around(math.log(estimates[1] / estimates[0]), spread)
+        sides.append((values[order], session[order]))
+    fewest = min(len(np.unique(session)) for _, session in sides)
+    if fewest < 2:
+        return None
+    rng, log_ratios = np.random.default_rng(0), []
+    for _ in range(RESAMPLES if max(len(values) for values, _ in sides) < 100_000 else RESAMPLES // 5):
+        times_drawn = np.bincount(rng.integers(sessions.total, size=sessions.total), minlength=sessions.total)
+        of_a, of_b = (_weighted_percentile(values, times_drawn[session], percentile) for values, session in sides)
+        if of_a and of_b:
+            log_ratios.append(math.log(of_b / of_a))
+    of_a, of_b = (float(np.percentile(values, percentile)) for values, _ in sides)
+    return _around(math.log(of_b / of_a), float(np.std(log_ratios)) * stats.student_t(fewest - 1))
+
+
+def _weighted_percentile(rising: Floats, weights: NDArray[np.intp], percentile: float) -> float | None:
+    """None if no value has weight."""
+    totals = weights.cumsum()
+    return float(rising[totals.searchsorted(totals[-1] * percentile / 100)]) if totals[-1] else None
 
 
 def _over_slices(a: Sample, b: Sample, change: float) -> _Change:

@@ -16,6 +16,7 @@ from loadgen.rundir.table import Floats
 from loadgen.version import __version__
 
 RECORDS, AGGREGATE, TABLE = "profile_export.jsonl", "profile_export_aiperf.json", "profile_export_aiperf.csv"
+OVERFLOWS = "skipped_context_overflow_count"
 PRODUCER = {"producer": "loadgen", "loadgen_version": __version__, "aiperf_version": f"loadgen-{__version__}"}
 PHASES = {"profile": "profiling", "warmup": "warmup"}
 LATENCIES = {
@@ -41,7 +42,7 @@ def write_aiperf(run: Run, labels: Json | None = None) -> None:
 
 
 def _records(run: Run) -> Iterator[Json]:
-    """As in the harness, without cancelled requests and context overflows: its readers would count them."""
+    """As in the harness, without cancelled or unsent requests and context overflows: its readers would count them."""
     values = harness_latencies(run.folder.table, run.summary["latency_from"] == "due")
     for number, record in enumerate(run.records()):
         error = record["error"]
@@ -107,6 +108,8 @@ def _figures(run: Run) -> Json:
         ("output_token_throughput", rates["output_tokens_per_s"], "tokens/sec"),
         ("total_token_throughput", rates["total_tokens_per_s"], "tokens/sec"),
     ]
+    if requests["overflowed"]:
+        singles += [(name, requests["overflowed"], "requests") for name in ("context_overflow_count", OVERFLOWS)]
     figures |= {name: {"unit": unit, "avg": float(value)} for name, value, unit in singles if value is not None}
     if (ideal := cache["ideal_hit"]) is not None:
         hits, blocks = cache["ideal_hit_blocks"], cache["total_blocks"]
@@ -139,6 +142,7 @@ def _about(run: Run, window: tuple[int, int], labels: Json) -> Json:
         "error_summary": [
             {"error_details": {"type": error["kind"], "message": error["message"]}, "count": error["count"]}
             for error in summary["errors"]
+            if outcome(error["kind"]) == "failed"
         ],
         "input_config": {"phases": [{"name": "profiling", "concurrency": plan["conc"], "duration": plan["duration"]}]},
         "run_info": {"random_seed": plan["seed"]},

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from loadgen.errors import InputError
 from loadgen.figures.compare import Sample, compare, decides
@@ -9,11 +10,11 @@ from loadgen.figures.latency import METRICS
 from loadgen.figures.run import Run
 from loadgen.figures.schema import Comparison, GatedComparison
 from loadgen.figures.units import number
+from loadgen.figures.workload import workload_of
 from loadgen.inferencex.export import RECORDS
 from loadgen.inferencex.read_export import read_export
+from loadgen.model import Outcome
 from loadgen.rundir.read import find_runs
-
-WORKLOAD = ("seed", "isl", "osl", "shared_prefix", "speedup", "start", "warmup", "duration", "requests", "idle_cap")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ def _gate_failures(comparison: Comparison, allowed: float) -> list[str]:
         for row in point["rows"]
         if row["verdict"] == "worse" and decides(row) and abs(row["change"] or 0) > allowed
     ]
+    failures += [
+        f"{row['outcome']} requests at {number(point['load'])} ({row['a']:.2%} to {row['b']:.2%})"
+        for point in comparison["points"]
+        for row in point["outcomes"]
+        if row["verdict"] == "worse" and row["difference"] > allowed * row["a"]
+    ]
     if comparison["invalid"] or comparison["verdict"] == "unknown":
         failures.append("a run is invalid or empty")
     return failures
@@ -58,15 +65,15 @@ def _sample(run: Run) -> Sample:
     ok, values = run.successes()
     columns = {name: values[name] for name in METRICS}
     columns |= {name: ok[name] for name in ("session", "sent", "end", "input_tokens", "output_tokens")}
-    workload: dict[str, object] = {name: run.plan[name] for name in WORKLOAD}
-    workload |= {"model": summary["model"], "traces": _traces_label(run), "trace count": run.folder.trace_count}
-    turns = list(zip(ok.texts("stream"), ok["turn"].astype(int).tolist(), strict=True))
-    return Sample(run.path, run.load, workload, summary["invalid_reasons"], summary["simulated"], turns, columns)
-
-
-def _traces_label(run: Run) -> str | None:
-    """The start of their digest; their name if the run ended before that was known."""
-    traces = run.folder.setup.get("traces")
-    if not traces:
-        return None
-    return (traces.get("digest") or "")[:12] or traces.get("name")
+    table = run.folder.table
+    in_profile = table.has("phase", "profile")
+    return Sample(
+        path=run.path,
+        load=run.load,
+        workload=workload_of(run),
+        invalid_reasons=summary["invalid_reasons"],
+        simulated=summary["simulated"],
+        turns=list(zip(ok.texts("stream"), ok["turn"].astype(int).tolist(), strict=True)),
+        columns=columns,
+        outcomes={each: table["session"][in_profile & table.has("outcome", each)] for each in get_args(Outcome)},
+    )

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from loadgen.figures.schema import ComparisonPoint, ComparisonRow, GatedComparison
+from loadgen.figures.schema import ComparisonPoint, ComparisonRow, GatedComparison, OutcomeRow
 from loadgen.figures.units import UNKNOWN, duration, number
 from loadgen.files import plain
 from loadgen.report.tables import Grid
@@ -37,7 +37,7 @@ def _notes(result: GatedComparison) -> list[str]:
 
 def _grid(point: ComparisonPoint) -> Grid:
     head = [f"at {number(point['load'])}", "A", "B", "change", "95% interval", "B is"]
-    return Grid(head, list(map(_cells, point["rows"])))
+    return Grid(head, [*map(_cells, point["rows"]), *map(_outcome_cells, point["outcomes"])])
 
 
 def _cells(row: ComparisonRow) -> list[str]:
@@ -48,6 +48,13 @@ def _cells(row: ComparisonRow) -> list[str]:
     change = UNKNOWN if row["change"] is None else f"{row['change']:+.1%}"
     interval = " to ".join(f"{end:+.1%}" for end in row["interval"]) if row["interval"] else UNKNOWN
     return [*figures, change, interval, row["verdict"]]
+
+
+def _outcome_cells(row: OutcomeRow) -> list[str]:
+    """A share changes by percentage points, since A's is often 0."""
+    low, high = (100 * end for end in row["interval"])
+    change, interval = f"{100 * row['difference']:+.2f} pt", f"{low:+.2f} to {high:+.2f} pt"
+    return [row["outcome"].capitalize(), f"{row['a']:.2%}", f"{row['b']:.2%}", change, interval, row["verdict"]]
 
 
 def _markdown_table(grid: Grid) -> str:

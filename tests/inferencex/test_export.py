@@ -3,6 +3,7 @@ import json
 import pytest
 
 from loadgen import load_run
+from loadgen.inferencex.aggregate import aggregate
 from tests.report.folders import record, write_run
 
 
@@ -15,3 +16,17 @@ def test_itl_spans_silent_tokens_and_not_hidden_ones_but_the_export_keeps_the_ha
     exported = [json.loads(line)["metrics"] for line in (tmp_path / "profile_export.jsonl").read_text().splitlines()]
     assert [each["inter_token_latency"]["value"] for each in exported] == pytest.approx([2, 5])
     assert [each["request_latency"]["value"] for each in exported] == pytest.approx([400, 1200])
+
+
+def test_unsent_requests_leave_no_mark_on_the_export_or_the_aggregate(tmp_path, command):
+    sent = [record(0), record(1, session=1), record(2, error="reset")]
+    unsent = record(9, late=8, session=2, error="unsent", first_token_ns=None, last_token_ns=None)
+    found = []
+    for name, records in ("without", sent), ("with", [*sent, *[unsent] * 5]):
+        run = write_run(tmp_path / name, records)
+        command("report", run, "--aiperf")
+        top, result = json.loads((run / "profile_export_aiperf.json").read_text()), aggregate(load_run(run), {}, None)
+        del top["metadata"]  # the verdict, which unsent requests may change
+        counts = [result[key] for key in ("num_requests_total", "request_accounting", "request_metrics")]
+        found.append([(run / "profile_export.jsonl").read_text(), top, counts])
+    assert found[0] == found[1] and found[1][1]["completed_request_count"]["avg"] == 3

@@ -6,6 +6,9 @@ from typing import TypedDict
 
 from loadgen import values as v
 from loadgen.console import Console
+from loadgen.figures.latency import distribution_of
+from loadgen.figures.schema import ObjectiveResult, Summary
+from loadgen.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS
 from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.model import Json
 from loadgen.plan import MAX_LANES, Plan, make_plan, option
@@ -20,6 +23,7 @@ class SearchResult(TypedDict):
     first_failing_conc: int | None
     reason: str | None  # why that one failed
     cut_short_by: str | None
+    undecided: list[str]  # why the steps at those two concurrencies could have gone the other way
     conclusive: bool
     steps: list[StepRow]
 
@@ -72,15 +76,46 @@ class Search:
             if trouble is None and (point := self.next_point(held, broke)) is not None:
                 await stepper.drain()
                 trouble = stepper.stopped.reason if stepper.stopped else None
+        # The answer rests on the highest pass and the lowest failure alone: the other steps only led to them.
+        undecided = [doubt for step in steps if step.load in (held, broke) and (doubt := _doubt(step))]
         result = SearchResult(
             best_conc=held or None,
             first_failing_conc=broke,
             reason=reason,
             cut_short_by=trouble,
-            conclusive=trouble is None and held > 0,
+            undecided=undecided,
+            conclusive=trouble is None and held > 0 and not undecided,
             steps=[step.row() for step in steps],
         )
         return result, steps
+
+
+def _doubt(step: Step) -> str | None:
+    """None if the step decides: the server broke down, or the sample was enough, or it lay clear of the limits."""
+    summary, fault = step.run.summary, step.fault(any_error=False)
+    if summary["slo"] is None or (fault is not None and fault.code != "slo"):
+        return None
+    ok, _ = step.run.successes()
+    sessions = len(set(ok["session"].tolist()))
+    if len(ok) >= ENOUGH_SAMPLES and sessions >= ENOUGH_SESSIONS:
+        return None
+    objectives = summary["slo"]["objectives"]
+    if any(not each["passed"] and _clear_of_limit(each, summary) for each in objectives):
+        return None
+    unclear = [each["name"] for each in objectives if not _clear_of_limit(each, summary)]
+    if not unclear:
+        return None
+    return f"at {step.load:g}, {len(ok)} request(s) in {sessions} session(s) do not settle {', '.join(unclear)}"
+
+
+def _clear_of_limit(objective: ObjectiveResult, summary: Summary) -> bool:
+    """By the P90's interval, which also bounds the lower percentiles from above and the higher ones from below."""
+    metric, _, statistic = objective["name"].partition(".")
+    if (interval := distribution_of(summary, metric)["p90_ci"]) is None:
+        return False
+    if objective["passed"]:
+        return statistic in ("p50", "p75", "p90") and interval[1] <= objective["limit_s"]
+    return statistic in ("p90", "p95", "p99") and interval[0] > objective["limit_s"]
 
 
 def _findings(result: SearchResult) -> list[str]:
@@ -90,6 +125,10 @@ def _findings(result: SearchResult) -> list[str]:
         lines.append(f"at {failing}: {result['reason']}")
     elif best:
         lines.append("it never broke, so the limit may be higher")
+    if result["undecided"]:
+        lines += [f"not conclusive: {doubt}" for doubt in result["undecided"]]
+        enough = f"{ENOUGH_SAMPLES} requests in {ENOUGH_SESSIONS} sessions"
+        lines.append(f"search again with a longer --duration (or more --requests), so that each step has {enough}")
     if result["cut_short_by"]:
         lines.append(f"the search was cut short: {result['cut_short_by']}")
     return lines

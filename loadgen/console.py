@@ -17,7 +17,7 @@ class Console:
     def __init__(self, quiet: bool = False, log: TextIO | None = None) -> None:
         self.log = log
         self._quiet = quiet
-        self._live = not quiet and sys.stderr.isatty()
+        self._live = not quiet and sys.stderr is not None and sys.stderr.isatty()
         self._shown = False
         self._began = self._logged = monotonic()
 
@@ -36,12 +36,12 @@ class Console:
             self._logged = now
             self.say(text)
 
-    def _write(self, stream: TextIO, text: str, keep: bool = True) -> None:
+    def _write(self, stream: TextIO | None, text: str, keep: bool = True) -> None:
         with contextlib.suppress(OSError, ValueError):  # a closed pipe or a full disk must not end the run
             if self._shown:
                 print("\r\x1b[K", end="", file=sys.stderr, flush=True)
             self._shown = not keep
-            if not self._quiet:
+            if not self._quiet and stream is not None:
                 print(text, end="", file=stream, flush=True)
         if keep and self.log is not None:
             with contextlib.suppress(OSError, ValueError):

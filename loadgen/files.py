@@ -1,6 +1,7 @@
 """Files in and out: text as people save it, JSON, CSV, whole writes, and the data that ships with loadgen."""
 
 import csv
+import hashlib
 import io
 import itertools
 import os
@@ -33,6 +34,14 @@ def bundled(name: str) -> Path:
     return package / name if (package / name).is_dir() else package.parent / name
 
 
+def user_path(text: str) -> Path:
+    """A path as a user gave it, with a leading `~` expanded."""
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise InputError(f"{text}: no home folder is known for {text.partition('/')[0]}") from None
+
+
 def read_text(path: Path, limit_bytes: int) -> str:
     """The file's text with any byte-order mark removed and every line ending as a newline."""
     try:
@@ -53,6 +62,10 @@ def decode(data: bytes, place: str, errors: Literal["strict", "replace"] = "stri
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{place}: line {line}: not UTF-8 text; save the file as UTF-8") from None
     return Decoded(text.replace("\r\n", "\n").replace("\r", "\n"), encoding.name)
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def parse_json(data: bytes | str, place: str, first_line: int = 1) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 from loadgen import values as v
 from loadgen.errors import InputError
 from loadgen.model import Json
+from loadgen.redaction import HIDDEN, body_secrets, header_secrets, without_secrets
 
 MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
@@ -19,7 +20,6 @@ DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0  # between the points of a sweep
 AFFINITY_HEADERS = ("session", "smg", "dynamo")
 ROLES = ("prefill", "decode", "frontend")
 KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")
-SECRET_NAME = re.compile(r"key|secret|password|auth|credential|token$", re.IGNORECASE)
 
 
 def option(group: str, default: Any, read: v.Reader, value: str, text: str) -> Any:
@@ -38,7 +38,7 @@ def _affinity(value: Any) -> tuple[str, ...]:
 
 def _metrics(value: Any) -> tuple[str, ...]:
     """Each is a URL, or ROLE=URL."""
-    pairs = v.listed(split_role)(value)
+    pairs = v.listed(split_role)(",".join(map(str, value)) if isinstance(value, list | tuple) else value)
     if len({role is None for role, _ in pairs}) > 1:
         raise ValueError("give every URL its role, or none")
     return tuple(f"{role}={url}" if role else url for role, url in pairs)
@@ -55,8 +55,9 @@ class Plan:
     """The options of one run."""
 
     # fmt: off
-    url: str | None = option("server", None, v.base_url, "URL",
-        "the OpenAI-compatible frontend (default: start the simulator)")
+    url: str | None = option("server", None, v.base_urls, "URL",
+        "the OpenAI-compatible frontend, or its whole /chat/completions URL if that has no /v1; repeat it to share "
+        "the sessions among several (default: start the simulator)")
     model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)")
     endpoint: str = option("server", "chat", v.choice("chat", "completions"), "chat|completions",
         "completions renders the chat template here and sends the text")
@@ -65,7 +66,8 @@ class Plan:
     affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
         "the routing headers to send, of session, smg and dynamo (default: all); rank pins sessions to "
         "data-parallel ranks with no router")
-    wait: float = option("server", 7200.0, v.seconds, "TIME", "how long to wait for the server to be healthy")
+    wait: float = option("server", 7200.0, v.seconds, "TIME",
+        "how long to wait for the server to be healthy; with 0 and --model, it need answer no GET")
     request_timeout: float | None = option("server", None, v.some_seconds, "TIME",
         "fail a request that takes longer (default: only the end of the grace period cuts it)")
     skip_preflight: bool = option("server", False, v.switch, "", "send no trial requests before the run")
@@ -139,13 +141,30 @@ class Plan:
     prometheus_host: str = option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port")
     # fmt: on
 
+    @property
+    def urls(self) -> list[str]:
+        """The frontends. There is none if the simulator is to be started."""
+        return v.split_urls(self.url) if self.url else []
+
     def saved(self) -> Json:
         """The plan as `run.json` holds it: no header value, and no body field that looks like a secret."""
         data = asdict(replace(self, slo=()))
         data["slo"] = [objective._asdict() for objective in self.slo]
-        data["header"] = dict.fromkeys(self.header, "[hidden]")
-        data["extra_body"] = _hide(self.extra_body)
+        data["header"] = dict.fromkeys(self.header, HIDDEN)
+        data["extra_body"] = self.shown(self.extra_body)
+        data["chat_template_kwargs"] = self.shown(self.chat_template_kwargs)
         return data
+
+    def shown(self, body: Json) -> Json:
+        """Fields of a request body, as they may be stored."""
+        shown: Json = without_secrets(body, self.secrets())
+        return shown
+
+    def secrets(self) -> list[str]:
+        """Every text that may be a key."""
+        keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES]
+        keys = [key for key in keys if key.isascii()]  # any other is refused before it is sent
+        return [*keys, *header_secrets(self.header), *body_secrets([self.extra_body, self.chat_template_kwargs])]
 
     def request_headers(self) -> dict[str, str]:
         """The headers of every request to a host that the user named."""
@@ -155,15 +174,6 @@ class Plan:
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{' or '.join(KEY_VARIABLES)}: the key must be printable ASCII on one line")
         return {"Authorization": f"Bearer {key}", **self.header}
-
-
-def _hide(body: Json) -> Json:
-    def shown(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return _hide(value)
-        return "[hidden]" if isinstance(value, str) and SECRET_NAME.search(name) else value
-
-    return {name: shown(name, value) for name, value in body.items()}
 
 
 def flag(name: str) -> str:

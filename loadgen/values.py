@@ -12,6 +12,7 @@ import orjson
 from loadgen.model import Json
 
 Reader = Callable[[Any], Any]
+MAX_JSON_DEPTH = 100
 _TIME_UNITS = {"": 1.0, "s": 1.0, "ms": 1e-3, "m": 60.0, "min": 60.0, "h": 3600.0}
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SLO = re.compile(r"(ttft|itl|e2el)\.(mean|p50|p75|p90|p95|p99)<=?(.+)")
@@ -96,7 +97,14 @@ def text(value: Any) -> str:
     result = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
     if not result.strip():
         raise ValueError("must not be empty")
+    if not is_text(result):
+        raise ValueError(f"{result!a} is not UTF-8 text")
     return result
+
+
+def is_text(value: str) -> bool:
+    """Python gives the bytes of an argument that are not UTF-8 as surrogates, which no file of ours can hold."""
+    return re.search(r"[\x00\ud800-\udfff]", value) is None
 
 
 def switch(value: Any) -> bool:
@@ -122,7 +130,16 @@ def json_object(value: Any) -> Json:
         raise ValueError(f"not valid JSON ({error})") from None
     if not isinstance(result, dict):
         raise ValueError("must be a JSON object")
+    if _is_deeper(result, MAX_JSON_DEPTH):
+        raise ValueError(f"is nested more than {MAX_JSON_DEPTH} levels deep")
     return result
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not levels or any(_is_deeper(item, levels - 1) for item in items)
 
 
 def headers(value: Any) -> dict[str, str]:
@@ -145,18 +162,47 @@ def headers(value: Any) -> dict[str, str]:
 
 
 def url(value: Any) -> str:
+    """An error never repeats the URL, which may hold a key."""
     address = str(value).strip()
-    parts = urlsplit(address if "://" in address else f"http://{address}")
+    try:
+        parts = urlsplit(address if "://" in address else f"http://{address}")
+        has_host = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        raise ValueError("is not an http or https URL: its host or port cannot be read") from None
     if "@" in parts.netloc or parts.query:
         raise ValueError("must hold no password or query; put a key in OPENAI_API_KEY or --header")
     clean = address.isascii() and address.isprintable() and " " not in address
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or not clean:
-        raise ValueError(f"{value!r} is not an http or https URL")
+    if parts.scheme not in ("http", "https") or not has_host or not clean:
+        raise ValueError("is not an http or https URL, such as http://localhost:8000")
     return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
 
 
 def base_url(value: Any) -> str:
+    """Less its `/v1`. The whole URL of an API that has no `/v1` is kept, since only that shows where the API is."""
     return re.sub(r"/v1(/chat/completions|/completions)?$", "", url(value))
+
+
+def base_urls(value: Any) -> str:
+    """One or several, joined by commas."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise ValueError("the list is empty")
+    return ",".join(dict.fromkeys(base_url(each) for item in items for each in split_urls(str(item))))
+
+
+def split_urls(joined: str) -> list[str]:
+    return re.split(r",\s*(?=https?://)", joined)
+
+
+def server_root(base: str) -> str:
+    """Of a `base_url`: what stands before `/health` and `/metrics`."""
+    return re.sub(r"(?<!/)(/chat)?/completions$", "", base)
+
+
+def api_root(base: str) -> str:
+    """Of a `base_url`: what stands before `/models` and `/chat/completions`."""
+    root = server_root(base)
+    return f"{base}/v1" if root == base else root
 
 
 def objectives(value: Any) -> tuple[Objective, ...]:

@@ -38,10 +38,10 @@ USAGE = "\n".join(
 
 def run(argv: Sequence[str]) -> int:
     """The exit status: 0 for a valid result, 1 for an invalid or failed one, 2 for bad input."""
-    if not argv or argv[0] in ("-h", "--help", "--version"):
-        print(f"loadgen {__version__}" if "--version" in argv else USAGE)
-        return 0 if argv else 2
     try:
+        if not argv or argv[0] in ("-h", "--help", "--version"):
+            print(f"loadgen {__version__}" if "--version" in argv else USAGE, flush=True)
+            return 0 if argv else 2
         if argv[0] not in COMMANDS:
             raise InputError(f"{argv[0]!r} is not a command; the choices are: {', '.join(COMMANDS)}")
         status: int = importlib.import_module(f"loadgen.cli.{argv[0]}").main(list(argv[1:]))
@@ -49,18 +49,42 @@ def run(argv: Sequence[str]) -> int:
         return status
     except BrokenPipeError:  # as in `loadgen … | head`
         return 1
-    except (InputError, RunError, OSError) as error:
-        from loadgen.files import plain
-
-        named = isinstance(error, OSError) and error.filename
-        print("loadgen:", plain(f"{error.filename}: {error.strerror}" if named else error), file=sys.stderr)  # type: ignore[union-attr]
+    except (InputError, RunError) as error:
+        _complain(error)
         return 2 if isinstance(error, InputError) else 1
+    except OSError as error:
+        _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
+        return 1
+    except (UnicodeError, TypeError):  # orjson raises the second for text that is not UTF-8
+        from loadgen.values import is_text
+
+        if all(map(is_text, argv)):
+            raise
+        _complain(f"argument {[is_text(word) for word in argv].index(False) + 1} is not UTF-8 text")
+        return 2
     except KeyboardInterrupt:
-        print("loadgen: interrupted; `loadgen report` reads whatever a run had written", file=sys.stderr)
+        _complain("interrupted; `loadgen report` reads whatever a run had written")
         return 130
 
 
+def _complain(cause: object) -> None:
+    from loadgen.files import plain
+
+    with contextlib.suppress(OSError):
+        print("loadgen:", plain(cause), file=sys.stderr)
+
+
+def _open_closed_streams() -> None:
+    """Else the next file or socket would take a closed stream's number, and get what is printed."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)  # the lowest free number, which is this stream's
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w" if number else "r"))
+
+
 def main() -> NoReturn:
+    _open_closed_streams()
     sends_load = len(sys.argv) > 1 and sys.argv[1] in LOAD_COMMANDS
     if sends_load and "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads would spin beside the timing loop

@@ -13,7 +13,7 @@ from loadgen.model import Json
 from loadgen.plan import flag, read_fields
 
 T = TypeVar("T")
-REPEATED = ("header", "fault")
+REPEATED = ("url", "metrics", "header", "fault")
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,7 +32,10 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments"):  # the values may hold a key
-            message = f"unknown argument {message.split()[2].partition('=')[0]}"
+            word = message.removeprefix("unrecognized arguments: ").partition(" ")[0].partition("=")[0]
+            message = (
+                f"unknown argument {word}" if word.startswith("-") else "a value follows no flag; is a quote missing?"
+            )
         raise InputError(f"{message} (see {self.prog} --help)")
 
     def add_fields(self, source: type, only: Collection[str] | None = None, **helps: str | None) -> None:

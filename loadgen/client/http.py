@@ -9,6 +9,7 @@ MAX_HEAD_BYTES = 64 * 1024
 _STATUS = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)(?:[ \r\n]|$)")
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _FOLD = re.compile(rb"\r?\n[ \t]+")  # a header's value goes on in the next line
+_LOCATION = re.compile(rb"\nlocation:[ \t]*([^\s?#]+)", re.IGNORECASE)  # less its query, which may hold a key
 _LENGTH = re.compile(rb"0*(\d{1,15})")
 _SIZE = re.compile(rb"0*([0-9a-fA-F]{1,12})[ \t]*(?:;[^\n]*)?\r?")
 
@@ -41,6 +42,8 @@ class ResponseParser:
         self.status = 0
         self.chunked = False
         self.keep_alive = False
+        self.compression = ""
+        self.location = ""
         self._held = b""
         self._left = 0
 
@@ -100,6 +103,10 @@ class ResponseParser:
         self.keep_alive = status[1] == b"1" and b"close" not in _items(headers, b"connection")
         # The order is that of RFC 9112, section 6.3.
         codings = _items(headers, b"transfer-encoding")
+        packings = [*_items(headers, b"content-encoding"), *codings]
+        self.compression = b", ".join(p for p in packings if p not in (b"identity", b"chunked")).decode("latin-1")
+        if self.status // 100 == 3 and (location := _LOCATION.search(head)):
+            self.location = location[1].decode("latin-1")
         if self.status in (204, 304):
             self.state = State.DONE
         elif codings and codings[-1] == b"chunked":

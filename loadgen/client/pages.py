@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 from loadgen.client.pool import PAGE_TIMEOUT_S, Client
 from loadgen.plan import Plan, split_role
+from loadgen.redaction import Redactor
 
 
 def _origin(url: str) -> str:
@@ -15,8 +16,9 @@ class Fetcher:
     """Gets pages from any origin, with a client for each."""
 
     def __init__(self, plan: Plan, timeout_s: float = PAGE_TIMEOUT_S) -> None:
-        self._named = {_origin(split_role(url)[1]) for url in (plan.url, *plan.metrics) if url}
+        self._named = {_origin(split_role(url)[1]) for url in (*plan.urls, *plan.metrics)}
         self._headers = plan.request_headers()
+        self._redactor = Redactor(plan.secrets())
         self._timeout_s = timeout_s
         self._clients: dict[str, Client] = {}
 
@@ -25,7 +27,15 @@ class Fetcher:
         origin = _origin(url)
         if origin not in self._clients:
             self._clients[origin] = Client(origin, self._headers if origin in self._named else {})
-        return await self._clients[origin].page(url.removeprefix(origin), body, self._timeout_s)
+        status, page = await self._clients[origin].page(url.removeprefix(origin), body, self._timeout_s)
+        if status != 200:  # a worker that was sent no key may still have had it from the frontend
+            page = self._redactor.message(page.decode(errors="replace")).encode()
+        return status, page
+
+    async def redacted(self, url: str) -> tuple[int, bytes]:
+        """GET a page of which something will be stored."""
+        status, page = await self(url)
+        return status, self._redactor.page(page)
 
     def close(self) -> None:
         for client in self._clients.values():

@@ -9,62 +9,82 @@ from functools import partial
 from time import monotonic_ns
 from urllib.parse import urlsplit
 
+import orjson
+
 from loadgen.client import batching
 from loadgen.client.connection import Connection
+from loadgen.client.idle_close import IdleClose
 from loadgen.client.readers import Reader, StreamReader
 from loadgen.endpoints.base import Endpoint
 from loadgen.files import plain
-from loadgen.model import NO_ANSWER, NO_CONNECTION, ErrorKind, Failure, Reply, Request
+from loadgen.model import INCURABLE, NO_ANSWER, NO_CONNECTION, ErrorKind, Failure, Reply, Request
+from loadgen.redaction import Redactor, body_secrets, header_secrets
+from loadgen.values import api_root, server_root
 from loadgen.version import __version__
 
 PAGE_TIMEOUT_S = 10.0
 LOCAL_ERRORS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENOMEM)
-SHORTEST_SECRET = 8
+MESSAGE_CHARS = 500
+QUOTING_KINDS = ("rate_limited", "server_error", "http_error", "stream_error", "overflow", "garbage", "aborted")
+"""The errors whose message holds words of the server's."""
+PASSING_TLS_ERRORS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 
 
 class Client:
-    """Sends requests to one origin. A header's value never shows in an error that it returns."""
+    """Sends requests to one origin. No key and no prompt text shows in an error that it returns."""
 
     def __init__(self, url: str, headers: dict[str, str], timeout_s: float | None = None) -> None:
         parts = urlsplit(url)
         self._host = parts.hostname or ""
         self._port = parts.port or (443 if parts.scheme == "https" else 80)
-        self._prefix = parts.path
+        self._root, self._api_root = server_root(parts.path), api_root(parts.path)
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._timeout_s = timeout_s
         self._addresses: list[str] = []
         self._forecast = batching.Forecast()
         self._idle: list[Connection] = []
         usual = {"Host": parts.netloc, "User-Agent": f"loadgen/{__version__}", "Content-Type": "application/json"}
+        usual["Accept-Encoding"] = "identity"
         named = {name.lower(): f"{name}: {value}\r\n" for name, value in (usual | headers).items()}
         self._headers = "".join(named.values()).encode()
-        self._secrets = [word for value in headers.values() for word in value.split() if len(word) >= SHORTEST_SECRET]
+        self._secrets = header_secrets(headers)
+        self._redactor: Redactor | None = None
+        self._idle_close = IdleClose()
 
     async def send(self, endpoint: Endpoint, request: Request, reply: Reply) -> None:
         """Fill in `reply`. It holds what had come so far even if this is cancelled."""
-        head = self._head("POST", endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size))
+        head = self._head(
+            "POST", self._api_root + endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size)
+        )
         chunks = partial(self._forecast.chunks, request.max_tokens if batching.SUPPORTED and not self._tls else 0)
         reader = partial(StreamReader, reply, request, endpoint.read_event, chunks)
-        await self._exchange(head, request.parts, reader, self._timeout_s)
+        try:
+            await self._exchange(head, request.parts, reader, self._timeout_s)
+        finally:
+            if reply.error is not None and reply.error.kind in QUOTING_KINDS:
+                self._redact(endpoint, request, reply, reply.error)
         self._forecast.learn(request.max_tokens, reply)
 
     async def page(self, path: str, body: bytes | None = None, timeout_s: float = PAGE_TIMEOUT_S) -> tuple[int, bytes]:
         """GET, or POST if there is a body. See `Fetch` for what it gives."""
         length = b"" if body is None else b"Content-Length: %d\r\n" % len(body)
-        head = self._head("GET" if body is None else "POST", path, length)
+        head = self._head("GET" if body is None else "POST", self._root + path, length)
         reader = await self._exchange(head, [body or b""], lambda: Reader(Reply()), timeout_s)
         if (error := reader.reply.error) is None:
-            return 200, bytes(reader.body)
+            return 200, reader.unpacked() or b""
+        message = plain(Redactor(self._secrets).message(error.message), MESSAGE_CHARS).encode()
+        if reader.incurable or (error.kind == "garbage" and not reader.reply.status):
+            return INCURABLE, message
         if error.kind in ("connect", "local"):
-            return NO_CONNECTION, error.message.encode()
-        return NO_ANSWER if reader.reply.status in (0, 200) else reader.reply.status, error.message.encode()
+            return NO_CONNECTION, message
+        return NO_ANSWER if reader.reply.status in (0, 200) else reader.reply.status, message
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
     def _head(self, method: str, path: str, headers: bytes) -> bytes:
-        return b"%s %s HTTP/1.1\r\n%s%s\r\n" % (method.encode(), (self._prefix + path).encode(), self._headers, headers)
+        return b"%s %s HTTP/1.1\r\n%s%s\r\n" % (method.encode(), path.encode(), self._headers, headers)
 
     async def _exchange(
         self, head: bytes, parts: list[bytes], new_reader: Callable[[], Reader], timeout_s: float | None
@@ -76,12 +96,16 @@ class Client:
             async with asyncio.timeout(timeout_s):
                 if connection is not None:
                     await connection.exchange(head, parts, reader, reply)
-                    if not reader.began:  # the server had closed it while idle: no fault of the turn's
+                    if reader.began_ns is None and self._idle_close.explains(reply, sum(map(len, parts))):
                         reply.error, reply.end_ns, reply.resent = None, None, True
                         connection, reader = None, new_reader()
-                        reply = reader.reply
+                        reader.reply = reply
                 if connection is None and (connection := await self._connect(reader)):
-                    await connection.exchange(head, parts, reader, reply)
+                    first_sent_ns = reply.sent_ns
+                    done = connection.exchange(head, parts, reader, reply)
+                    if reply.resent:  # its latency runs from the first attempt, and so holds the connecting too
+                        reply.sent_ns, reply.connect_ns = first_sent_ns, 0
+                    await done
         except TimeoutError:
             reader.fail(_timed_out(reply, connection, timeout_s or 0), monotonic_ns())
         finally:
@@ -90,8 +114,8 @@ class Client:
                     self._idle.append(connection)
                 else:
                     connection.close()
-        if reply.error is not None:
-            reply.error = Failure(reply.error.kind, self._without_secrets(reply.error.message))
+        if reader.began_ns is not None and reply.sent_ns is not None:
+            self._idle_close.note_answer(reader.began_ns - reply.sent_ns)
         return reader
 
     def _reusable(self) -> Connection | None:
@@ -121,19 +145,40 @@ class Client:
                 continue
             self._addresses.sort(key=address.__ne__)
             reader.reply.connect_ns = monotonic_ns() - began
+            self._idle_close.note_connect(reader.reply.connect_ns)
             return connection
         self._addresses = []  # a restarted server may have moved
         remote = [error for error in errors if error.errno not in LOCAL_ERRORS]
         where = f"cannot connect to {self._host}:{self._port}"
         kind: ErrorKind
         kind, cause = ("connect", remote[0]) if remote else ("local", errors[0])
-        reader.fail(Failure(kind, f"{where} ({plain(cause, 200)})"), monotonic_ns())
+        message = f"{where} ({plain(cause, 200)})"
+        if remedy := next(filter(None, map(_tls_remedy, errors)), None):
+            message, reader.incurable = f"{where}: {remedy}", True
+        reader.fail(Failure(kind, message), monotonic_ns())
         return None
 
-    def _without_secrets(self, message: str) -> str:
-        for secret in self._secrets:
-            message = message.replace(secret, "[hidden]")
-        return message
+    def _redact(self, endpoint: Endpoint, request: Request, reply: Reply, error: Failure) -> None:
+        def prompt() -> str:
+            return endpoint.prompt_text(orjson.loads(b"".join(request.parts)))
+
+        if self._redactor is None:
+            self._redactor = Redactor([*self._secrets, *body_secrets(endpoint.extra)])
+        reply.error = Failure(error.kind, plain(self._redactor.message(error.message, prompt), MESSAGE_CHARS))
+        if reply.finish_reason is not None:
+            reply.finish_reason = self._redactor.message(reply.finish_reason, prompt)
+
+
+def _tls_remedy(error: OSError) -> str | None:
+    """The cause and its remedy, if this is a failure of TLS that will not pass."""
+    if not isinstance(error, ssl.SSLError) or isinstance(error, PASSING_TLS_ERRORS):
+        return None
+    if isinstance(error, ssl.SSLCertVerificationError):
+        cause = f"its certificate does not verify ({error.reason}: {error.verify_message})"
+        return f"{cause}; SSL_CERT_FILE names the certificates to trust"
+    if error.reason == "TLSV1_ALERT_INTERNAL_ERROR":  # as from a proxy that is still getting its certificate
+        return None
+    return f"the TLS handshake failed ({error.reason}); if the server speaks plain HTTP, use http://"
 
 
 def _timed_out(reply: Reply, connection: Connection | None, timeout_s: float) -> Failure:

@@ -1,6 +1,7 @@
 """Readers of one whole response, with no I/O: a timed completion stream, or a plain page."""
 
 import re
+import zlib
 from collections.abc import Callable
 
 from loadgen.client.batching import batch_chunks
@@ -25,12 +26,14 @@ class Reader:
         self.reply = reply
         self.http = ResponseParser()
         self.body = bytearray()
-        self.began = False
+        self.began_ns: int | None = None  # when the first byte came
+        self.incurable = False  # no connection could be made, for a cause that will not pass
         self.batch_bytes = 0  # how much may pile up before it needs the next read
 
     def feed(self, data: bytes, now_ns: int) -> bool:
         """True once the exchange is over, for good or ill."""
-        self.began = True
+        if self.began_ns is None:
+            self.began_ns = now_ns
         try:
             body = self.http.feed(data)
             self.reply.status = self.http.status
@@ -43,7 +46,7 @@ class Reader:
         """The server closed the connection."""
         if error is None and self.http.state is State.UNTIL_CLOSE:
             self._finish(now_ns)
-        elif error is None and self.began:
+        elif error is None and self.began_ns is not None:
             self.fail(Failure("cut_off", "the connection closed in the middle of the reply"), now_ns)
         else:
             self.fail(Failure("reset", f"the connection was lost ({error or 'closed with no reply'})"), now_ns)
@@ -53,6 +56,15 @@ class Reader:
         self.reply.error = self.reply.error or self._refusal() or cause
         self.reply.end_ns = now_ns
         return True
+
+    def unpacked(self, limit: int = MAX_PAGE_BYTES) -> bytes | None:
+        """The start of the body. None if it is compressed by other means than gzip or deflate."""
+        if not self.http.compression:
+            return bytes(self.body[:limit])
+        try:
+            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(self.body, limit)
+        except zlib.error:
+            return None
 
     def _take(self, body: bytes, now_ns: int) -> None:
         self.body += body
@@ -68,8 +80,17 @@ class Reader:
         """A reply is judged by its status before its content type, which routers get wrong."""
         if (status := self.http.status) in (0, 200):
             return None
-        kind: ErrorKind = "rate_limited" if status == 429 else "server_error" if status >= 500 else "http_error"
-        return read_failure(kind, bytes(self.body[:MAX_ERROR_BYTES]), f"HTTP {status}: ")
+        if status // 100 == 3:
+            target = re.sub(r"//[^/]*@", "//", self.http.location) or "no stated place"
+            return Failure("http_error", f"HTTP {status}: a redirect to {target}, which is not followed; see --url")
+        kind: ErrorKind = "http_error"
+        if status == 429:
+            kind = "rate_limited"
+        elif status >= 500:
+            kind = "server_error"
+        if (body := self.unpacked(MAX_ERROR_BYTES)) is None:
+            return Failure(kind, f"HTTP {status}: its words are compressed ({self.http.compression})")
+        return read_failure(kind, body, f"HTTP {status}: ")
 
 
 class StreamReader(Reader):
@@ -118,6 +139,9 @@ class StreamReader(Reader):
 
     def _take(self, body: bytes, now_ns: int) -> None:
         if self.http.status == 200:
+            if self.http.compression:
+                cause = f"the reply is compressed ({self.http.compression}), so its tokens cannot be timed"
+                raise ProtocolError("garbage", f"{cause}; turn compression off at the server or its proxy")
             self._stream.feed(body, now_ns)
         else:
             self.body += body

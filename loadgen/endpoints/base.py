@@ -59,7 +59,7 @@ class Endpoint(ABC):
     model: str
     extra: Json = field(default_factory=dict)
 
-    path: ClassVar[str]
+    path: ClassVar[str]  # below the API's root, which is usually /v1
     server_applies_template: ClassVar[bool]
 
     def fields(self, max_tokens: int, **overrides: object) -> Json:
@@ -80,6 +80,11 @@ class Endpoint(ABC):
         self, shape: str, contents: list[list[bytes]], content_bytes: int, joints: Callable[[str], list[Joint]]
     ) -> tuple[list[bytes], int]:
         """The same as JSON, in parts, with their size. It runs on the timing loop: `contents` are escaped already."""
+
+    @staticmethod
+    @abstractmethod
+    def prompt_text(body: Json) -> str:
+        """All the text of a body's prompt."""
 
     @staticmethod
     @abstractmethod

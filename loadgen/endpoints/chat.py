@@ -14,7 +14,7 @@ _END = b'"}]'
 class Chat(Endpoint):
     """Takes messages, and applies the chat template itself."""
 
-    path = "/v1/chat/completions"
+    path = "/chat/completions"
     server_applies_template = True
 
     def usual_fields(self, max_tokens: int) -> Json:
@@ -40,6 +40,10 @@ class Chat(Endpoint):
             size += len(_LATER[letter])
         parts.append(_END)
         return parts, size
+
+    @staticmethod
+    def prompt_text(body: Json) -> str:
+        return " ".join(message["content"] for message in body.get("messages", ()))
 
     @staticmethod
     def read_event(event: Json) -> StreamEvent:

@@ -10,7 +10,7 @@ from loadgen.model import Json
 class Completions(Endpoint):
     """Takes text, to which loadgen has applied the chat template."""
 
-    path = "/v1/completions"
+    path = "/completions"
     server_applies_template = False
 
     def usual_fields(self, max_tokens: int) -> Json:
@@ -36,6 +36,10 @@ class Completions(Endpoint):
                 parts += content[1:]
         parts.append(b'"')
         return parts, sum(map(len, parts))
+
+    @staticmethod
+    def prompt_text(body: Json) -> str:
+        return str(body.get("prompt", ""))
 
     @staticmethod
     def read_event(event: Json) -> StreamEvent:

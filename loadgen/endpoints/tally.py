@@ -10,6 +10,8 @@ from loadgen.model import Json
 
 MAX_LINE_BYTES = 16 * MB
 _TOKEN = re.compile(rb'"(content|reasoning|reasoning_content|arguments|text|thinking|partial_json)": ?"[^"]')
+_END = re.compile(rb'^\s*\[DONE\]|"(?:finish|stop)_reason":\s*"[^"]|"type":\s*"message_stop"')
+_BROKEN_END = re.compile(rb'"finish_reason":\s*"(?:abort|error|cancel|timeout)|"object":\s*"error"')
 _ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -19,9 +21,14 @@ class Tally:
     def __init__(self, streamed: bool) -> None:
         self.first_s: float | None = None
         self.chunks = 0
-        self.failed = False
+        self._failed = self._ended = False
         self._streamed, self._held = streamed, bytearray()
         self._usage: Json = {}
+
+    @property
+    def succeeded(self) -> bool:
+        """The reply came to its proper end, with no error on the way."""
+        return self._ended and not self._failed
 
     def feed(self, data: bytes, now_s: float) -> None:
         if len(self._held) <= MAX_LINE_BYTES:
@@ -43,9 +50,22 @@ class Tally:
         data = line.removeprefix(b"data:")
         if _TOKEN.search(data):
             self.first_s, self.chunks = self.first_s or now_s, self.chunks + 1
+        if self._streamed or line.startswith((b"data:", b"event:")):  # routers get the content type wrong
+            self._ended |= bool(_END.search(data))
+        else:
+            self._ended = len(data) > MAX_LINE_BYTES or _is_json(data)
+        self._failed |= bool(_BROKEN_END.search(data))
         if b'"usage"' in data or b'"error"' in data:
             with contextlib.suppress(ValueError, AttributeError, TypeError):
                 event = orjson.loads(data)
-                self.failed |= bool(event.get("error"))
+                self._failed |= bool(event.get("error"))
                 usage = event.get("usage") or (event.get("message") or {}).get("usage") or {}
                 self._usage |= {name: value for name, value in usage.items() if value is not None}
+
+
+def _is_json(data: bytes) -> bool:
+    try:
+        orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return False
+    return True

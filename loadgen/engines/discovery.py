@@ -106,7 +106,7 @@ def named_workers(urls: Iterable[str], env: Mapping[str, str]) -> list[Worker]:
 
 async def find_workers(fetch: Fetch, frontend: str, named: list[Worker]) -> Discovered:
     """Those that were named, else those that the router lists, else the frontend itself."""
-    own = worker_at(frontend)
+    own = worker_at(values.server_root(frontend))
     if not named:
         listed = await from_router(fetch, frontend)
         return Discovered([own], from_router=False) if listed is None else Discovered(listed, from_router=True)
@@ -118,7 +118,7 @@ async def find_workers(fetch: Fetch, frontend: str, named: list[Worker]) -> Disc
 
 async def from_router(fetch: Fetch, frontend: str) -> list[Worker] | None:
     """The workers that the SGLang gateway or the vLLM router lists; None if this is no such router."""
-    status, body = await fetch(f"{frontend}/workers")
+    status, body = await fetch(f"{values.server_root(frontend)}/workers")
     if status != 200:
         return None
     try:

@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import orjson
 
 from loadgen.files import plain
-from loadgen.model import SIMULATOR, Fetch, Json
+from loadgen.model import INCURABLE, SIMULATOR, Fetch, Json
+from loadgen.values import api_root, server_root
+
+NOT_IMPLEMENTED = 501  # the server has no such route, and never will
 
 
 class Served(NamedTuple):
@@ -22,29 +25,29 @@ class Health(NamedTuple):
 
     waiting_for: str | None  # None once there is nothing to wait for
     models: list[Served]
-    refused: str | None = None  # the key was refused: waiting will not help
+    status: int = 200  # of the page that decided
+    cause: str = ""  # what that page said, if its status is not 200
 
 
 async def check(fetch: Fetch, url: str) -> Health:
     """`/health` alone is not enough: Dynamo and the routers pass it with no worker ready."""
-    for path in ("/health", "/readiness"):
-        status, body = await fetch(url + path)
-        if status >= 500:
-            return Health(f"{url}{path}: {_excerpt(body)}", [])
-    status, body = await fetch(f"{url}/v1/models")
-    if status in (401, 403):
-        return Health(None, [], _excerpt(body))
-    if status >= 500:
-        return Health(f"{url}/v1/models: {_excerpt(body)}", [])
+    listing = f"{api_root(url)}/models"
+    for page in (f"{server_root(url)}/health", f"{server_root(url)}/readiness", listing):
+        status, body = await fetch(page)
+        if status >= 500 and status != NOT_IMPLEMENTED:
+            cause = f"{page}: {_excerpt(body)}"
+            return Health(None if status == INCURABLE else cause, [], status, cause)
+    if status != 200:
+        return Health(None, [], status, _excerpt(body))
     try:
         models = [_served(entry) for entry in orjson.loads(body)["data"]]
     except (ValueError, KeyError, TypeError, AttributeError):
         return Health(None, [])  # it has no model list; the preflight decides
-    return Health(None if models else f"{url}/v1/models to list a model", models)
+    return Health(None if models else f"{listing} to list a model", models)
 
 
 def _excerpt(body: bytes) -> str:
-    return plain(body.decode(errors="replace"), 200)
+    return plain(body.decode(errors="replace"), 300)
 
 
 def _served(entry: Json) -> Served:

@@ -13,7 +13,7 @@ from loadgen.engines.metric_names import SeriesMap
 from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
 from loadgen.files import plain
 from loadgen.model import Fetch, Json
-from loadgen.plan import SECRET_NAME
+from loadgen.redaction import SECRET_NAME
 
 SettingValue = str | float | bool
 VLLM_SECTIONS = ("model", "cache", "parallel", "scheduler", "speculative", "kv_transfer", "attention")

@@ -16,17 +16,17 @@ SECOND_TIMEOUT_S = 15.0
 
 
 async def describe_servers(plan: Plan, url: str, named: list[Worker]) -> list[Server]:
-    plan = replace(plan, url=url)
+    plan = replace(plan, url=plan.url or url)
     with contextlib.closing(Fetcher(plan, TIMEOUT_S)) as fetch:
         workers, _ = await discovery.find_workers(fetch, url, named)
         return await asyncio.gather(*(_describe(plan, fetch, worker) for worker in workers))
 
 
 async def _describe(plan: Plan, fetch: Fetcher, worker: Worker) -> Server:
-    server = await describe(fetch, worker, not plan.no_metrics)
+    server = await describe(fetch.redacted, worker, not plan.no_metrics)
     if server["engine"] == "vllm" and server["model"] is None:  # its first /server_info takes several seconds
         with contextlib.closing(Fetcher(plan, SECOND_TIMEOUT_S)) as patient_fetch:
-            return await describe(patient_fetch, worker, not plan.no_metrics)
+            return await describe(patient_fetch.redacted, worker, not plan.no_metrics)
     return server
 
 

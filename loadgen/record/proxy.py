@@ -54,21 +54,19 @@ class Proxy:
             return web.json_response({"error": cause}, status=502)
         async with reply:
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=_passed(reply.headers))
-            tally, whole = Tally(reply.content_type == "text/event-stream"), False
+            tally = Tally(reply.content_type == "text/event-stream")
             try:
                 await response.prepare(request)
                 async for data in reply.content.iter_any():
                     tally.feed(data, monotonic())
                     await response.write(data)
-                whole = True
             except (aiohttp.ClientError, OSError):
                 if request.transport is not None:  # a reply that broke off must not look complete
                     request.transport.abort()
             finally:  # also when the agent hangs up as soon as it has the last event
                 end_s = monotonic()
                 counts = tally.close(end_s)
-                succeeded = reply.status == 200 and (whole or tally.chunks) and not tally.failed
-                if succeeded and request.path.endswith(CHAT_PATHS):
+                if reply.status == 200 and tally.succeeded and request.path.endswith(CHAT_PATHS):
                     session = next(filter(None, map(request.headers.get, SESSION_HEADERS)), None)
                     self._note(Exchange(body, session, start_s, tally.first_s or end_s, end_s, *counts))
             return response

@@ -101,7 +101,7 @@ class Scraper:
             if target.abandoned:
                 return
             began = monotonic()
-            page = await discovery.fetch_page(self._fetch, target.pages)
+            page = await discovery.fetch_page(self._fetch.redacted, target.pages)
             target.took_s, target.tried = monotonic() - began, True
         url = target.worker.url
         if page.body is None:

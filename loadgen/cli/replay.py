@@ -14,7 +14,9 @@ CONC_HELP = (
 def add_sweep_flags(parser: Parser) -> None:
     group = parser.add_argument_group("sweeps")
     group.add_argument("--between", metavar="COMMAND", help="run this between points, instead of waiting for a drain")
-    group.add_argument("--resume", action="store_true", help="skip the points that --out has finished already")
+    group.add_argument(
+        "--resume", action="store_true", help="skip the points that --out has finished, and redo those that failed"
+    )
 
 
 def main(argv: list[str]) -> int:

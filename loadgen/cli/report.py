@@ -6,11 +6,13 @@ from pathlib import Path
 from loadgen.cli.options import Parser, print_json
 from loadgen.console import Console
 from loadgen.errors import InputError
+from loadgen.figures.run import Run
 from loadgen.figures.sweep import summarize
-from loadgen.inferencex.export import write_aiperf
+from loadgen.inferencex.export import RECORDS, write_aiperf
 from loadgen.report.sweep import write_sweep
 from loadgen.report.write import run_text, write_csv, write_reports
 from loadgen.rundir.folder import CSV, RUN
+from loadgen.rundir.lock import in_use
 from loadgen.rundir.read import find_runs
 
 
@@ -37,9 +39,9 @@ def main(argv: list[str]) -> int:
     }
     runs = [run for sweep in sweeps.values() for run in sweep]
     for run in runs:
-        if arguments.csv:
+        if arguments.csv and _may_write(run, CSV, console):
             write_csv(run)
-        if arguments.aiperf:
+        if arguments.aiperf and _may_write(run, RECORDS, console):
             write_aiperf(run)
     single = arguments.folders == [runs[0].path]
     if single:
@@ -52,6 +54,14 @@ def main(argv: list[str]) -> int:
     else:
         console.result(text)
     return int(single and not runs[0].valid)
+
+
+def _may_write(run: Run, name: str, console: Console) -> bool:
+    """Whether an export of the run's records may be written under this name."""
+    if "incomplete" in run.summary["invalid_reasons"] and (run.path / name).exists():
+        console.say(f"{run.path / name} is left as it is, since it may hold more than the folder does now")
+        return False
+    return not in_use(run.path)
 
 
 def _find_sweeps(folders: list[Path]) -> dict[str, list[Path]]:

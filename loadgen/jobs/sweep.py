@@ -7,7 +7,6 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,18 +14,18 @@ from loadgen import values as v
 from loadgen.console import Console
 from loadgen.errors import InputError, RunError
 from loadgen.jobs.drain import Drain, drain
-from loadgen.plan import MAX_LANES, Plan, flag, read_option
+from loadgen.jobs.resume import Resumption, set_aside
+from loadgen.plan import MAX_LANES, Plan, read_option
 from loadgen.reasons import REASONS
 from loadgen.run.coordinator import Coordinator
 from loadgen.run.tasks import open_coordinator
-from loadgen.rundir.folder import RUN, refuse_existing
-from loadgen.rundir.read import RunFolder
+from loadgen.rundir.folder import RUN, SUMMARY, holds_run, refuse_existing
+from loadgen.rundir.lock import locked
 
 if TYPE_CHECKING:
     from loadgen.figures.run import Run
 
 OPEN_LOOP_CAP = 1024
-MAY_DIFFER_ON_RESUME = ("conc", "out", "url", "metrics", "wait", "procs", "prometheus_port", "prometheus_host")
 
 
 def read_points(value: object) -> tuple[int, ...]:
@@ -64,14 +63,17 @@ class Sweep:
             return SweepResult([], 0)
         points = self.points or (OPEN_LOOP_CAP if coordinator.inputs.open_loop else plan.conc,)
         folders = {point: self._folder(coordinator.out, point) for point in points}
-        finished = set()
-        if self.resume:
-            finished = {point for point, folder in folders.items() if _finished(folder, plan)}
-        else:
-            for folder in (coordinator.out, *folders.values()):
-                refuse_existing(folder)
-        seconds = (len(points) - len(finished)) * plan.duration
-        runs = coordinator.play(partial(self._play, folders, finished), max(points), seconds, fork)
+        with locked(coordinator.out):
+            finished = set()
+            if self.resume:
+                resumption = Resumption(coordinator.out, folders.values(), plan, coordinator.inputs)
+                coordinator.check_setup = resumption.check_setup
+                finished = {point for point, folder in folders.items() if folder in resumption.kept}
+            else:
+                for folder in (coordinator.out, *folders.values()):
+                    refuse_existing(folder)
+            seconds = (len(points) - len(finished)) * plan.duration
+            runs = coordinator.play(partial(self._play, folders, finished), max(points), seconds, fork)
         return SweepResult(runs, len(points))
 
     def _folder(self, out: Path, point: int) -> Path:
@@ -86,15 +88,15 @@ class Sweep:
         for point, folder in folders.items():
             if point in finished:
                 console.say(f"{folder} is finished already")
-                runs.append(_opened(folder))
+                runs.append(self._reopen(folder, console))
                 continue
             if played:
                 await coordinator.unless_stopped(self._rest(coordinator))
                 if coordinator.stopped:
                     console.say(f"the sweep ends before {folder.name}: {coordinator.stopped.reason}")
                     break
-            if self.resume and (folder / RUN).exists():
-                console.say(f"kept the unfinished run as {_set_aside(folder)}")
+            if self.resume and holds_run(folder):
+                console.say(f"playing {folder} again; the earlier run is kept as {set_aside(folder)}")
             self.before(folder)
             run = await coordinator.run(folder, replace(coordinator.plan, conc=point))
             runs.append(run)
@@ -111,6 +113,17 @@ class Sweep:
             console.result(write_sweep(coordinator.out, {coordinator.out.name: runs}))
         return runs
 
+    def _reopen(self, folder: Path, console: Console) -> "Run":
+        """A finished point. If its job was killed before the report, that is written now."""
+        from loadgen.figures.run import Run
+        from loadgen.report.write import write_reports
+
+        if (folder / SUMMARY).exists():
+            return Run(folder)
+        run = write_reports(folder, console.say)
+        self.after(run)
+        return run
+
     async def _rest(self, coordinator: Coordinator) -> None:
         if self.between is None:
             await drain(coordinator, self.drain)
@@ -126,26 +139,3 @@ class Sweep:
         if status:
             raise RunError("between", f"the --between command ended with status {status}")
         coordinator.expect_restart()
-
-
-def _set_aside(folder: Path) -> Path:
-    spares = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in count(1))
-    return folder.rename(next(path for path in spares if not path.exists()))
-
-
-def _opened(folder: Path) -> "Run":
-    from loadgen.figures.run import Run
-
-    return Run(folder)
-
-
-def _finished(folder: Path, plan: Plan) -> bool:
-    if not (folder / RUN).is_file():
-        return False
-    earlier = RunFolder(folder)
-    now = v.json_object(plan.saved())
-    for name, value in earlier.plan.items():
-        if name not in MAY_DIFFER_ON_RESUME and now.get(name, value) != value:
-            raise InputError(f"--resume: {folder} was run with {flag(name)} {value}, not {now[name]}")
-    redone = [code for code, follows in REASONS.items() if follows.redone_on_resume]
-    return earlier.event("end") is not None and not any(event.get("code") in redone for event in earlier.events)

@@ -10,13 +10,17 @@ from loadgen.report import charts, tables
 from loadgen.report.page import PageSection, ReportPage, render_page
 from loadgen.report.terminal import render
 from loadgen.rundir import folder as names
+from loadgen.rundir.lock import in_use
 
 
 def write_reports(path: Path, say: Callable[[str], None]) -> Run:
     """The smallest file first, so that a nearly full disk still gets the verdict."""
+    if in_use(path):
+        say(f"{path} is still being written, so its files are left as they are")
+        return Run(path)
     run = Run(path)
     writers: dict[str, Callable[[], None]] = {
-        names.SUMMARY: lambda: write_json(path / names.SUMMARY, run.summary),
+        names.SUMMARY: lambda: _write_summary(run),
         names.REQUESTS: run.folder.merge,
         names.HTML: lambda: write_whole(path / names.HTML, render_page(_page(run))),
     }
@@ -26,6 +30,14 @@ def write_reports(path: Path, say: Callable[[str], None]) -> Run:
         except OSError as error:
             say(f"cannot write {path / name} ({error.strerror}); `loadgen report` will rebuild it from the folder")
     return run
+
+
+def _write_summary(run: Run) -> None:
+    """The summary from before the folder lost a part is kept: it may be all that is left of those figures."""
+    path, earlier = run.path / names.SUMMARY, run.path / names.EARLIER_SUMMARY
+    if "incomplete" in run.summary["invalid_reasons"] and path.is_file() and not earlier.exists():
+        path.rename(earlier)
+    write_json(path, run.summary)
 
 
 def _page(run: Run) -> ReportPage:

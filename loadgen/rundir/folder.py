@@ -5,6 +5,7 @@ import os
 import queue
 import shutil
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,13 @@ from loadgen.clock import epoch_ns
 from loadgen.errors import InputError
 from loadgen.files import MB, write_json
 from loadgen.model import Json
+from loadgen.rundir.lines import Contents
 
 FORMAT = 1
 RUN, EVENTS, REQUESTS, SUMMARY = "run.json", "events.jsonl", "requests.jsonl", "summary.json"
 METRICS, HTML, CSV = "metrics.jsonl.gz", "report.html", "requests.csv"
 RECORDS, AUDIT, PROBES = "records.jsonl", "audit.jsonl", "probes.jsonl"
+EARLIER_SUMMARY = "summary.earlier.json"
 RESERVE = ".reserve"
 RESERVE_BYTES = MB // 4
 
@@ -32,8 +35,12 @@ def line(item: object) -> bytes:
     return orjson.dumps(item, option=orjson.OPT_APPEND_NEWLINE)
 
 
+def holds_run(path: Path) -> bool:
+    return any((path / name).exists() for name in (RUN, SUMMARY, REQUESTS, EVENTS, "shards"))
+
+
 def refuse_existing(path: Path) -> None:
-    if any((path / name).exists() for name in (RUN, SUMMARY, REQUESTS, EVENTS, "shards")):
+    if holds_run(path):
         raise InputError(f"{path}: already holds a run, which is never overwritten; choose another --out")
 
 
@@ -44,7 +51,8 @@ class Folder:
         """`about`, with what `describe` adds later, is a `RunInfo`."""
         self.path = path
         self.about: Json = {"format": FORMAT, **about}
-        self._made = not path.exists()
+        self._events = 0
+        self._records: Counter[str] = Counter()
         refuse_existing(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -60,6 +68,19 @@ class Folder:
 
     def event(self, kind: str, **about: object) -> None:
         self.append(EVENTS, {"event": kind, "ns": epoch_ns(), **about})
+        self._events += 1
+
+    def count_records(self, shard: int, lines: bytes) -> None:
+        """Notes the records that a shard says it has written."""
+        self._records[str(shard)] += lines.count(b"\n")
+
+    def contents(self) -> Contents:
+        """What has been written so far."""
+        try:
+            metrics_bytes = (self.path / METRICS).stat().st_size
+        except OSError:
+            metrics_bytes = 0
+        return Contents(records=dict(self._records), events=self._events, metrics_bytes=metrics_bytes)
 
     def append(self, name: str, item: object) -> None:
         def write(lead: bytes = b"") -> None:
@@ -78,9 +99,6 @@ class Folder:
         for name in (RUN, RESERVE, EVENTS, PROBES, METRICS):
             (self.path / name).unlink(missing_ok=True)
         shutil.rmtree(self.path / "shards", ignore_errors=True)
-        if self._made:
-            with contextlib.suppress(OSError):
-                self.path.rmdir()
 
     def _insist(self, write: Callable[[], None], retry: Callable[[], None] | None = None) -> None:
         """If the write fails, free the reserve and try once more."""

@@ -39,6 +39,7 @@ class SetupInfo(TypedDict, total=False):
     context_window: int | None
     tokenizer: TokenizerInfo
     chat_template: str | None  # where it came from
+    chat_template_digest: str | None
     chat_template_kwargs: Json
     merged_roles: bool
     template_overhead: dict[str, float]  # in tokens
@@ -62,6 +63,7 @@ class RunInfo(TypedDict):
     versions: NotRequired[dict[str, str]]
     host: NotRequired[HostInfo]
     seed: NotRequired[int]
+    corpus_digest: NotRequired[str | None]  # of the text of `--corpus`
     plan: Json  # `Plan.saved()`
     # The types of these two live in packages that rundir may not import.
     golden: NotRequired[Any]  # the fields of `golden.verify.Point`, or None

@@ -7,6 +7,14 @@ from loadgen.reasons import Code
 EventKind = Literal["warmup", "measure", "stop", "end", "warning", "flush", "canary"]
 
 
+class Contents(TypedDict):
+    """What a folder held when its run ended, so that a partial copy can be told from a whole one."""
+
+    records: dict[str, int]  # by the number of the shard
+    events: int  # before the end
+    metrics_bytes: int
+
+
 class RunEvent(TypedDict):
     """Something that happened in a run. Its kind decides which further keys it has."""
 
@@ -17,6 +25,8 @@ class RunEvent(TypedDict):
     # stop
     code: NotRequired[Code]  # a later release may have written one that `REASONS` lacks
     reason: NotRequired[str]
+    # end
+    contents: NotRequired[Contents]
     # warning
     text: NotRequired[str]
     # flush

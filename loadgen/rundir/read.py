@@ -29,6 +29,8 @@ class RunFolder:
         self.plan = default_plan() | self.about["plan"]  # an option added since the run has its default
         self.setup: SetupInfo = self.about.get("setup", {})
         self.events: list[RunEvent] = list(self._items([path / names.EVENTS]))
+        if not all("event" in event and "ns" in event for event in self.events):
+            raise InputError(f"{path / names.EVENTS}: not loadgen's: a line lacks 'event' or 'ns'")
 
     def event(self, kind: EventKind) -> RunEvent | None:
         return next((event for event in self.events if event["event"] == kind), None)
@@ -65,10 +67,17 @@ class RunFolder:
         self.damaged_lines += damaged
         return table
 
+    def merged_count(self) -> int:
+        """The whole lines of `requests.jsonl`, if it stands beside the files that it was merged from."""
+        merged = self.path / names.REQUESTS
+        if self.record_files() == [merged]:
+            return 0
+        return sum(block.count(b"}\n") for block in _blocks([merged]))
+
     def merge(self) -> None:
-        """Write `requests.jsonl`: every whole record of every shard."""
+        """Write `requests.jsonl`: every whole record of every shard. One that holds more is left as it is."""
         files, merged = self.record_files(), self.path / names.REQUESTS
-        if files == [merged]:
+        if files == [merged] or self.merged_count() > len(self.table):
             return
         if len(self.table) and not self.damaged_lines:  # reading the table counts the damaged lines
             write_whole(merged, _blocks(files))

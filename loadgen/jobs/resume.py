@@ -1,0 +1,103 @@
+"""What `--resume` keeps of a sweep's folder, and the changes of input that it refuses."""
+
+from collections.abc import Collection
+from itertools import count
+from pathlib import Path
+
+from loadgen import values as v
+from loadgen.errors import InputError
+from loadgen.files import read_text, text_digest
+from loadgen.plan import Plan, flag
+from loadgen.prompt.template import find_template
+from loadgen.prompt.tokenizer import MAX_FILE_BYTES
+from loadgen.reasons import REASONS
+from loadgen.run.inputs import Inputs
+from loadgen.rundir.folder import RUN
+from loadgen.rundir.info import SetupInfo
+from loadgen.rundir.lock import in_use, refusal_in_use
+from loadgen.rundir.read import RunFolder, find_runs
+
+MAY_DIFFER = ("conc", "out", "url", "metrics", "wait", "procs", "prometheus_port", "prometheus_host")
+Identities = dict[str, object]
+"""For each input by its name, a digest or a name. None means that it is not known."""
+
+
+class Resumption:
+    """The earlier runs that stay in a sweep's folder. New points must have the same options and inputs."""
+
+    def __init__(self, out: Path, folders: Collection[Path], plan: Plan, inputs: Inputs) -> None:
+        """`folders` are those of the points that were asked for. The folder's other points stay as they are."""
+        self.kept: dict[Path, RunFolder] = {}
+        others = [
+            run for point in sorted(out.glob("conc_*")) if ".unfinished" not in point.name for run in find_runs(point)
+        ]
+        for folder in dict.fromkeys([*folders, *others]):
+            if in_use(folder):
+                raise refusal_in_use(folder)
+            if (folder / RUN).is_file():
+                earlier = RunFolder(folder)
+                _check_options(earlier, plan)
+                if _stands(folder):
+                    self.kept[folder] = earlier
+        if self.kept:
+            self._check(_of_inputs(plan, inputs))
+
+    def check_setup(self, setup: SetupInfo) -> None:
+        """For what only the server can tell: its model, and the tokenizer and template that go with that."""
+        self._check(_of_setup(setup))
+
+    def _check(self, now: Identities) -> None:
+        for folder, earlier in self.kept.items():
+            then = _of_setup(earlier.setup) | {"--corpus text": earlier.about.get("corpus_digest")}
+            for name, identity in now.items():
+                if identity is not None and then[name] not in (None, identity):
+                    raise InputError(
+                        f"--resume: the {name} of {folder} and of this run differ; "
+                        "go back to the earlier input, or choose another --out"
+                    )
+
+
+def set_aside(folder: Path) -> Path:
+    """Renames a point that is to be played again."""
+    if Path.cwd().is_relative_to(folder.resolve()):
+        raise InputError(f"--resume: {folder} cannot be set aside from within; run from another folder")
+    spares = (folder.with_name(f"{folder.name}.unfinished-{n}") for n in count(1))
+    return folder.rename(next(path for path in spares if not path.exists()))
+
+
+def _check_options(earlier: RunFolder, plan: Plan) -> None:
+    now = v.json_object(plan.saved())
+    for name, value in earlier.plan.items():
+        if name in ("extra_body", "chat_template_kwargs"):
+            value = plan.shown(value)  # an earlier release hid less
+        if name not in MAY_DIFFER and now.get(name, value) != value:
+            raise InputError(f"--resume: {earlier.path} was run with {flag(name)} {value}, not {now[name]}")
+
+
+def _stands(folder: Path) -> bool:
+    from loadgen.figures.run import Run
+
+    reasons = Run(folder).summary["invalid_reasons"]
+    return all(code in REASONS and not REASONS[code].redone_on_resume for code in reasons)
+
+
+def _of_setup(setup: SetupInfo) -> Identities:
+    tokenizer, traces = setup.get("tokenizer"), setup.get("traces")
+    return {
+        "model": setup.get("model"),
+        "kind of server (simulated or real)": setup.get("simulated"),
+        "tokenizer": (tokenizer.get("digest") or tokenizer["name"]) if tokenizer else None,
+        "chat template": setup.get("chat_template_digest"),
+        "traces": traces.get("digest") if traces else None,
+    }
+
+
+def _of_inputs(plan: Plan, inputs: Inputs) -> Identities:
+    found: Identities = {"--corpus text": inputs.corpus_digest}
+    if inputs.corpus is not None:
+        found["traces"] = inputs.corpus.digest()
+    if inputs.files is not None:
+        found["tokenizer"] = text_digest(read_text(inputs.files.vocabulary, MAX_FILE_BYTES))
+    if plan.apply_chat_template and (template := find_template(inputs.files, plan.chat_template)):
+        found["chat template"] = template.digest
+    return found

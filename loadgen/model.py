@@ -14,6 +14,8 @@ Fetch = Callable[[str], Awaitable[tuple[int, bytes]]]
 """GET a URL and give its status and body. Under a status other than 200, the body says why."""
 NO_ANSWER, NO_CONNECTION = 598, 599
 """The statuses of a page that did not come whole. They count as server errors, which may pass."""
+INCURABLE = 597
+"""The status of a page that waiting will not bring: TLS cannot be agreed on, or the peer does not speak HTTP."""
 
 Phase = Literal["probe", "warmup", "profile"]
 Outcome = Literal["ok", "failed", "overflowed", "cancelled", "dropped", "unsent"]

@@ -50,9 +50,10 @@ class Consequences(NamedTuple):
 
 _INTERRUPTED = Consequences(servers_fault=False, ends_sweep=True, redone_on_resume=True)
 _NEVER_READY = Consequences(servers_fault=True, ends_sweep=True, redone_on_resume=True)
-_MISCONFIGURED = Consequences(servers_fault=True, ends_sweep=True)
+_MISCONFIGURED = Consequences(servers_fault=True, ends_sweep=True, redone_on_resume=True)
+_FAILED = Consequences(servers_fault=True, redone_on_resume=True)  # as when the server has crashed
 _SERVER = Consequences(servers_fault=True)
-_CLIENT = Consequences(servers_fault=False)
+_CLIENT = Consequences(servers_fault=False, redone_on_resume=True)
 REASONS: dict[Code, Consequences] = {
     "cancelled": _INTERRUPTED,
     "time_limit": _INTERRUPTED,
@@ -60,12 +61,12 @@ REASONS: dict[Code, Consequences] = {
     "unhealthy": _NEVER_READY,
     "preflight": _NEVER_READY,
     "metrics_missing": _MISCONFIGURED,
-    "warmup_failed": _SERVER,
-    "warmup_timeout": _SERVER,
-    "no_success": _SERVER,
-    "failure_limit": _SERVER,
+    "warmup_failed": _FAILED,
+    "warmup_timeout": _FAILED,
+    "no_success": _FAILED,
+    "failure_limit": _FAILED,
     "context_overflow": _SERVER,
-    "stalled": _SERVER,
+    "stalled": _FAILED,
     "client_starved": _CLIENT,
     "client_sockets": _CLIENT,
     "shard_died": _INTERRUPTED,

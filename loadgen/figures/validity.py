@@ -6,6 +6,7 @@ import numpy as np
 
 from loadgen.figures.evidence import Evidence
 from loadgen.reasons import REASONS, Code
+from loadgen.rundir.missing import missing_parts
 
 Invalid = Iterator[tuple[Code, str]]
 OVERFLOW_LIMIT = 0.01
@@ -28,6 +29,11 @@ def _stopped(run: Evidence) -> Invalid:
             yield code, "; ".join(stop["reason"] for stop in stops if stop["code"] == code)
     if run.folder.event("end") is None:
         yield "killed", "the run has no end: it was killed, or is still going"
+
+
+def _incomplete(run: Evidence) -> Invalid:
+    if missing := missing_parts(run.folder):
+        yield "incomplete", f"the folder is not whole: {'; '.join(missing[:3])}"
 
 
 def _failures(run: Evidence) -> Invalid:
@@ -69,4 +75,4 @@ def _canary(run: Evidence) -> Invalid:
         yield "corrupt_output", f"known answers came back wrong from {bad['size']:,} prompt tokens, with {load}"
 
 
-RULES = (_stopped, _failures, _stalled, _client, _acceptance, _canary)
+RULES = (_stopped, _incomplete, _failures, _stalled, _client, _acceptance, _canary)

@@ -132,7 +132,7 @@ class JobEnvironment:
             source, url = "PORT", f"http://localhost:{env['PORT']}"
         else:
             raise InputError("the job names no frontend: set SRT_FRONTEND_HOST and _PORT, AIPERF_SERVER_URL or PORT")
-        self._set("url", read_option(source, v.base_url, url), source)
+        self._set("url", read_option(source, v.base_urls, url), source)
 
     def _traces(self) -> None:
         if self.options.keys() & {"traces", "isl"}:

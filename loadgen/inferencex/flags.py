@@ -11,7 +11,6 @@ from loadgen.model import Json
 from loadgen.plan import read_option
 
 FLAGS = {
-    "--url -u": "url",
     "--model --model-names -m": "model",
     "--tokenizer": "tokenizer",
     "--concurrency": "conc",
@@ -35,7 +34,7 @@ FLAGS = {
     "--scenario": "scenario",
     "--api-key": "key",
 }
-LISTS = {"--server-metrics": "metrics", "--extra-inputs": "extra_inputs", "--header -H": "header"}
+LISTS = {"--url -u": "url", "--server-metrics": "metrics", "--extra-inputs": "extra_inputs", "--header -H": "header"}
 SWITCHES = {
     "--apply-chat-template": "apply_chat_template",
     "--no-server-metrics": "no_metrics",

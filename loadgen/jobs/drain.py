@@ -27,7 +27,7 @@ async def drain(coordinator: Coordinator, how: Drain) -> None:
     began, quiet, answered = monotonic(), 0, set[str]()
     if coordinator.plan.no_metrics:
         return
-    with contextlib.closing(Fetcher(replace(coordinator.plan, url=coordinator.url))) as fetch:
+    with contextlib.closing(Fetcher(replace(coordinator.plan, url=coordinator.plan.url or coordinator.url))) as fetch:
         workers, _ = await discovery.find_workers(fetch, coordinator.url, coordinator.inputs.workers)
         while True:
             pages = await discovery.read_now(fetch, workers)

@@ -57,6 +57,8 @@ class Collection:
     async def run(self, on_model: Callable[[str], object]) -> tuple[float, PointEvidence]:
         """The length, and the evidence for it. `on_model` may refuse before any load is sent."""
         plan, url, files = self.plan, str(self.plan.url), named_files(self.plan)
+        if len(plan.urls) > 1:
+            raise InputError("--url: a curve is measured on one server")
         models = await wait_for_health(plan, url, plan.wait, self.console.say)
         prober = Prober(plan, url, secrets.randbelow(MARKERS), lambda _: None)
         with contextlib.closing(Fetcher(plan)) as fetch, contextlib.closing(prober.client):
@@ -130,5 +132,5 @@ class Collection:
             "max_tokens": self.max_tokens,
             "sampling": self.plan.saved()["extra_body"],
             "simulated": setup.simulated,
-            "chat_template_kwargs": setup.prompt_format.kwargs,
+            "chat_template_kwargs": self.plan.shown(setup.prompt_format.kwargs),
         }

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from loadgen.errors import InputError
-from loadgen.files import MB, plain, read_text
+from loadgen.files import MB, plain, read_text, text_digest
 from loadgen.model import Json
 from loadgen.prompt.tokenizer import ModelFiles
 
@@ -33,6 +33,7 @@ class Template:
         from jinja2.sandbox import ImmutableSandboxedEnvironment
 
         self.place = place
+        self.digest = text_digest(source)
         named = {name: config[name] for name in SPECIAL_TOKENS if config.get(name)}
         self.special = {name: t.get("content", "") if isinstance(t, dict) else t for name, t in named.items()}
         sandbox = ImmutableSandboxedEnvironment(

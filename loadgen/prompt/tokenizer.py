@@ -1,14 +1,13 @@
 """Counting tokens with a model's own vocabulary, without running any of the model's code."""
 
 import base64
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from loadgen import hub
 from loadgen.errors import InputError
-from loadgen.files import MB, parse_json, plain, read_text
+from loadgen.files import MB, parse_json, plain, read_text, text_digest, user_path
 from loadgen.model import Json
 from loadgen.prompt.wordrule import WORD_RULE
 
@@ -59,7 +58,7 @@ class ModelFiles:
 
 def locate(name: str, refresh: bool = False) -> ModelFiles:
     """A file, a folder, or a hub id. The network is used only if the cache lacks it, or to refresh."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if path.is_file():
         return ModelFiles(name, path)
     if not path.is_dir():
@@ -86,7 +85,7 @@ def load(files: ModelFiles) -> Tokenizer:
     except Exception as error:  # tokenizers raises bare Exception
         raise InputError(f"{files.vocabulary}: not a usable tokenizer ({plain(error, 160)})") from None
     adds_bos = bool(files.config().get("add_bos_token", adds))
-    return Tokenizer(files.name, count, hashlib.sha256(text.encode()).hexdigest(), adds_bos)
+    return Tokenizer(files.name, count, text_digest(text), adds_bos)
 
 
 def _from_json(text: str) -> tuple[Callable[[str], int], bool]:

@@ -24,6 +24,8 @@ from loadgen.run.inputs import read_inputs
 from loadgen.run.preparer import Preparer
 from loadgen.run.replay import Replay, Resources
 from loadgen.run.shards import Shards
+from loadgen.rundir.info import SetupInfo
+from loadgen.rundir.lock import locked
 from loadgen.scraper.link import ScraperLink
 
 if TYPE_CHECKING:
@@ -47,6 +49,7 @@ class Coordinator:
         self.plan, self.out, self.console = plan, out, console
         self.inputs = read_inputs(plan, console)
         self.stopped: Stop | None = None
+        self.check_setup: Callable[[SetupInfo], None] = lambda _: None
         self._step = step
         self._tasks = step.tasks if step else 1
         self._server_may_be_starting = True
@@ -61,7 +64,7 @@ class Coordinator:
         per_task = limits.processes_for(self.plan, math.ceil(lanes / self._tasks))
         limits.check_ports(lanes // self._tasks)
         limits.raise_file_limit(0 if self.inputs.open_loop else lanes // self._tasks // per_task)
-        with contextlib.closing(Children(fork)) as children:
+        with locked(self.out), contextlib.closing(Children(fork)) as children:
             connections = _Connections(
                 shards=[children.start("loadgen.shard.main") for _ in range(per_task)],
                 scraper=None if self.plan.no_metrics else children.start("loadgen.scraper.main"),
@@ -74,16 +77,17 @@ class Coordinator:
         if wait_s is None:
             wait_s = plan.wait if self._server_may_be_starting else min(plan.wait, RECHECK_S)
         self._server_may_be_starting = False
-        self._current = Replay(self._resources, replace(plan, out=str(out)), out, wait_s)
-        if self.stopped:
-            asyncio.get_running_loop().call_soon(self._current.interrupt, self.stopped)
-        try:
-            await self._current.run()
-        finally:
-            self._current = None
-        from loadgen.report.write import write_reports  # not before the first request
+        with locked(out):
+            self._current = Replay(self._resources, replace(plan, out=str(out)), out, wait_s)
+            if self.stopped:
+                asyncio.get_running_loop().call_soon(self._current.interrupt, self.stopped)
+            try:
+                await self._current.run()
+            finally:
+                self._current = None
+            from loadgen.report.write import write_reports  # not before the first request
 
-        return write_reports(out, self.console.say)
+            return write_reports(out, self.console.say)
 
     def expect_restart(self) -> None:
         """The next run waits for the server as long as the first did."""
@@ -129,10 +133,12 @@ class Coordinator:
                 await shards.add(connection)
             if connections.scraper is not None:
                 await scraper.channel.connect(connections.scraper)
-            url = plan.url or ""
+            url = plan.urls[0] if plan.url else ""
             if connections.simulator is not None:
                 url = await self._start_simulator(connections.simulator, preparer, stack)
-            self._resources = Resources(url, self.inputs, preparer, shards, scraper, self.console, exporter)
+            self._resources = Resources(
+                url, self.inputs, preparer, shards, scraper, self.console, exporter, self.check_setup
+            )
             self._mind_time_limit(seconds)
             return await job(self)
 

@@ -19,13 +19,14 @@ def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
         versions={"loadgen": __version__, "python": platform.python_version()},
         host=HostInfo(name=platform.node(), machine=platform.machine(), cores=usable_cores()),
         seed=plan.seed,
+        corpus_digest=inputs.corpus_digest,
         plan=plan.saved(),
         golden=None if inputs.golden is None else inputs.golden._asdict(),
         setup=SetupInfo(simulated=plan.url is None),
     )
 
 
-def describe_setup(setup: Setup, open_loop: bool, traces_digest: str | None = None) -> SetupInfo:
+def describe_setup(plan: Plan, setup: Setup, open_loop: bool, traces_digest: str | None = None) -> SetupInfo:
     corpus, template, calibration = setup.corpus, setup.prompt_format.template, None
     if setup.calibration is not None:
         calibration = CalibrationInfo(scale=setup.calibration.scale, error=setup.calibration.error)
@@ -35,7 +36,8 @@ def describe_setup(setup: Setup, open_loop: bool, traces_digest: str | None = No
         context_window=setup.window,
         tokenizer=TokenizerInfo(name=setup.tokenizer.name, digest=setup.tokenizer.digest, calibration=calibration),
         chat_template=None if template is None else template.place,
-        chat_template_kwargs=setup.prompt_format.kwargs,
+        chat_template_digest=None if template is None else template.digest,
+        chat_template_kwargs=plan.shown(setup.prompt_format.kwargs),
         merged_roles=setup.prompt_format.limits.alternate,
         template_overhead=setup.bodies.overhead._asdict(),
         traces=TracesInfo(name=corpus.name, format=corpus.format, count=len(corpus), digest=traces_digest),

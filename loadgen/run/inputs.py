@@ -4,11 +4,14 @@ import os
 from dataclasses import dataclass
 
 from loadgen.console import Console
-from loadgen.engines.discovery import Worker, named_workers
+from loadgen.engines.discovery import Worker, named_workers, worker_at
+from loadgen.files import text_digest
 from loadgen.golden.verify import Point
 from loadgen.plan import Plan
+from loadgen.preflight.setup import corpus_text
 from loadgen.prompt.format import named_files
 from loadgen.prompt.tokenizer import ModelFiles
+from loadgen.values import server_root
 from loadgen.workload.corpus import Corpus, open_corpus
 
 
@@ -21,16 +24,25 @@ class Inputs:
     golden: Point | None
     workers: list[Worker]  # those that the user or the job's environment named
     open_loop: bool
+    corpus_digest: str | None  # of the text of `--corpus`
 
 
 def read_inputs(plan: Plan, console: Console) -> Inputs:
     golden = _golden_point(plan, console)
     workers = named_workers(plan.metrics, os.environ if plan.url else {})
+    if not workers and len(plan.urls) > 1:
+        workers = [worker_at(server_root(url)) for url in plan.urls]
     corpus = None if plan.isl else open_corpus(plan.traces).narrowed(plan.max_context_length, plan.max_traces)
     files = named_files(plan)
     plan.request_headers()  # refuses a key that no header can hold
     open_loop = plan.rate is not None or (corpus is not None and corpus.format == "log")
-    return Inputs(corpus, files, golden, workers, open_loop)
+    return Inputs(corpus, files, golden, workers, open_loop, _corpus_digest(plan))
+
+
+def _corpus_digest(plan: Plan) -> str | None:
+    if plan.corpus is None or not os.path.isfile(plan.corpus):  # a pipe can be read only once
+        return None
+    return text_digest(corpus_text(plan) or "")
 
 
 def _golden_point(plan: Plan, console: Console) -> Point | None:

@@ -96,6 +96,7 @@ class Measurement:
                 self.conductor.hear(shard, message)
             case RecordsWritten(lines):
                 self.live.add(lines)
+                self._journal.folder.count_records(shard, lines)
             case TraceWanted(position):
                 self._traces.fetch(position, lambda packed: link.channel.send(TraceSent(position, packed)))
             case Unwritable(error):

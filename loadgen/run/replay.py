@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -37,6 +37,7 @@ from loadgen.run.measure import Measurement
 from loadgen.run.preparer import Prepared, Preparer
 from loadgen.run.shards import ShardLink, Shards
 from loadgen.rundir.folder import Folder
+from loadgen.rundir.info import SetupInfo
 from loadgen.scraper.link import ScraperLink
 from loadgen.scraper.messages import FromScraper, ScrapeOrder, WorkersFound, WorkerTotals
 from loadgen.shard.assignment import Assignment
@@ -58,6 +59,7 @@ class Resources:
     scraper: ScraperLink
     console: Console
     exporter: "Exporter | None"
+    check_setup: Callable[[SetupInfo], None]  # may refuse what the preflight settled
 
 
 class _Ready(NamedTuple):
@@ -99,7 +101,7 @@ class Replay:
             self._prober.client.close()
         await scraper.sample_now(last=True)
         journal.folder.release_reserve()
-        journal.event("end")
+        journal.event("end", contents=journal.folder.contents())
 
     def interrupt(self, stop: Stop) -> None:
         """End at once, because the job does."""
@@ -120,7 +122,8 @@ class Replay:
         setup = prepared.setup
         journal.describe(servers=servers)
         ranks = ranks_to_pin(servers) if "rank" in plan.affinity else 1
-        journal.describe(setup=describe_setup(setup, self._inputs.open_loop))
+        journal.describe(setup=describe_setup(plan, setup, self._inputs.open_loop))
+        self._resources.check_setup(journal.folder.about["setup"])
         for text in setup.warnings:
             journal.warn(text)
         if plan.require_metrics:
@@ -181,9 +184,8 @@ class Replay:
         conc = self._plan.conc
         load = f"arrivals, up to {conc} sessions at once," if self._inputs.open_loop else f"{conc} lanes"
         model = f"SIMULATED {setup.model}" if setup.simulated else setup.model
-        self._console.say(
-            f"{load} of {setup.corpus.name} against {model} at {resources.url}, into {journal.folder.path}"
-        )
+        url = self._plan.url or resources.url
+        self._console.say(f"{load} of {setup.corpus.name} against {model} at {url}, into {journal.folder.path}")
         patrol = None if prepared.canary is None else partial(self._patrol, prepared.canary)
         measurement = Measurement(assignment, links, prepared.traces, resources.scraper, journal, self._console, patrol)
         self._measurement, resources.shards.listener = measurement, measurement.hear
@@ -194,7 +196,7 @@ class Replay:
 
     def _note_digest(self, setup: Setup, digest: asyncio.Future[str]) -> None:
         if not digest.cancelled() and digest.exception() is None:
-            self._journal.describe(setup=describe_setup(setup, self._inputs.open_loop, digest.result()))
+            self._journal.describe(setup=describe_setup(self._plan, setup, self._inputs.open_loop, digest.result()))
 
     async def _patrol(self, canary: Canary, measurement: Measurement) -> None:
         def tell(result: CanaryResult) -> None:

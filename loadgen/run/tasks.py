@@ -7,6 +7,7 @@ from itertools import chain, count
 from pathlib import Path
 
 from loadgen.console import Console
+from loadgen.files import user_path
 from loadgen.plan import Plan
 from loadgen.process import rendezvous, slurm
 from loadgen.process.children import Children
@@ -18,7 +19,7 @@ from loadgen.shard import main as shard
 def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
     """Under `srun -n N` only task 0 gets one. The others lend it their cores, and return when it is done."""
     step = slurm.current_step(os.environ)
-    out = Path(plan.out).expanduser() if plan.out else _default_folder(step)
+    out = user_path(plan.out) if plan.out else _default_folder(step)
     if step is None or step.rank == 0:
         return Coordinator(plan, out, console, step)
     own, *others = rendezvous.visit(out, step, plan.join_timeout)

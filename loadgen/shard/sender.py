@@ -35,7 +35,10 @@ class Sender:
         """`on_end` gets no record for a turn that was cancelled before it left."""
         self._assignment, self._on_end = assignment, on_end
         self._loop = asyncio.get_running_loop()
-        self._client = Client(assignment.url, assignment.plan.request_headers(), assignment.plan.request_timeout)
+        plan = assignment.plan
+        self._clients = [
+            Client(url, plan.request_headers(), plan.request_timeout) for url in plan.urls or [assignment.url]
+        ]
         self._queue: deque[Dispatch] = deque()
         self._pumping = False
         self._tasks: set[asyncio.Task[None]] = set()
@@ -56,7 +59,8 @@ class Sender:
             task.cancel()
 
     def close(self) -> None:
-        self._client.close()
+        for client in self._clients:
+            client.close()
 
     def _pump(self) -> None:
         """One request in each turn of the loop, so that a burst of sends delays no arriving token."""
@@ -81,7 +85,8 @@ class Sender:
             exchange.reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
             return
         exchange.prompt = PromptSize(tokens, system_tokens)
-        await self._client.send(self._assignment.bodies.endpoint, request, exchange.reply)
+        client = self._clients[_place(dispatch) % len(self._clients)]
+        await client.send(self._assignment.bodies.endpoint, request, exchange.reply)
 
     def _headers(self, dispatch: Dispatch, request_id: str) -> bytes:
         session = f"{self._assignment.nonce:x}-{dispatch.session.seat.number}"
@@ -89,8 +94,7 @@ class Sender:
         if dispatch.stream and "dynamo" in self._assignment.plan.affinity:
             lines.append(f"{PARENT_HEADER}: {session}-0")
         if self._assignment.ranks > 1:
-            seat = dispatch.session.seat  # by lane, so that every rank has as many sessions at any time
-            lines.append(f"{RANK_HEADER}: {(seat.number if seat.lane is None else seat.lane) % self._assignment.ranks}")
+            lines.append(f"{RANK_HEADER}: {_place(dispatch) // len(self._clients) % self._assignment.ranks}")
         return "\r\n".join([*lines, ""]).encode()
 
     def _ended(self, exchange: _Exchange, task: asyncio.Task[None]) -> None:
@@ -106,6 +110,12 @@ class Sender:
         shard, anchor_ns = self._assignment.share.shard, self._assignment.anchor_ns
         record = record_of(dispatch, reply, exchange.prompt, exchange.request_id, shard, monotonic_ns(), anchor_ns)
         self._on_end(dispatch, record)
+
+
+def _place(dispatch: Dispatch) -> int:
+    """Decides a session's server and rank. It is the lane, so that each has as many sessions at any time."""
+    seat = dispatch.session.seat
+    return seat.number if seat.lane is None else seat.lane
 
 
 def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 
 from loadgen import hub
 from loadgen.errors import InputError
-from loadgen.files import MB, decode, plain
+from loadgen.files import MB, decode, plain, user_path
 
 MAX_TRACE_BYTES = 1024 * MB
 MAX_UNPACKED_BYTES = 32 * 1024 * MB
@@ -87,7 +87,7 @@ class Span(NamedTuple):
 def resolve(source: str, refresh: bool = False) -> Path:
     """The path of a source. `hf:OWNER/NAME` is downloaded if it is not cached, or if `refresh` is set."""
     if not source.lower().startswith("hf:"):
-        return Path(source).expanduser()
+        return user_path(source)
     repo = source[3:]
     if not hub.REPO_ID.fullmatch(repo):
         raise InputError(f"{source}: expected hf:OWNER/NAME")

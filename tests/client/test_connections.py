@@ -10,7 +10,7 @@ import pytest
 from loadgen.client import batching
 from loadgen.client.pool import Client
 from loadgen.endpoints.completions import Completions
-from loadgen.model import Reply, Request
+from loadgen.model import INCURABLE, Reply, Request
 from tests.support import STREAM_HEAD, Mock, chunk, ending, event, free_port
 
 BODY = b'{"max_tokens": 2, "prompt": "hello"}'
@@ -36,6 +36,48 @@ def test_a_reused_connection_that_dies_unanswered_is_sent_again_once():
             (None, True),
             (None, True),
         ]
+
+
+def test_a_request_that_the_server_worked_on_is_not_sent_again():
+    with Mock(lambda exchange: exchange.stream() if exchange.count == 1 else bool(time.sleep(1.2))) as mock:
+        reply = send(mock.url, 2)[1]
+    assert (reply.error.kind, reply.resent, len(mock.seen)) == ("reset", False, 2)
+
+
+def test_a_resent_request_is_timed_from_its_first_attempt():
+    closed_ns = []
+
+    def answer(exchange):
+        if exchange.count == 1:
+            return exchange.stream()
+        closed_ns.append(time.monotonic_ns())
+        return False
+
+    with Mock(answer) as mock:
+        reply = send(mock.url, 2)[1]
+    assert reply.resent and reply.sent_ns < closed_ns[0] < reply.first_token_ns
+
+
+def test_a_redirect_is_named_without_its_query():
+    head = b"HTTP/1.1 308 X\r\nLocation: https://me:pw@other/New?key=1\r\nContent-Length: 0\r\n\r\n"
+    with Mock(lambda exchange: exchange.wfile.write(head)) as mock:
+        assert "a redirect to https://other/New, which" in send(mock.url)[0].error.message
+
+
+def test_https_to_a_plain_port_is_incurable():
+    async def ask():
+        def refuse(_, writer):
+            writer.write(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            writers.append(writer)
+
+        writers = []
+        async with await asyncio.start_server(refuse, "127.0.0.1", 0) as server:
+            page = await Client(f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", {}).page("/health")
+            writers[0].close()
+        return page
+
+    status, words = asyncio.run(ask())
+    assert status == INCURABLE and b"use http://" in words
 
 
 def test_a_new_connection_or_a_begun_reply_is_not_retried():
@@ -110,6 +152,7 @@ def test_https_checks_the_certificate(tmp_path, monkeypatch):
     context.load_cert_chain(certificate, key)
     with Mock(tls=context) as mock:
         assert "CERTIFICATE_VERIFY_FAILED" in send(mock.url)[0].error.message
+        assert asyncio.run(Client(mock.url, {}).page("/health"))[0] == INCURABLE
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         assert [reply.error for reply in send(mock.url, 2)] == [None, None]
 

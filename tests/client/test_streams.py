@@ -95,6 +95,23 @@ def test_each_engines_words_for_an_overflow(body):
     assert read([head + body]).error.kind == "overflow"
 
 
+@pytest.mark.parametrize(
+    ("kind", "error", "overflow"),
+    [
+        ("server_error", {"message": "the maximum context length is 9"}, False),
+        ("rate_limited", {"message": "too many requests of this context length"}, False),
+        ("server_error", {"message": "the maximum context length is 9", "code": 400}, True),
+        ("server_error", {"message": "no", "type": "exceed_context_size_error"}, True),
+        ("stream_error", {"message": "the maximum context length is 9", "code": 500}, True),
+        ("stream_error", {"message": "a kernel failed at context length 9", "code": 500}, False),
+        ("stream_error", {"message": "CUDA out of memory at context length 9"}, False),
+        ("http_error", [{"msg": "bad role", "input": "what is your context length?"}], False),
+    ],
+)
+def test_words_alone_make_no_overflow_of_a_servers_failure(kind, error, overflow):
+    assert read_failure(kind, json.dumps({"error": error}).encode()).kind == ("overflow" if overflow else kind)
+
+
 def test_the_list_of_captures_is_whole():
     found = [*shared("data/captures").glob("*/*.sse"), *shared("data/captures").glob("*/overflow.json")]
     assert {str(path.relative_to(SHARED / "data/captures")) for path in found} == set(CAPTURES)

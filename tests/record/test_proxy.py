@@ -1,4 +1,5 @@
 import contextlib
+import http.client
 import json
 import threading
 import urllib.request
@@ -28,6 +29,26 @@ def recorded(out):
     texts = [path.read_text() for path in sorted(out.iterdir())]
     assert not any(SECRET in text or KEY in text for text in texts)
     return [json.loads(text)["requests"] for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("rest", "kept"),
+    [
+        (chunk(ending(9, 1)) + chunk(b""), 1),
+        (b"", 0),
+        (chunk(b""), 0),
+        (chunk(event({}, "abort") + b"data: [DONE]\n\n") + chunk(b""), 0),
+    ],
+)
+def test_only_a_reply_that_came_to_its_end_is_recorded(tmp_path, rest, kept):
+    def answer(exchange):
+        exchange.wfile.write(STREAM_HEAD + chunk(event({"content": "a"})) + rest)
+        return False
+
+    body = json.dumps({"stream": True, "messages": [{"role": "user", "content": TEXT}]}).encode()
+    with Mock(answer) as mock, proxy(mock.url, tmp_path) as url, contextlib.suppress(http.client.IncompleteRead):
+        urllib.request.urlopen(f"{url}/v1/chat/completions", body, timeout=20).read()
+    assert len(recorded(tmp_path)) == kept
 
 
 def test_the_openai_client_holds_a_tool_conversation_unbuffered(tmp_path):

@@ -11,7 +11,7 @@ import pytest
 import loadgen
 from loadgen.cli.main import COMMANDS
 from tests import support
-from tests.support import SMALL, SMOL, Mock, cli, growing, replay
+from tests.support import SMALL, SMOL, Mock, Ran, cli, growing, replay
 
 
 def test_with_no_flags_it_replays_the_bundled_traces_on_the_simulator(tmp_path):
@@ -227,6 +227,7 @@ def test_a_sweep_runs_a_command_between_points_and_resumes(tmp_path, sim):
         "replay", *flags, "--conc", "1,2,3", "--out", out, "--between", f"echo x >> {tmp_path}/between; exit 3"
     )
     assert failed.returncode == 1 and (tmp_path / "between").read_text() == "x\n" and not (out / "conc_2").exists()
+    assert Ran(out / "conc_1").reasons == []  # or it would be played again
     first = (out / "conc_1/requests.jsonl").read_bytes()
     assert cli("replay", *flags, "--conc", "1,2,3", "--out", out).returncode == 2
     assert "--seed" in cli("replay", *flags, "--conc", "1,2,3", "--out", out, "--resume", "--seed", 1).stderr

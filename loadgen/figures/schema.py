@@ -26,7 +26,9 @@ CounterName = Literal[
     "decode_steps",
 ]
 GaugeName = Literal["running", "waiting", "kv_usage", "host_kv_usage"]
-UnofficialCode = Literal["short", "simulated", "corpus", "rules_changed", "failures", "output_lengths", "prompt_lengths"]
+UnofficialCode = Literal[
+    "short", "simulated", "corpus", "rules_changed", "failures", "output_lengths", "prompt_lengths"
+]
 LimitCode = Literal[
     "client",
     "errors",

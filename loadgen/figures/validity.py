@@ -9,6 +9,7 @@ from loadgen.figures.evidence import Evidence
 from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.figures.units import duration, percent
 from loadgen.reasons import REASONS, Code
+from loadgen.rundir.missing import missing_parts
 
 Invalid = Iterator[tuple[Code, str]]
 OVERFLOW_LIMIT = 0.01
@@ -32,6 +33,11 @@ def _stopped(run: Evidence) -> Invalid:
             yield code, "; ".join(stop["reason"] for stop in stops if stop["code"] == code)
     if run.folder.event("end") is None:
         yield "killed", "the run has no end: it was killed, or is still going"
+
+
+def _incomplete(run: Evidence) -> Invalid:
+    if missing := missing_parts(run.folder):
+        yield "incomplete", f"the folder is not whole: {'; '.join(missing[:3])}"
 
 
 def _failures(run: Evidence) -> Invalid:
@@ -108,4 +114,16 @@ def _canary(run: Evidence) -> Invalid:
         yield "corrupt_output", f"known answers came back wrong from {bad['size']:,} prompt tokens, with {load}"
 
 
-RULES = (_stopped, _failures, _stalled, _frozen, _uncounted, _backlog, _spoiled, _client, _acceptance, _canary)
+RULES = (
+    _stopped,
+    _incomplete,
+    _failures,
+    _stalled,
+    _frozen,
+    _uncounted,
+    _backlog,
+    _spoiled,
+    _client,
+    _acceptance,
+    _canary,
+)

@@ -10,7 +10,7 @@ import weakref
 from pathlib import Path
 
 from loadgen.errors import InputError
-from loadgen.files import MB, plain, read_text
+from loadgen.files import MB, plain, read_text, text_digest
 from loadgen.model import Json
 from loadgen.prompt import sandbox
 from loadgen.prompt.sandbox import SandboxAnswer
@@ -35,6 +35,7 @@ class Template:
 
     def __init__(self, source: str, place: str, config: Json) -> None:
         self.place = place
+        self.digest = text_digest(source)
         named = {name: config[name] for name in SPECIAL_TOKENS if config.get(name)}
         self.special = {name: t.get("content", "") if isinstance(t, dict) else t for name, t in named.items()}
         self._lock = threading.Lock()

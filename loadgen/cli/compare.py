@@ -4,6 +4,7 @@ from pathlib import Path
 
 from loadgen import values
 from loadgen.cli.options import Parser, print_json
+from loadgen.console import Console
 from loadgen.jobs.compare import CompareOptions, compare_folders
 from loadgen.plan import read_option
 from loadgen.report.comparison import comparison_markdown, comparison_text
@@ -12,7 +13,7 @@ from loadgen.report.comparison import comparison_markdown, comparison_text
 def main(argv: list[str]) -> int:
     parser = Parser(
         "compare",
-        "Compare two runs, folders of repeats, or sweeps, of loadgen or of the AgentX harness.",
+        "Compare two runs, folders of repeats, or sweeps, of loadgen or of the AgentX harness.\nSay why they differ.",
         "loadgen compare runs/main runs/branch --markdown --fail-over 5",
         operands="A B",
     )
@@ -20,13 +21,23 @@ def main(argv: list[str]) -> int:
     parser.add_argument("b", type=Path, metavar="B", help="the candidate")
     parser.add_argument("--markdown", action="store_true", help="print Markdown, for a pull request")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--html",
+        type=Path,
+        nargs="?",
+        const=Path("comparison.html"),
+        metavar="FILE",
+        help="also write a page that overlays both sides (default: comparison.html)",
+    )
     gate = "exit with 1 if a P90, throughput or a share of errors is worse by more than this, or if a run is invalid"
     parser.add_argument("--fail-over", metavar="PERCENT", help=gate)
     arguments = parser.parse_args(argv)
     fail_over = None
     if arguments.fail_over is not None:
         fail_over = read_option("--fail-over", values.number(0), arguments.fail_over.removesuffix("%")) / 100
-    result = compare_folders(CompareOptions(arguments.a, arguments.b, fail_over))
+    result = compare_folders(CompareOptions(arguments.a, arguments.b, fail_over, arguments.html))
+    if arguments.html:
+        Console().say(f"See {arguments.html}")
     if arguments.json:
         print_json(result)
     elif arguments.markdown:

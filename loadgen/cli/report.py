@@ -9,6 +9,7 @@ from loadgen.errors import InputError
 from loadgen.figures.run import Run
 from loadgen.figures.sweep import summarize
 from loadgen.inferencex.export import RECORDS, write_aiperf
+from loadgen.report.pull_request import pull_request_block
 from loadgen.report.sweep import write_sweep
 from loadgen.report.write import run_text, write_csv, write_reports
 from loadgen.rundir.folder import CSV, RUN
@@ -30,6 +31,7 @@ def main(argv: list[str]) -> int:
         "--out", type=Path, metavar="DIR", help="for the frontier's files (default: the sweep's folder)"
     )
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
+    parser.add_argument("--markdown", action="store_true", help="print a block for an InferenceX pull request")
     parser.add_argument("--csv", action="store_true", help=f"also write each run's {CSV}")
     parser.add_argument("--aiperf", action="store_true", help="also write each run in the AgentX harness's files")
     arguments, console = parser.parse_args(argv), Console()
@@ -51,6 +53,8 @@ def main(argv: list[str]) -> int:
         text = write_sweep(out, sweeps)
     if arguments.json:
         print_json(runs[0].summary if single else summarize(sweeps))
+    elif arguments.markdown:
+        console.result(pull_request_block(sweeps))
     else:
         console.result(text)
     return int(single and not runs[0].valid)

@@ -14,8 +14,10 @@ from numpy.typing import NDArray
 from loadgen.errors import InputError
 from loadgen.figures import stats
 from loadgen.figures.compare_outcomes import Outcomes, outcome_rows
+from loadgen.figures.compare_schema import Comparison, ComparisonPoint, ComparisonRow, ComparisonVerdict
+from loadgen.figures.explain import explain
 from loadgen.figures.latency import METRICS
-from loadgen.figures.schema import Comparison, ComparisonPoint, ComparisonRow, ComparisonVerdict, Statistic
+from loadgen.figures.schema import Statistic, Summary
 from loadgen.rundir.table import Floats
 
 RESAMPLES, SLICES = 1000, 10
@@ -57,18 +59,24 @@ class Sample:
     turns: list[tuple[str, int]]  # each request's stream, and its turn in that
     columns: dict[str, Floats]  # the latencies, and session, sent, end, input_tokens, output_tokens
     outcomes: Outcomes
+    summary: Summary | None = None  # the harness has none
+
+
+def by_load(a: list[Sample], b: list[Sample]) -> list[tuple[list[Sample], list[Sample]]]:
+    """The runs of each point of the comparison."""
+    loads = [{sample.load for sample in side} for side in (a, b)]
+    if len(loads[0]) == len(loads[1]) == 1:
+        return [(a, b)]
+    if not (common := sorted(loads[0] & loads[1], key=lambda load: load or 0)):
+        raise InputError(f"{a[0].path.parent} and {b[0].path.parent}: the sweeps have no concurrency in common")
+    return [([s for s in a if s.load == load], [s for s in b if s.load == load]) for load in common]
 
 
 def compare(a: list[Sample], b: list[Sample]) -> Comparison:
-    loads = [{sample.load for sample in side} for side in (a, b)]
+    groups = by_load(a, b)
     warnings = [f"{s.path} is invalid ({', '.join(s.invalid_reasons)})" for s in (*a, *b) if s.invalid_reasons]
-    if len(loads[0]) == len(loads[1]) == 1:
-        groups = [(a, b)]
-    elif common := sorted(loads[0] & loads[1], key=lambda load: load or 0):
-        groups = [([s for s in a if s.load == load], [s for s in b if s.load == load]) for load in common]
-        warnings += [f"concurrency {load} is on one side only" for load in sorted(loads[0] ^ loads[1], key=str)]
-    else:
-        raise InputError(f"{a[0].path.parent} and {b[0].path.parent}: the sweeps have no concurrency in common")
+    alone = {sample.load for sample in (*a, *b)} - {side[0].load for group in groups for side in group}
+    warnings += [f"concurrency {load} is on one side only" for load in sorted(alone, key=str)]
     points = [_point(*group) for group in groups]
     warnings += dict.fromkeys(text for one, other in groups for text in _differences(one[0], other[0]))
     warnings += dict.fromkeys(text for point in points for text in _stray_errors(point))
@@ -123,7 +131,18 @@ def _point(a: list[Sample], b: list[Sample]) -> ComparisonPoint:
     verdicts = {row["verdict"] for row in rows if decides(row)}
     # Two runs that only failed, and equally, stay unknown.
     verdicts |= {row["verdict"] for row in outcomes if row["verdict"] != "within noise"}
-    return {"load": a[0].load, "verdict": _overall(verdicts), "method": method, "rows": rows, "outcomes": outcomes}
+    point = ComparisonPoint(
+        load=a[0].load, verdict=_overall(verdicts), method=method, rows=rows, outcomes=outcomes, explanation=None
+    )
+    of_a, of_b = typical(a).summary, typical(b).summary
+    if of_a and of_b:
+        point["explanation"] = explain(of_a, of_b, point)
+    return point
+
+
+def typical(repeats: list[Sample]) -> Sample:
+    """The one with the median P90 E2EL."""
+    return sorted(repeats, key=lambda sample: _figure(sample, "e2el", "p90"))[len(repeats) // 2]
 
 
 def _row(

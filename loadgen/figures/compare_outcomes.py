@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loadgen.figures import stats
-from loadgen.figures.schema import ComparisonVerdict, OutcomeRow
+from loadgen.figures.compare_schema import ComparisonVerdict, OutcomeRow
 from loadgen.model import Outcome
 from loadgen.rundir.table import Floats
 

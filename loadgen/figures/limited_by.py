@@ -22,18 +22,18 @@ def limited_by(figures: RunFigures) -> LimitedBy:
     if causes:
         return {**causes[0], "others": causes[1:]}
     if not any(worker["waiting"] for worker in figures["engines"]["workers"]):
-        return {**_cause(figures, "unknown", "unknown: no engine showed its queue"), "others": []}
+        return {**cause_of(figures, "unknown", "unknown: no engine showed its queue"), "others": []}
     reason = "nothing that the engines show: no standing queue, and little cache loss"
-    return {**_cause(figures, "none", reason), "others": []}
+    return {**cause_of(figures, "none", reason), "others": []}
 
 
-def _cause(figures: RunFigures, code: LimitCode, reason: str, cost_s: float | None = None) -> Cause:
+def cause_of(figures: RunFigures, code: LimitCode, reason: str, cost_s: float | None = None) -> Cause:
     engine = next((server["engine"] for server in figures["servers"] if server["engine"] != "dynamo"), None)
     return {"code": code, "reason": reason, "cost_s": cost_s, "remedy": remedy(code, engine)}
 
 
 def _client(figures: RunFigures) -> Cause | None:
-    return _cause(figures, "client", "the client, not the server") if figures["client"]["starved"] else None
+    return cause_of(figures, "client", "the client, not the server") if figures["client"]["starved"] else None
 
 
 def _errors(figures: RunFigures) -> Cause | None:
@@ -41,16 +41,16 @@ def _errors(figures: RunFigures) -> Cause | None:
     if requests["ok"] and requests["failed"] <= NOTICEABLE_FAILURES * requests["ok"]:
         return None
     if not errors:
-        return _cause(figures, "errors", "no measured reply")
-    return _cause(figures, "errors", f"errors: {errors[0]['message']} ({errors[0]['count']} of them)")
+        return cause_of(figures, "errors", "no measured reply")
+    return cause_of(figures, "errors", f"errors: {errors[0]['message']} ({errors[0]['count']} of them)")
 
 
-def _part_s(figures: RunFigures, part: TtftPart) -> float:
+def part_s(figures: RunFigures, part: TtftPart) -> float:
     split = figures["ttft_split_s"]
     return (split[part] or 0) if split else 0
 
 
-def _recomputed(figures: RunFigures) -> dict[LimitCode, float]:
+def recomputed(figures: RunFigures) -> dict[LimitCode, float]:
     """By cause, the share of prompt tokens that were computed again, where it is worth a word."""
     cache, lost = figures["cache"], figures["cache"]["lost_tokens"]
     shares: dict[LimitCode, float] = {}
@@ -68,15 +68,15 @@ def _of_prefill(figures: RunFigures, share_of_prompts: float) -> float:
 
 def _cache_losses(figures: RunFigures) -> Iterator[Cause]:
     """Each takes its share of the prefill, and of the queue, which waits for prefill and for the room that it needs."""
-    for code, share in sorted(_recomputed(figures).items(), key=lambda item: -item[1]):
+    for code, share in sorted(recomputed(figures).items(), key=lambda item: -item[1]):
         again = f"{percent(share)} of prompt tokens were computed again"
         reasons = {
             "no_prefix_cache": f"the lack of a prefix cache: {again}, because it is off",
             "eviction": f"eviction: {again}, because the KV cache is too small for these sessions",
             "routing": f"routing: {again}, because turns went to a worker that did not hold their session",
         }
-        cost_s = _of_prefill(figures, share) * (_part_s(figures, "prefill") + _part_s(figures, "queue"))
-        cause = _cause(figures, code, reasons[code], cost_s or None)
+        cost_s = _of_prefill(figures, share) * (part_s(figures, "prefill") + part_s(figures, "queue"))
+        cause = cause_of(figures, code, reasons[code], cost_s or None)
         workers = figures["engines"]["workers"]
         if code == "routing" and len(workers) == 1 and len(workers[0]["ranks"]) > 1:
             cause["remedy"] = "pin sessions to ranks with loadgen's --affinity rank, or with a router"
@@ -87,24 +87,24 @@ def _stages(figures: RunFigures) -> Iterator[Cause]:
     """What is left of each part of TTFT when the cache's losses have taken theirs."""
     ttft_s, e2el_s = figures["ttft_s"]["mean"] or 0, figures["e2el_s"]["mean"] or 0
     least_s = max(LEAST_COST_S, LEAST_OF_TTFT * ttft_s, LEAST_OF_E2EL * e2el_s)
-    own_share = 1 - _of_prefill(figures, sum(_recomputed(figures).values()))
+    own_share = 1 - _of_prefill(figures, sum(recomputed(figures).values()))
 
     def takes(part: TtftPart) -> str:
-        return f"{duration(_part_s(figures, part))} of the mean TTFT of {duration(ttft_s)}"
+        return f"{duration(part_s(figures, part))} of the mean TTFT of {duration(ttft_s)}"
 
     waiting = sum(queue["mean"] for worker in figures["engines"]["workers"] if (queue := worker["waiting"]))
-    if (queue_s := _part_s(figures, "queue")) >= least_s:
+    if (queue_s := part_s(figures, "queue")) >= least_s:
         reason = f"queueing: {takes('queue')} is spent waiting, with {waiting:.1f} requests in the queue on average"
-        yield _cause(figures, "queueing", reason, own_share * queue_s)
+        yield cause_of(figures, "queueing", reason, own_share * queue_s)
     elif waiting >= 1:
         reason = f"queueing: {waiting:.1f} requests were waiting in the engines on average"
-        yield _cause(figures, "queueing", reason, own_share * queue_s or None)
-    if (frontend_s := _part_s(figures, "frontend")) >= least_s:
+        yield cause_of(figures, "queueing", reason, own_share * queue_s or None)
+    if (frontend_s := part_s(figures, "frontend")) >= least_s:
         reason = f"the frontend: {takes('frontend')} passes outside the scheduler, as in rendering and tokenizing"
-        yield _cause(figures, "frontend", reason, frontend_s)
-    if (prefill_s := own_share * _part_s(figures, "prefill")) >= least_s:
+        yield cause_of(figures, "frontend", reason, frontend_s)
+    if (prefill_s := own_share * part_s(figures, "prefill")) >= least_s:
         speed = f", at {rate:,.0f} uncached tok/s" if (rate := figures["prefill_tokens_per_s"]) else ""
-        yield _cause(figures, "prefill", f"prefill: it takes {takes('prefill')}{speed}", prefill_s)
+        yield cause_of(figures, "prefill", f"prefill: it takes {takes('prefill')}{speed}", prefill_s)
 
 
 def _decode(figures: RunFigures) -> Iterator[Cause]:
@@ -113,4 +113,4 @@ def _decode(figures: RunFigures) -> Iterator[Cause]:
     if figures["ttft_split_s"] and (decode_s := e2el_s - ttft_s) >= max(DECODE_LEAST_S, DECODE_OF_E2EL * e2el_s):
         pace = f"at {duration(figures['itl_s']['mean'])} a token"
         reason = f"decode: it takes {duration(decode_s)} of the mean E2EL of {duration(e2el_s)}, {pace}"
-        yield _cause(figures, "decode", reason, decode_s)
+        yield cause_of(figures, "decode", reason, decode_s)

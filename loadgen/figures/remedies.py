@@ -25,6 +25,8 @@ REMEDIES: dict[LimitCode, dict[str, str]] = {
         "trtllm": "raise max_batch_size if KV has room, else add a worker",
         ANY_ENGINE: "raise the batch limit if KV has room, else add a worker",
     },
+    "network": {ANY_ENGINE: "measure again without the router, or from a host nearer to the server"},
+    "transfer": {ANY_ENGINE: "check that KV moves over RDMA or NVLink, and that the decode workers have room for it"},
     "frontend": {
         "vllm": "render and tokenize in more processes with --api-server-count",
         "sglang": "tokenize in more processes with --tokenizer-worker-num",

@@ -1,4 +1,4 @@
-"""The shapes of `summary.json`, `sweep.json` and a comparison. At run time each is a plain dict.
+"""The shape of `summary.json`. At run time it is a plain dict.
 
 An unknown is None, never 0. A name that ends in `_s` is in seconds, and a share is between 0 and 1.
 """
@@ -40,11 +40,12 @@ LimitCode = Literal[
     "frontend",
     "prefill",
     "decode",
+    "network",
+    "transfer",
     "unknown",
     "none",
 ]
 TtftPart = Literal["outside", "frontend", "queue", "prefill", "transfer"]
-ComparisonVerdict = Literal["worse", "better", "within noise", "unknown"]
 
 
 # The summary: what the client saw
@@ -477,104 +478,3 @@ class Summary(RunFigures):
     unofficial_explanations: dict[UnofficialCode, str]
     limited_by: LimitedBy
     warnings: list[str]
-
-
-# A sweep
-
-
-class SweepPoint(TypedDict):
-    """One run of a sweep, and one row of `sweep.csv`."""
-
-    sweep: str
-    folder: str
-    model: str | None
-    conc: int
-    rate: float | None
-    valid: bool
-    official: bool
-    simulated: bool
-    invalid_reasons: str  # the codes, separated by spaces
-    ttft_p90_s: float | None
-    itl_p90_s: float | None
-    e2el_p90_s: float | None
-    interactivity_p90: float | None
-    output_tokens_per_s: float | None
-    total_tokens_per_s: float | None
-    gpus: int | None
-    cache_hit: float | None
-    limited_by: LimitCode
-    slo_passed: bool | None
-    throughput: float | None  # total tokens a second; per GPU if the sweep says so
-    on_e2el_frontier: bool
-    on_interactivity_frontier: bool
-
-
-class Frontier(TypedDict):
-    """The runs that no other beats in both throughput and latency."""
-
-    points: list[int]  # positions in the sweep's points, by rising latency
-    suggested_conc: list[int]  # to run next, if it has too few points
-
-
-class SweepSummary(TypedDict):
-    """`sweep.json`."""
-
-    format: int
-    simulated: bool
-    per_gpu: bool  # every run has --gpus
-    e2el_frontier: Frontier
-    interactivity_frontier: Frontier
-    warnings: list[str]
-    points: list[SweepPoint]
-
-
-# A comparison
-
-
-class ComparisonRow(TypedDict):
-    """One figure of B against the same of A."""
-
-    metric: str  # a latency, or throughput
-    statistic: Statistic | None  # None for throughput
-    a: float | None
-    b: float | None
-    change: float | None  # B over A, less one
-    interval: list[float] | None  # the ends of the change's 95% interval
-    verdict: ComparisonVerdict
-
-
-class OutcomeRow(TypedDict):
-    """The share of B's measured requests that ended badly in one way, against A's."""
-
-    outcome: str  # failed, overflowed, cancelled or unsent
-    a: float
-    b: float
-    difference: float  # B less A
-    interval: list[float]  # the ends of the difference's 95% interval
-    verdict: ComparisonVerdict
-
-
-class ComparisonPoint(TypedDict):
-    """B against A at one load."""
-
-    load: float | None
-    verdict: ComparisonVerdict  # from the P90s, the throughput and the outcomes
-    method: str  # where the intervals come from
-    rows: list[ComparisonRow]
-    outcomes: list[OutcomeRow]  # those that both sides record, and that either had
-
-
-class Comparison(TypedDict):
-    """Whether B differs from A by more than noise."""
-
-    simulated: bool
-    verdict: ComparisonVerdict
-    invalid: bool  # a run of either side is
-    warnings: list[str]
-    points: list[ComparisonPoint]
-
-
-class GatedComparison(Comparison):
-    """What `loadgen compare --json` prints."""
-
-    gate_failures: list[str]  # empty without --fail-over

@@ -1,12 +1,13 @@
 """Several runs side by side, and their frontiers."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from loadgen.figures.frontier import ENOUGH_POINTS, frontier, gap_fillers
 from loadgen.figures.run import Run
-from loadgen.figures.schema import Frontier, SweepPoint, SweepSummary
+from loadgen.figures.sweep_schema import Frontier, SweepPoint, SweepSummary
 from loadgen.figures.workload import SAMPLE_OPTIONS, workload_of
 from loadgen.rundir.folder import FORMAT
 
@@ -68,7 +69,17 @@ def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
 def _frontier(points: list[SweepPoint], latency: Literal["e2el_p90_s", "itl_p90_s"]) -> Frontier:
     kept = frontier([(point[latency], point["throughput"]) if point["valid"] else (None, None) for point in points])
     suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
-    return {"points": kept, "suggested_conc": suggested}
+    by_sweep: dict[str, list[int]] = {}
+    for conc in suggested:
+        _, nearest = min((abs(math.log(points[index]["conc"] / conc)), index) for index in kept)
+        by_sweep.setdefault(points[nearest]["sweep"], []).append(conc)
+    return {"points": kept, "suggested_conc": suggested, "suggested_by_sweep": by_sweep}
+
+
+def hint(found: Frontier) -> str:
+    """What to run for more points: each concurrency on the config of the frontier's nearest point."""
+    by_sweep = found["suggested_by_sweep"]
+    return " and ".join(f"--conc {','.join(map(str, concs))} on {name}" for name, concs in by_sweep.items())
 
 
 def _mixed_workloads(runs: list[Run]) -> Iterator[str]:
@@ -90,7 +101,7 @@ def _warnings(points: list[SweepPoint], per_gpu: bool, frontiers: dict[str, Fron
         if len(found["points"]) < ENOUGH_POINTS:
             text = f"the {axis} frontier has {len(found['points'])} point(s), under {ENOUGH_POINTS}"
             if found["suggested_conc"]:
-                text += f"; try --conc {','.join(map(str, found['suggested_conc']))}"
+                text += f"; try {hint(found)}"
             yield text
     for point in points:
         if not point["valid"]:

@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import get_args
 
 from loadgen.errors import InputError
-from loadgen.figures.compare import Sample, compare, decides
+from loadgen.figures.compare import Sample, by_load, compare, decides
+from loadgen.figures.compare_schema import Comparison, GatedComparison
 from loadgen.figures.latency import METRICS
 from loadgen.figures.run import Run
-from loadgen.figures.schema import Comparison, GatedComparison
 from loadgen.figures.units import number
 from loadgen.figures.workload import workload_of
+from loadgen.files import write_whole
 from loadgen.inferencex.export import RECORDS
 from loadgen.inferencex.read_export import read_export
 from loadgen.model import Outcome
+from loadgen.report.comparison import comparison_page
+from loadgen.report.page import render_page
 from loadgen.rundir.read import find_runs
 
 
@@ -24,12 +27,18 @@ class CompareOptions:
     a: Path  # the baseline
     b: Path  # the candidate
     fail_over: float | None = None  # the share by which B may be worse; None means no gate
+    html: Path | None = None  # where to write a page that overlays both sides
 
 
 def compare_folders(options: CompareOptions) -> GatedComparison:
-    comparison = compare(read_samples(options.a), read_samples(options.b))
+    a, b = read_samples(options.a), read_samples(options.b)
+    comparison = compare(a, b)
     failures = [] if options.fail_over is None else _gate_failures(comparison, options.fail_over)
-    return {**comparison, "gate_failures": failures}
+    result: GatedComparison = {**comparison, "gate_failures": failures}
+    if options.html is not None:
+        options.html.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(options.html, render_page(comparison_page(result, options.a, options.b, by_load(a, b))))
+    return result
 
 
 def _gate_failures(comparison: Comparison, allowed: float) -> list[str]:
@@ -76,4 +85,5 @@ def _sample(run: Run) -> Sample:
         turns=list(zip(ok.texts("stream"), ok["turn"].astype(int).tolist(), strict=True)),
         columns=columns,
         outcomes={each: table["session"][in_profile & table.has("outcome", each)] for each in get_args(Outcome)},
+        summary=summary,
     )

@@ -1,25 +1,93 @@
-"""A comparison as text for a terminal, or as Markdown for a pull request."""
+"""A comparison as text for a terminal, as Markdown for a pull request, or as a page."""
 
-import re
 from pathlib import Path
 
-from loadgen.figures.schema import ComparisonPoint, ComparisonRow, GatedComparison, OutcomeRow
-from loadgen.figures.units import UNKNOWN, duration, number
+from loadgen.figures.compare import Sample, typical
+from loadgen.figures.compare_schema import ComparisonPoint, ComparisonRow, GatedComparison, OutcomeRow
+from loadgen.figures.units import UNKNOWN, duration, number, percent
 from loadgen.files import plain
+from loadgen.report import latency_charts, sweep_charts
+from loadgen.report.markdown import bullets, escaped, markdown_table
+from loadgen.report.page import PageSection, ReportPage, tone
 from loadgen.report.tables import Grid
 from loadgen.report.terminal import grid_text
 
+MAX_SETTINGS = 12  # in a table; the JSON has them all
+
 
 def comparison_text(result: GatedComparison, a: Path, b: Path) -> str:
-    tables = [grid_text(_grid(point), left=(0, 5)) for point in result["points"]]
-    notes = "\n".join(map(plain, _notes(result)))
+    tables = [grid_text(grid, left=(0, 5)) for grid in _grids(result)]
+    notes = "\n".join(map(plain, [*_causes(result), *_notes(result)]))
     return "\n\n".join([plain(_headline(result, a, b)), *tables, notes])
 
 
 def comparison_markdown(result: GatedComparison, a: Path, b: Path) -> str:
-    tables = [_markdown_table(_grid(point)) for point in result["points"]]
-    notes = "\n".join(f"- {_escaped(note)}" for note in _notes(result))
-    return "\n\n".join([f"**{_escaped(_headline(result, a, b))}**", *tables, notes])
+    tables = [markdown_table(grid, left=(0, 5)) for grid in _grids(result)]
+    notes = bullets([*_causes(result), *_notes(result)])
+    return "\n\n".join([f"**{escaped(_headline(result, a, b))}**", *tables, notes])
+
+
+def comparison_page(
+    result: GatedComparison, a: Path, b: Path, groups: list[tuple[list[Sample], list[Sample]]]
+) -> ReportPage:
+    """Of repeats, the typical run is drawn."""
+    sections = [PageSection("Against load", charts=sweep_charts.sides_against_load(result["points"]))]
+    for point, group in zip(result["points"], groups, strict=True):
+        sides = {name: typical(repeats) for name, repeats in zip("AB", group, strict=True)}
+        summaries = {name: side.summary for name, side in sides.items() if side.summary}
+        charts = [
+            *latency_charts.ttft_split(summaries),
+            *latency_charts.distributions({name: side.columns for name, side in sides.items()}),
+            *latency_charts.step_time(summaries),
+            *latency_charts.ttft_of_sides({name: side.columns for name, side in sides.items()}),
+        ]
+        sections += [
+            PageSection(f"At {number(point['load'])}", _grid(point)),
+            PageSection("", _evidence_grid(point)),
+            PageSection("", charts=charts),
+        ]
+    return ReportPage(
+        title=_headline(result, a, b),
+        tone=tone(not result["invalid"] and result["verdict"] != "worse", result["warnings"]),
+        simulated=result["simulated"],
+        lines=[*_causes(result), *_notes(result)],
+        sections=[PageSection("Changed settings", _settings_grid(result)), *sections],
+        downloads={"comparison.json": result},
+    )
+
+
+def _grids(result: GatedComparison) -> list[Grid]:
+    grids = [grid for point in result["points"] for grid in (_grid(point), _evidence_grid(point))]
+    return [grid for grid in (*grids, _settings_grid(result)) if grid.rows]
+
+
+def _causes(result: GatedComparison) -> list[str]:
+    lines = []
+    for point in result["points"]:
+        if explanation := point["explanation"]:
+            lines.append(f"at {number(point['load'])}: {explanation['sentence']}")
+            lines += [f"try: {cause['remedy']}" for cause in explanation["causes"][:1] if cause["remedy"]]
+    return list(dict.fromkeys(lines))
+
+
+def _evidence_grid(point: ComparisonPoint) -> Grid:
+    show = {"s": duration, "share": percent, "number": number}
+    evidence = point["explanation"]["evidence"] if point["explanation"] else []
+    rows = [[row["name"], show[row["unit"]](row["a"]), show[row["unit"]](row["b"])] for row in evidence]
+    return Grid(["Evidence", "A", "B"], rows)
+
+
+def _settings_grid(result: GatedComparison) -> Grid:
+    changed = dict.fromkeys(
+        tuple(UNKNOWN if cell is None else str(cell) for cell in (each["name"], each["a"], each["b"]))
+        for point in result["points"]
+        if point["explanation"]
+        for each in point["explanation"]["settings"]
+    )
+    rows = list(map(list, changed))
+    if len(rows) > MAX_SETTINGS:
+        rows[MAX_SETTINGS:] = [[f"and {len(rows) - MAX_SETTINGS} more, in --json", "", ""]]
+    return Grid(["Setting", "A", "B"], rows)
 
 
 def _headline(result: GatedComparison, a: Path, b: Path) -> str:
@@ -55,13 +123,3 @@ def _outcome_cells(row: OutcomeRow) -> list[str]:
     low, high = (100 * end for end in row["interval"])
     change, interval = f"{100 * row['difference']:+.2f} pt", f"{low:+.2f} to {high:+.2f} pt"
     return [row["outcome"].capitalize(), f"{row['a']:.2%}", f"{row['b']:.2%}", change, interval, row["verdict"]]
-
-
-def _markdown_table(grid: Grid) -> str:
-    """The first and the last column are words, and those between are figures."""
-    alignment = ["---", *("---:" for _ in grid.head[1:-1]), "---"]
-    return "\n".join(f"| {' | '.join(map(_escaped, row))} |" for row in [grid.head, alignment, *grid.rows])
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&#@~!$])", r"\\\1", plain(text))

@@ -3,13 +3,15 @@
 import importlib.util
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import orjson
 
 from loadgen.model import Json
 from loadgen.report.tables import Grid
 from loadgen.version import __version__
+
+Tone = Literal["good", "warned", "bad"]
 
 
 class PageSection(NamedTuple):
@@ -19,17 +21,24 @@ class PageSection(NamedTuple):
     grid: Grid | None = None
     style: str = "figures"  # the table's classes in page.css
     charts: Sequence[Json] = ()
+    links: Sequence[Path] = ()  # where the first cell of each row leads, from the page's folder
 
 
 class ReportPage(NamedTuple):
     """What a page shows, as plain text and Plotly figures."""
 
     title: str
-    valid: bool
+    tone: Tone
     simulated: bool
     lines: Sequence[str]  # under the title
     sections: Sequence[PageSection]
     downloads: dict[str, object]  # by file name
+
+
+def tone(good: bool, warnings: Sequence[str]) -> Tone:
+    if not good:
+        return "bad"
+    return "warned" if warnings else "good"
 
 
 def render_page(page: ReportPage) -> Iterator[bytes]:

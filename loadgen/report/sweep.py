@@ -1,15 +1,17 @@
 """Several runs side by side: their table, their frontiers, and the files that hold them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from loadgen.figures.run import Run
-from loadgen.figures.schema import SweepPoint, SweepSummary
 from loadgen.figures.sweep import summarize
+from loadgen.figures.sweep_schema import SweepPoint, SweepSummary
 from loadgen.figures.units import duration, number
 from loadgen.files import csv_lines, plain, write_json, write_whole
-from loadgen.report import charts
-from loadgen.report.page import PageSection, ReportPage, render_page
+from loadgen.report import sweep_charts
+from loadgen.report.origin import origin_grid
+from loadgen.report.page import PageSection, ReportPage, render_page, tone
 from loadgen.report.tables import Grid
 from loadgen.report.terminal import grid_text
 from loadgen.rundir.folder import HTML
@@ -24,13 +26,19 @@ def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str]
     if sweep["simulated"]:
         title = f"SIMULATED: {title}"
     lines = list(findings) or [f"warning: {text}" for text in sweep["warnings"]]
-    grid = _grid(sweep)
+    grid, runs = _grid(sweep), [run for each in sweeps.values() for run in each]
+    links = [Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]]
     page = ReportPage(
         title=title,
-        valid=all(point["valid"] for point in sweep["points"]),
+        tone=tone(all(run.valid for run in runs), sweep["warnings"]),
         simulated=sweep["simulated"],
         lines=lines,
-        sections=[PageSection("Frontier", charts=charts.frontiers(sweep)), PageSection("Runs", grid)],
+        sections=[
+            PageSection("", origin_grid(runs), "facts origin"),
+            PageSection("Runs", grid, links=links),
+            PageSection("Frontier", charts=sweep_charts.frontiers(sweep)),
+            PageSection("Against load", charts=sweep_charts.against_load(sweep)),
+        ],
         downloads={SWEEP_JSON: sweep},
     )
     out.mkdir(parents=True, exist_ok=True)

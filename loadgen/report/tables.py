@@ -86,8 +86,6 @@ def fact_grid(summary: Summary) -> Grid:
 
 def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     rates, cache, engines = summary["throughput"], summary["cache"], summary["engines"]
-    for text in _servers(summary["servers"]):
-        yield "Engine", text
     yield "Requests", _requests(summary["requests"], summary["measured_s"])
     if split := summary["ttft_split_s"]:
         parts = " + ".join(f"{duration(seconds)} {part}" for part, seconds in split.items() if seconds is not None)
@@ -199,7 +197,7 @@ def error_grid(summary: Summary) -> Grid:
     return Grid(["Error", "count", "commonest message"], rows)
 
 
-def _servers(servers: list[Server]) -> list[str]:
+def server_lines(servers: list[Server]) -> list[str]:
     """Workers that are alike share a line."""
     alike = Counter(map(_server, servers))
     return [f"{count} x {text}" if count > 1 else text for text, count in alike.items()]

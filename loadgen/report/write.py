@@ -11,8 +11,9 @@ from loadgen.figures.latency import METRICS
 from loadgen.figures.run import Run
 from loadgen.files import csv_lines, write_json, write_whole
 from loadgen.model import Json
-from loadgen.report import charts, tables
-from loadgen.report.page import PageSection, ReportPage, render_page
+from loadgen.report import latency_charts, tables, time_charts
+from loadgen.report.origin import origin_grid
+from loadgen.report.page import PageSection, ReportPage, render_page, tone
 from loadgen.report.terminal import render
 from loadgen.rundir import folder as names
 from loadgen.rundir.lock import in_use
@@ -50,29 +51,34 @@ def _page(run: Run) -> ReportPage:
     measured = table.where(table.has("phase", "profile"))
     requests = run.evidence.requests
     ok, latencies = requests.ok, requests.latencies
-    latency_charts = [
-        *charts.ttft_split({"": summary}),
-        *charts.ttft_against_uncached(requests),
-        *charts.requests_over_time(requests, "ttft"),
-        *charts.requests_over_time(requests, "e2el"),
-        *charts.distributions(latencies),
-        *charts.step_time({"step": summary}),
+    of_latency = [
+        *latency_charts.ttft_split({"": summary}),
+        *latency_charts.ttft_against_uncached(requests),
+        *latency_charts.requests_over_time(requests, "ttft"),
+        *latency_charts.requests_over_time(requests, "e2el"),
+        *latency_charts.distributions({"": {metric: latencies[metric] for metric in METRICS}}),
+        *latency_charts.step_time({"step": summary}),
     ]
-    time_charts = charts.over_time(measured, ok, latencies) + charts.stalls(measured, ok) + charts.swim_lanes(measured)
+    over_time = [
+        *time_charts.over_time(measured, ok, latencies),
+        *time_charts.stalls(measured, ok),
+        *time_charts.swim_lanes(measured),
+    ]
     return ReportPage(
         title=tables.headline(summary),
-        valid=summary["valid"],
+        tone=tone(summary["valid"], summary["warnings"]),
         simulated=summary["simulated"],
         lines=tables.verdict_lines(summary),
         sections=[
+            PageSection("", origin_grid([run]), "facts origin"),
             PageSection("", tables.latency_grid(summary), "figures latency"),
             PageSection("", tables.fact_grid(summary), "facts"),
-            PageSection("Latency", charts=latency_charts),
+            PageSection("Latency", charts=of_latency),
             PageSection("The slowest requests", tables.slowest_grid(summary, "ttft"), "figures requests"),
             PageSection("", tables.slowest_grid(summary, "e2el"), "figures requests"),
-            PageSection("Over time", charts=time_charts),
+            PageSection("Over time", charts=over_time),
             PageSection("Workers", tables.worker_grid(summary)),
-            PageSection("Engines", charts=charts.workers(run.workers, summary["acceptance"]["golden"])),
+            PageSection("Engines", charts=time_charts.workers(run.workers, summary["acceptance"]["golden"])),
             PageSection("Errors", tables.error_grid(summary), "facts"),
         ],
         downloads={names.SUMMARY: summary},

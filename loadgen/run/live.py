@@ -52,11 +52,20 @@ class Live:
     def p90(self, metric: str) -> float | None:
         return float(np.percentile(self.recent[metric], 90)) if self.recent[metric] else None
 
+    @property
+    def measured(self) -> int:
+        return sum(count for (phase, _), count in self.requests.items() if phase == "profile")
+
+    def ended(self) -> str:
+        counts = [f"{count} {outcome}" for (phase, outcome), count in self.requests.most_common() if phase == "profile"]
+        return ", ".join(counts) or "none ended"
+
+    def output_rate(self, elapsed_s: float) -> float:
+        return self.tokens["output"] / max(elapsed_s, 1)
+
     def line(self, elapsed_s: float) -> str:
-        counts = {result: n for (phase, result), n in self.requests.items() if phase == "profile"}
-        ended = ", ".join(f"{n} {result}" for result, n in sorted(counts.items(), key=lambda item: -item[1]))
         p90s = f"P90 TTFT {duration(self.p90('ttft'))}, ITL {duration(self.p90('itl'))}"
-        return f"{ended or 'none ended'} | {p90s} | {self.tokens['output'] / max(elapsed_s, 1):,.0f} tok/s out"
+        return f"{self.ended()} | {p90s} | {self.output_rate(elapsed_s):,.0f} tok/s out"
 
     def token_ratio(self) -> float | None:
         """Reported over planned prompt tokens, if they are far apart."""

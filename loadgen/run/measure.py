@@ -33,6 +33,7 @@ from loadgen.shard.messages import (
 )
 
 if TYPE_CHECKING:
+    from loadgen.run.panel import Panel
     from loadgen.run.prometheus import Exporter
 
 TICK_S = 0.25
@@ -63,6 +64,7 @@ class Measurement:
             from_due=journal.folder.about["setup"]["latency_from"] == "due",
             keep_all=assignment.plan.until_ci is not None,
         )
+        self.panel: Panel | None = None
         self._began = self._next_ci_check = monotonic()
         self._measuring = False
         self._watchdog = Watchdog(len(links), monotonic())
@@ -78,6 +80,10 @@ class Measurement:
             share = Share(shard, len(self._links))
             link.channel.send(replace(self._assignment, share=share, anchor_ns=link.anchor_ns))
         self._tasks.append(asyncio.create_task(self._relay_orders()))
+        if self._console.live:
+            from loadgen.run.panel import Panel  # rich is slow to import
+
+            self.panel = Panel(self._plan, self.live)
         over = asyncio.create_task(self._over.wait())
         try:
             while not (await asyncio.wait([over], timeout=TICK_S))[0]:
@@ -185,11 +191,14 @@ class Measurement:
             ended = sum(status.warmup_ended for status in conductor.statuses)
             self._console.progress(f"{label}warm-up {elapsed_s:.0f} s: {ended} ended, waiting for {flying}")
             return
-        ending = elapsed_s > plan.duration or conductor.stopped
-        clock = f"{elapsed_s:.0f}/{plan.duration:.0f} s"
-        if ending:
-            clock += ", waiting for the last replies"
-        self._console.progress(f"{label}{clock} | {flying} | {self.live.line(elapsed_s)}")
+        ending = elapsed_s > plan.duration or bool(conductor.stopped)
+        if self.panel is not None:
+            self._console.panel(self.panel.draw(label, elapsed_s, conductor.in_flight, ending))
+        else:
+            clock = f"{elapsed_s:.0f}/{plan.duration:.0f} s"
+            if ending:
+                clock += ", waiting for the last replies"
+            self._console.progress(f"{label}{clock} | {flying} | {self.live.line(elapsed_s)}")
         if plan.until_ci is not None and now >= self._next_ci_check and not ending:
             self._next_ci_check = now + max(1.0, elapsed_s / 20)
             if self.live.known_within(plan.until_ci):

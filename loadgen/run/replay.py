@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter
 
 T = TypeVar("T")
+FIRST_ROUND_S = 60.0  # several times what the scraper's own timeouts add up to
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ class Replay:
         plan, journal, url, shards = self._plan, self._journal, self._resources.url, self._resources.shards
         models = await wait_for_health(plan, url, self._wait_s, self._console.say)
         if not plan.no_metrics:
-            order = ScrapeOrder(plan, url, journal.folder.path, self._inputs.workers, ANCHOR_NS, self._pins is not None)
+            send_totals = self._pins is not None or self._console.live
+            order = ScrapeOrder(plan, url, journal.folder.path, self._inputs.workers, ANCHOR_NS, send_totals)
             self._resources.scraper.channel.send(order)
         prepared, servers = await self._prepare(models)
         setup = prepared.setup
@@ -148,7 +150,9 @@ class Replay:
             servers.cancel()
 
     async def _require_metrics(self) -> None:
-        found = await self._found
+        if not (await asyncio.wait([self._found], timeout=FIRST_ROUND_S))[0]:
+            raise RunError("metrics_missing", "--require-metrics: the scraper is stopped or stuck")
+        found = self._found.result()
         problems = [f"{url} ({cause})" for url, cause in found.problems.items() if cause]
         if problems or not found.problems:
             raise RunError("metrics_missing", f"--require-metrics: none at {', '.join(problems) or 'any worker'}")
@@ -218,6 +222,8 @@ class Replay:
                 self._journal.warn("the scraper died, so the engines' figures end here")
             case Unwritable(error) if self._measurement is not None:
                 self._measurement.unwritable(error)
-            case WorkerTotals(worker, series_map, totals) if self._measurement is not None and self._pins is not None:
-                if mismatch := self._pins.mismatch(worker.url, worker.role, series_map, totals):
+            case WorkerTotals(worker, series_map, totals) if self._measurement is not None:
+                if self._measurement.panel is not None:
+                    self._measurement.panel.hear(message)
+                if self._pins and (mismatch := self._pins.mismatch(worker.url, worker.role, series_map, totals)):
                     self._measurement.stop("acceptance_mismatch", mismatch)

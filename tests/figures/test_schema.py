@@ -4,8 +4,10 @@ import msgspec
 
 from loadgen import load_run
 from loadgen.engines.metric_names import COUNTERS
-from loadgen.figures.schema import EngineCounters, GatedComparison, Summary, SweepSummary
+from loadgen.figures.compare_schema import GatedComparison
+from loadgen.figures.schema import EngineCounters, Summary
 from loadgen.figures.sweep import summarize
+from loadgen.figures.sweep_schema import SweepSummary
 from loadgen.figures.workers import COUNTER_NAMES
 from loadgen.jobs.compare import CompareOptions, compare_folders
 from loadgen.rundir.info import RunInfo

@@ -1,0 +1,57 @@
+"""When, where and how runs were made."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import orjson
+
+from loadgen.clock import NS_PER_S
+from loadgen.figures.run import Run
+from loadgen.model import Json
+from loadgen.plan import flag
+from loadgen.report.tables import Grid, server_lines
+from loadgen.rundir.read import default_plan
+
+
+def origin_grid(runs: Sequence[Run]) -> Grid:
+    """The command is the first run's."""
+    began = datetime.fromtimestamp(min(run.folder.about["created_ns"] for run in runs) / NS_PER_S, UTC)
+    servers = dict.fromkeys(run.plan["url"] or "the built-in simulator" for run in runs)
+    rows = [
+        ["Date", f"{began:%Y-%m-%d %H:%M} UTC"],
+        ["Server", ", ".join(servers)],
+        *(["Engine", line] for line in engine_lines(runs)),
+        ["Command" if len(runs) == 1 else "First run", command_line(runs[0].plan)],
+    ]
+    return Grid(["", ""], rows)
+
+
+def engine_lines(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(line for run in runs for line in server_lines(run.summary["servers"])))
+
+
+def command_line(plan: Json) -> str:
+    """The options of a stored plan that are not at their defaults."""
+    words = ["loadgen", "replay"]
+    for name, default in default_plan().items():
+        if name != "out" and (plan[name] != default or name == "conc"):
+            words += _words(name, plan[name])
+    return shlex.join(words)
+
+
+def _words(name: str, value: object) -> list[str]:
+    match name, value:
+        case _, True:
+            return [flag(name)]
+        case "header", dict(headers):
+            return [word for header, hidden in headers.items() for word in (flag(name), f"{header}: {hidden}")]
+        case "slo", list(objectives):
+            text = ",".join(f"{each['metric']}.{each['statistic']}<{each['limit_s']:g}s" for each in objectives)
+        case _, dict():
+            text = orjson.dumps(value).decode()
+        case _, list(items):
+            text = ",".join(map(str, items)) or "none"
+        case _:
+            text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+    return [flag(name), text]

@@ -1,0 +1,96 @@
+"""Runs as a block of Markdown for an InferenceX pull request."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from loadgen.errors import InputError
+from loadgen.figures.frontier import ENOUGH_POINTS
+from loadgen.figures.run import Run
+from loadgen.figures.schema import AcceptanceFigures
+from loadgen.figures.sweep import summarize
+from loadgen.figures.sweep_schema import SweepPoint, SweepSummary
+from loadgen.figures.units import UNKNOWN, duration, number, percent
+from loadgen.golden.curves import load_curves
+from loadgen.recipes.check import check_file
+from loadgen.recipes.rules import ASK, BREACH, UNDECIDED
+from loadgen.report.markdown import bullets, escaped, markdown_table
+from loadgen.report.origin import engine_lines
+from loadgen.report.sweep_charts import standing
+from loadgen.report.tables import Grid
+from loadgen.version import __version__
+
+
+def pull_request_block(sweeps: dict[str, list[Run]]) -> str:
+    sweep = summarize(sweeps)
+    runs = {str(run.path): run for each in sweeps.values() for run in each}
+    title = f"{', '.join(dict.fromkeys(point['model'] or 'no model' for point in sweep['points']))}"
+    if sweep["simulated"]:
+        title = f"SIMULATED: {title}"
+    unit = "tok/s per GPU" if sweep["per_gpu"] else "total tok/s"
+    head = ["Config", "conc", unit, "P90 TTFT", "P90 E2EL", "P90 interactivity", "cache hit", "AL", "frontier", "run"]
+    grid = Grid(head, [_row(point, runs[point["folder"]]) for point in sweep["points"]])
+    lines = [
+        _coverage(sweep),
+        *dict.fromkeys(_acceptance(run.summary["acceptance"]) for run in runs.values()),
+        *(f"Engine: {line}" for line in engine_lines(list(runs.values())) or ["not known"]),
+        *_recipe_checks(list(runs.values())),
+        *dict.fromkeys(
+            f"Unofficial: {text}" for run in runs.values() for text in run.summary["unofficial_explanations"].values()
+        ),
+        *(f"Warning: {text}" for text in sweep["warnings"]),
+    ]
+    heading = f"**{escaped(title)}**, measured with loadgen {__version__}"
+    return "\n\n".join([heading, markdown_table(grid, left=(0, 8, 9)), bullets(lines)])
+
+
+def _row(point: SweepPoint, run: Run) -> list[str]:
+    length = run.summary["acceptance"]["measured"]
+    return [
+        point["sweep"],
+        str(point["conc"]),
+        number(point["throughput"]),
+        duration(point["ttft_p90_s"]),
+        duration(point["e2el_p90_s"]),
+        number(point["interactivity_p90"]),
+        percent(point["cache_hit"]),
+        f"{length:.2f}" if length else UNKNOWN,
+        "yes" if point["on_e2el_frontier"] else "no",
+        standing(point),
+    ]
+
+
+def _coverage(sweep: SweepSummary) -> str:
+    count = len(sweep["e2el_frontier"]["points"])
+    passed = count >= ENOUGH_POINTS and all(point["valid"] for point in sweep["points"])
+    return (
+        f"Pareto coverage: {'PASS' if passed else 'WARN'}, with {count} of the {ENOUGH_POINTS} frontier points needed"
+    )
+
+
+def _acceptance(found: AcceptanceFigures) -> str:
+    if (golden := found["golden"]) is None:
+        return "Golden AL: not checked, since no --golden or --recipe was given"
+    curve = f"{golden['curve']}, thinking {golden['thinking']}, K={golden['k']}"
+    if golden["provisional"]:
+        curve += ", provisional"
+    return f"Golden AL: {golden['length']} ({curve}), {found['status']} against the measured AL"
+
+
+def _recipe_checks(runs: list[Run]) -> Iterator[str]:
+    """Of each recipe as it is now, since that is what the pull request will hold."""
+    options = ("recipe", "model_prefix", "thinking", "golden_dir")
+    recipes = dict.fromkeys(tuple(run.plan[name] for name in options) for run in runs)
+    for recipe, model_prefix, thinking, golden_dir in recipes:
+        if recipe is None:
+            yield "Recipe: not checked, since no --recipe was given"
+            continue
+        try:
+            findings = check_file(recipe, load_curves(golden_dir), model_prefix, thinking)
+        except InputError as error:
+            yield f"Recipe: not checked ({error})"
+            continue
+        counts = Counter(finding.level for finding in findings)
+        yield f"Recipe {recipe}: {', '.join(f'{counts[level]} {level}' for level in (BREACH, ASK, UNDECIDED))}"
+        for finding in findings:
+            if finding.level in (BREACH, ASK):
+                yield f"{finding.level.capitalize()} at line {finding.line} ({finding.rule}): {finding.message}"

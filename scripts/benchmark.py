@@ -135,7 +135,7 @@ class Benchmark:
                 self.target(f"{name}: {token} token's P99 error, ms", ours[f"{token}_stamp_error_p99_ms"], most=0.5)
             expect(ours["summary"]["valid"], f"{name}: valid")
         self.loadgen("512 lanes, which has no target", self.light, 512, 30)
-        ours = self.loadgen("scripted stalls", self.light, 32, 40, witness=("--stalls",))
+        ours = self.loadgen("scripted stalls", self.light, 32, 60, witness=("--stalls",))
         for statistic in ("p50", "p99"):
             ratio = ours["summary"]["chunk_gap_s"][statistic] / ours[f"gap_{statistic}_s"]
             self.target(f"{statistic} gap, error in %", 100 * abs(ratio - 1), most=5)

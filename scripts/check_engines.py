@@ -123,6 +123,7 @@ def plain(case: Case) -> None:
         result.check_tokens()
         result.check_server()
         result.check_no_loss()
+        result.check_split()
         share = cached_share(engine, planted)
         result.expect(share > 0.9, f"{share:.0%} of an earlier prompt is still cached")
 
@@ -213,7 +214,7 @@ def offload(case: Case) -> None:
         result.expect(theirs.host_hits > 10 * unmeasured, f"the engine loaded {theirs.host_hits:,.0f} from the host")
         result.same("host hits", result.worker["offload_hits"], theirs.host_hits, unmeasured)
         result.same("GPU hits", result.worker["gpu_hits"], theirs.gpu_hits, unmeasured)
-        result.check_diagnosis("none", "queueing")
+        result.check_no_blame()
 
 
 def uncached(case: Case) -> None:

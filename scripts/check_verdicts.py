@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """loadgen's verdicts on simulators whose truth is known. Run it on a quiet machine.
 
-check_verdicts.py [compare] [knee] [canary] [cache]
+check_verdicts.py [compare] [causes] [knee] [canary] [cache]
 """
 
 import json
@@ -29,6 +29,29 @@ def compare(work: Path) -> None:
     )
     slower = [output("compare", work / str(n), work / f"slow{n}")["verdict"] for n in range(3)]
     expect(set(slower) == {"worse"}, f"10% slower is {', '.join(slower)}")
+
+
+def causes(work: Path) -> None:
+    """Each planted cause must be the first that `compare` names, and a repeat must have none."""
+    load = ("--traces", small_traces(work / "traces", 40_000, 40), "--conc", 12, "--duration", 12, "--warmup", 1)
+    usual = {"--workers": 3, "--step-time": "15ms", "--prefill-rate": 60_000, "--frontend-rate": "1m"}
+    planted: dict[str, tuple[str | None, Json]] = {
+        "usual": (None, {}),
+        "a repeat": (None, {}),
+        "a small cache": ("eviction", {"--cache-tokens": 45_000}),
+        "round robin": ("routing", {"--router": "round_robin"}),
+        "slow prefill": ("prefill", {"--prefill-rate": 24_000}),
+        "slow decode": ("decode", {"--step-time": "30ms"}),
+        "a slow frontend": ("frontend", {"--frontend-rate": 200_000}),
+        "a slow worker": ("worker", {"--slow-worker": 2.5}),
+        "a dead worker": ("worker", {"--fault": "die:8"}),
+    }
+    for name, (code, flags) in planted.items():
+        with simulator(*(word for pair in (usual | flags).items() for word in pair)) as url:
+            limit = replay(work / name, url, *load)["limited_by"]
+        found = output("compare", work / "usual", work / name)["points"][0]["explanation"]
+        named = [cause["code"] for cause in found["causes"]]
+        expect(named[:1] == ([code] if code else []), f"{name}: limited by {limit['code']}; {found['sentence']}")
 
 
 def knee(work: Path) -> None:
@@ -66,7 +89,8 @@ def cache(work: Path) -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("compare", "knee", "canary", "cache"):
+    parts = {check.__name__: check for check in (compare, causes, knee, canary, cache)}
+    for part in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as folder:
-            {"compare": compare, "knee": knee, "canary": canary, "cache": cache}[part](Path(folder))
+            parts[part](Path(folder))
     sys.exit(bool(failures))

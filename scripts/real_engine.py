@@ -243,17 +243,28 @@ class Run:
 
     def check_diagnosis(self, *codes: str) -> None:
         found = self.summary["limited_by"]
-        self.expect(found["code"] in codes, f"limited by {' or '.join(codes)}: {found['code']} ({found['reason']})")
+        named = [cause["code"] for cause in (found, *found["others"])]
+        self.expect(set(codes) & set(named), f"limited by {' or '.join(codes)}: {named} ({found['reason']})")
 
     def check_no_loss(self) -> None:
-        """Whether requests queue depends on the host's speed; whether the cache holds them does not."""
+        """Which stage takes the time depends on the host's speed; whether the cache holds the sessions does not."""
         hit, ideal = self.engine_hit(), self.summary["cache"]["ideal_hit"]
         # It can pass the ideal, since sessions of one trace share their system message.
         self.expect(hit > max(0, ideal - 0.02), f"the engine hit {hit:.1%}, of an ideal {ideal:.1%}")
+        self.check_no_blame()
         if self.worker["waiting"]["mean"] >= 1:
             self.check_diagnosis("queueing")
-        else:
-            self.check_diagnosis("none")
+
+    def check_no_blame(self) -> None:
+        found = self.summary["limited_by"]
+        named = {cause["code"] for cause in (found, *found["others"])}
+        self.expect(named <= {"none", "queueing", "frontend", "prefill", "decode"}, f"no fault is blamed: {named}")
+
+    def check_split(self) -> None:
+        split, mean_s = self.summary["ttft_split_s"] or {}, self.summary["ttft_s"]["mean"]
+        known = {part: round(seconds, 4) for part, seconds in split.items() if seconds is not None}
+        self.expect(known.keys() == {"outside", "frontend", "queue", "prefill"}, f"TTFT splits into {known}")
+        self.same("the sum of the split, in ms", 1e3 * sum(known.values()), 1e3 * mean_s, 1)
 
     def check_verified(self) -> None:
         acceptance, counted = self.summary["acceptance"], self.counted

@@ -8,6 +8,7 @@ the client the others. One JSON object is printed. Needs gcc and psutil; Linux o
 """
 
 import argparse
+import contextlib
 import json
 import os
 import signal
@@ -20,6 +21,9 @@ from bisect import bisect_left
 from pathlib import Path
 
 import psutil
+
+SAMPLE_S = 0.1  # the window of the load is widened to whole samples, which takes in some start-up and exit
+MEMORY_EVERY = 5  # samples
 
 
 def percentile(values, q):
@@ -47,21 +51,22 @@ def watch(client, limit_s, limit_mb, freeze):
     root, cpu, samples = psutil.Process(client.pid), {}, []
     deadline = time.time() + limit_s
     while client.poll() is None:
-        pss = 0
-        for process in [root, *root.children(recursive=True)]:
-            try:
+        if len(samples) % MEMORY_EVERY == 0:
+            processes, pss = [root, *root.children(recursive=True)], 0
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    pss += process.memory_full_info().pss
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
                 cpu[process.pid] = sum(process.cpu_times()[:2])
-                pss += process.memory_full_info().pss
-            except psutil.Error:
-                continue
         samples.append((time.time(), sum(cpu.values()), pss / 1e6))
         if time.time() > deadline or pss / 1e6 > limit_mb:
             os.killpg(client.pid, signal.SIGKILL)
-        if freeze and len(samples) % 6 == 0:
+        if freeze and len(samples) % round(3 / SAMPLE_S) == 0:
             os.killpg(client.pid, signal.SIGSTOP)
             time.sleep(1)
             os.killpg(client.pid, signal.SIGCONT)
-        time.sleep(0.5)
+        time.sleep(SAMPLE_S)
     return samples
 
 

@@ -1,16 +1,14 @@
 """Blocking work beside the coordinator's event loop, in threads that never hold up the exit."""
 
 import asyncio
-import contextlib
-import os
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from loadgen.process.priority import yield_cpu
+
 T = TypeVar("T")
-NICENESS = 15
 
 
 def in_thread(work: Callable[[], T], background: bool = False) -> asyncio.Future[T]:
@@ -29,10 +27,3 @@ def in_thread(work: Callable[[], T], background: bool = False) -> asyncio.Future
     wrapped = asyncio.wrap_future(future)
     wrapped.add_done_callback(lambda done: done.cancelled() or done.exception())  # it may be abandoned unread
     return wrapped
-
-
-def yield_cpu() -> None:
-    """Let a shard on the same core go first. On Linux this holds for the calling thread alone."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)

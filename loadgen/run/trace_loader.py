@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 
 from loadgen.errors import InputError
 from loadgen.files import MB
-from loadgen.process.threads import yield_cpu
+from loadgen.process.priority import yield_cpu
 from loadgen.workload.corpus import Corpus, Count
 
 KEPT_BYTES = 64 * MB

@@ -15,7 +15,7 @@ from loadgen.engines.metric_names import SeriesMap, map_series
 from loadgen.engines.prometheus import PageReader
 from loadgen.files import plain
 from loadgen.process.channel import Channel, Closed, Unwritable
-from loadgen.process.threads import yield_cpu
+from loadgen.process.priority import yield_cpu
 from loadgen.rundir import folder as names
 from loadgen.rundir.metrics import MetricsWriter
 from loadgen.scraper.messages import FromScraper, Sampled, ScrapeOrder, ToScraper, WorkersFound, WorkerTotals

@@ -16,6 +16,7 @@ from loadgen.model import Record, Reply, outcome
 from loadgen.process.channel import Channel, Closed, Unwritable
 from loadgen.process.children import STOP_SIGNALS
 from loadgen.process.limits import raise_file_limit
+from loadgen.process.priority import wake_promptly
 from loadgen.rundir import folder as names
 from loadgen.schedule.admission import player_for
 from loadgen.schedule.follower import Follower, Measure, Order, StopSending
@@ -195,4 +196,5 @@ async def _serve(connection: socket.socket) -> None:
 def main(connection: socket.socket) -> None:
     gc.freeze()
     gc.set_threshold(2000, 5, 50)
+    wake_promptly()
     uvloop.run(_serve(connection))

@@ -46,6 +46,16 @@ def _metrics(value: Any) -> tuple[str, ...]:
     return tuple(f"{role}={url}" if role else url for role, url in pairs)
 
 
+def _power(value: Any) -> tuple[str, ...]:
+    def source(item: Any) -> str:
+        text = str(item).strip()
+        if text.isdecimal():
+            return str(int(text))
+        return "local" if text.lower() in ("local", "true") else v.url(text).removesuffix("/metrics")
+
+    return tuple(dict.fromkeys(v.listed(source)(value)))
+
+
 def split_role(item: Any) -> tuple[str | None, str]:
     if found := re.fullmatch(r"(\w+)=(.*)", str(item).strip()):
         return v.choice(*ROLES)(found[1]), v.url(found[2])
@@ -143,6 +153,10 @@ class Plan:
 
     out: str | None = option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)")
     gpus: int | None = option("results", None, v.whole(1), "N", "also give throughput per GPU")
+    gpu_price: float | None = option("results", None, v.dollars, "DOLLARS",
+        "the price of a GPU for an hour; adds the cost of a million tokens and of an agent-hour")
+    power: tuple[str, ...] = option("results", (), _power, "[SOURCE,SOURCE]",
+        "sample GPU power: of all this host's GPUs, of those with these indexes, or at these DCGM exporters' URLs")
     slo: tuple[v.Objective, ...] = option("results", (), v.objectives, "LIST",
         "objectives such as 'ttft.p90<5s,itl.p90<25ms'; adds goodput and pass or fail")
     until_ci: float | None = option("results", None, v.share, "SHARE",
@@ -157,6 +171,10 @@ class Plan:
         if any(each[:2] == ("gap", "max") and each.limit_s < EXACT_GAP_S for each in self.slo):
             return 1.0
         return min(1.0, max(LEAST_SAMPLED_SHARE, SAMPLED_LANES / self.conc))
+
+    @property
+    def samples_anything(self) -> bool:
+        return bool(self.power) or not self.no_metrics
 
     @property
     def urls(self) -> list[str]:
@@ -238,6 +256,7 @@ _NEEDS = (
     ("arrival", ["rate"]),
     ("burst", ["rate"]),
     ("k", ["golden"]),
+    ("gpu_price", ["gpus", "recipe"]),
     ("recipe", ["model_prefix"]),
 )
 _EXCLUDES = (

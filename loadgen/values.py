@@ -74,6 +74,10 @@ def share(value: Any) -> float:
     return number(0, 100)(text[:-1]) / 100 if text.endswith("%") else number(0, 1)(text)
 
 
+def dollars(value: Any) -> float:
+    return number(1e-6, 1e6)(str(value).strip().removeprefix("$"))
+
+
 def choice(*names: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
         if (name := str(value).strip().lower()) not in names:

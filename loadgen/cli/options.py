@@ -47,6 +47,8 @@ class Parser(argparse.ArgumentParser):
             if about["group"] not in self._groups:
                 self._groups[about["group"]] = self.add_argument_group(about["group"])
             how = {"action": "append" if each.name in REPEATED else "store", "metavar": about["value"]}
+            if about["value"].startswith("["):  # the value may be left out
+                how |= {"nargs": "?", "const": "true", "metavar": about["value"].strip("[]")}
             text = (helps.get(each.name) or _help(each)).replace("%", "%%")
             switch = {"action": "store_const", "const": True}
             self._groups[about["group"]].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from loadgen.cli.options import Parser, print_json
+from loadgen.cli.options import Parser, given, print_json
+from loadgen.plan import Plan, read_fields
 from loadgen.console import Console
 from loadgen.errors import InputError
 from loadgen.figures.run import Run
@@ -34,13 +35,17 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--markdown", action="store_true", help="print a block for an InferenceX pull request")
     parser.add_argument("--csv", action="store_true", help=f"also write each run's {CSV}")
     parser.add_argument("--aiperf", action="store_true", help="also write each run in the AgentX harness's files")
+    parser.add_fields(Plan, only=("gpus", "gpu_price"))
     arguments, console = parser.parse_args(argv), Console()
+    options = read_fields(Plan, given(arguments, Plan) | {"out": None})
     sweeps = {
-        name: [write_reports(path, console.say) for path in paths]
+        name: [write_reports(path, console.say, **options) for path in paths]
         for name, paths in _find_sweeps(arguments.folders).items()
     }
     runs = [run for sweep in sweeps.values() for run in sweep]
     for run in runs:
+        if "gpu_price" in options and not run.plan["gpus"]:
+            raise InputError(f"--gpu-price needs --gpus, since {run.path} was measured without it")
         if arguments.csv and _may_write(run, CSV, console):
             write_csv(run)
         if arguments.aiperf and _may_write(run, RECORDS, console):

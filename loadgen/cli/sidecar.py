@@ -45,10 +45,10 @@ def main(argv: list[str]) -> int:
     resolved = "\n".join(
         plain(f"{name.replace('_', '-'):<20} {_shown(value)}  (from {source})") for name, value, source in rows
     )
-    sidecar = Sidecar(job, plan, console, resolved)
+    sidecar = Sidecar(job, plan, points, console, resolved)
     if (step := slurm.current_step(os.environ)) is None or step.rank == 0:
         console.result(resolved)
-    return 0 if arguments.dry_run or sidecar.run(points, arguments.between, arguments.resume) else 1
+    return 0 if arguments.dry_run or sidecar.run(arguments.between, arguments.resume) else 1
 
 
 def _shown(value: object) -> str:

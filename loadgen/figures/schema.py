@@ -417,6 +417,39 @@ class SlowRequest(TypedDict):
     worker: str | None  # where only one can have served it
 
 
+class PowerGap(TypedDict):
+    """A time of the measured window in which a meter, or one of its GPUs, gave no reading."""
+
+    meter: str
+    from_s: float
+    to_s: float
+    cause: str | None
+
+
+class Power(TypedDict):
+    """The GPUs' power from the first send to the last end. Its figures are None if too much of that is gaps."""
+
+    gpus: int
+    covered: float  # the share of the window that has readings, for the GPU that has least
+    gaps: list[PowerGap]
+    watts: float | None  # of all the GPUs
+    watts_per_gpu: float | None
+    joules: float | None
+    joules_per_request: float | None
+    joules_per_token: float | None  # input and output
+    joules_per_output_token: float | None
+    tokens_per_s_per_mw: float | None  # input and output
+
+
+class Cost(TypedDict):
+    """In the currency of `--gpu-price`."""
+
+    per_hour: float
+    per_million_tokens: float | None  # input and output
+    per_million_output_tokens: float | None
+    per_agent_hour: float | None  # of one lane; None in an open loop
+
+
 class RunFigures(TypedDict):
     """What a run measured. Latencies and rates are those of the measured requests that succeeded."""
 
@@ -441,6 +474,8 @@ class RunFigures(TypedDict):
     errors: list[ErrorCount]  # the commonest first
     lane_time: LaneTime | None  # None in an open loop
     throughput: Throughput
+    power: Power | None
+    cost: Cost | None
     tokens: TokenLengths
     cache: CacheFigures
     acceptance: AcceptanceFigures

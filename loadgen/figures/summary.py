@@ -8,6 +8,8 @@ from loadgen.engines.identity import Server
 from loadgen.figures import acceptance, cache, canary, client_error, engine_totals, latency, stats, tokens
 from loadgen.figures.bounds import at_least, least_latencies
 from loadgen.figures.client_error import ClientWatch, lost_share, thinned_the_load
+from loadgen.figures.cost import cost
+from loadgen.figures.power import power
 from loadgen.figures.evidence import Evidence
 from loadgen.figures.gaps import chunk_gaps
 from loadgen.figures.lane_time import frozen_since, lane_time
@@ -89,6 +91,7 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     requests = Requests(ok, latencies, miss_causes, workers_of(ok, engines, plan["affinity"]))
     lengths, split = tokens.lengths(ok), split_ttft(described["ttft"]["mean"], workers, engines)
     uncached = None if cached["actual_hit"] is None else (1 - cached["actual_hit"]) * (lengths["input"]["mean"] or 0)
+    rates = tokens.throughput(ok, plan["gpus"], frozen_until_s, lost_share(lanes), "throughput" not in void)
     figures: RunFigures = {
         "simulated": bool(folder.setup.get("simulated")),
         "model": folder.setup.get("model", plan["model"]),
@@ -110,7 +113,9 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         "requests": _requests(table, measured),
         "errors": _errors(measured if len(measured) else table),
         "lane_time": lanes,
-        "throughput": tokens.throughput(ok, plan["gpus"], frozen_until_s, lost_share(lanes), "throughput" not in void),
+        "throughput": rates,
+        "power": power(folder, ok, rates),
+        "cost": cost(plan["gpu_price"], rates, None if from_due else plan["conc"]),
         "tokens": lengths,
         "cache": cached,
         "acceptance": acceptance.summarize(golden, workers, engines["totals"], ok),

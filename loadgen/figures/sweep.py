@@ -28,6 +28,8 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
         "per_gpu": per_gpu,
         "e2el_frontier": by_e2el,
         "interactivity_frontier": by_interactivity,
+        "power_frontier": _frontier(points, "e2el_p90_s", "tokens_per_s_per_mw"),
+        "cheapest": _cheapest(points),
         "warnings": [
             *_mixed_workloads([run for _, run in named if run.valid]),
             *_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity}),
@@ -38,7 +40,7 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
 
 def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
     summary = run.summary
-    rates, slo = summary["throughput"], summary["slo"]
+    rates, slo, power, cost = summary["throughput"], summary["slo"], summary["power"], summary["cost"]
     plotted = rates["per_gpu"] if per_gpu and rates["per_gpu"] else rates
     return {
         "sweep": sweep,
@@ -63,11 +65,24 @@ def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
         "throughput": plotted["total_tokens_per_s"],
         "on_e2el_frontier": False,
         "on_interactivity_frontier": False,
+        "watts": power["watts"] if power else None,
+        "tokens_per_s_per_mw": power["tokens_per_s_per_mw"] if power else None,
+        "cost_per_million_tokens": cost["per_million_tokens"] if cost else None,
+        "cost_per_agent_hour": cost["per_agent_hour"] if cost else None,
     }
 
 
-def _frontier(points: list[SweepPoint], latency: Literal["e2el_p90_s", "itl_p90_s"]) -> Frontier:
-    kept = frontier([(point[latency], point["throughput"]) if point["valid"] else (None, None) for point in points])
+def _cheapest(points: list[SweepPoint]) -> int | None:
+    priced = [
+        (cost, index)
+        for index, point in enumerate(points)
+        if (cost := point["cost_per_million_tokens"]) and point["valid"] and point["slo_passed"] is not False
+    ]
+    return min(priced)[1] if priced else None
+
+
+def _frontier(points: list[SweepPoint], latency: Literal["e2el_p90_s", "itl_p90_s"], gain: Literal["throughput", "tokens_per_s_per_mw"] = "throughput") -> Frontier:
+    kept = frontier([(point[latency], point[gain]) if point["valid"] else (None, None) for point in points])
     suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
     by_sweep: dict[str, list[int]] = {}
     for conc in suggested:

@@ -30,6 +30,10 @@ class SweepPoint(TypedDict):
     throughput: float | None  # total tokens a second; per GPU if the sweep says so
     on_e2el_frontier: bool
     on_interactivity_frontier: bool
+    watts: float | None
+    tokens_per_s_per_mw: float | None
+    cost_per_million_tokens: float | None
+    cost_per_agent_hour: float | None
 
 
 class Frontier(TypedDict):
@@ -48,5 +52,7 @@ class SweepSummary(TypedDict):
     per_gpu: bool  # every run has --gpus
     e2el_frontier: Frontier
     interactivity_frontier: Frontier
+    power_frontier: Frontier  # of tokens a second per megawatt against E2EL
+    cheapest: int | None  # the position of the valid point that holds its SLO, and whose tokens cost least
     warnings: list[str]
     points: list[SweepPoint]

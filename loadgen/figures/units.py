@@ -1,5 +1,7 @@
 """Figures as people read them. An unknown is a dash."""
 
+import math
+
 UNKNOWN = "-"
 
 
@@ -23,3 +25,16 @@ def number(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     return UNKNOWN if share is None else f"{share:.1%}"
+
+
+def significant(value: float | None) -> str:
+    """Three digits, for figures of any size."""
+    if value is None:
+        return UNKNOWN
+    if value <= 0 or value >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.{2 - math.floor(math.log10(value))}f}"
+
+
+def money(amount: float | None) -> str:
+    return UNKNOWN if amount is None else f"${significant(amount)}"

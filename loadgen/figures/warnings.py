@@ -136,6 +136,17 @@ def _acceptance(run: Evidence) -> Iterator[str]:
         yield f"the golden curve {golden['curve']} is provisional"
 
 
+def _power(run: Evidence) -> Iterator[str]:
+    if (power := run.figures["power"]) is None:
+        return
+    if power["watts"] is None:
+        yield f"power is not given: a GPU has readings for only {percent(power['covered'])} of the run"
+    elif power["gaps"]:
+        yield f"power has {len(power['gaps'])} gap(s), which count at their GPU's mean"
+    if (gpus := run.figures["throughput"]["gpus"]) and power["watts"] and gpus != power["gpus"]:
+        yield f"power is that of {power['gpus']} GPU(s), but --gpus is {gpus}; --power takes GPU indexes and URLs"
+
+
 RULES = (
     _folder,
     _few_samples,
@@ -149,4 +160,5 @@ RULES = (
     _workers,
     _cross_check,
     _acceptance,
+    _power,
 )

@@ -10,6 +10,7 @@ from loadgen.engines.discovery import from_environment
 from loadgen.errors import InputError
 from loadgen.inferencex import flags
 from loadgen.inferencex.job_shape import job_shape
+from loadgen.meters import LOCAL, local_tool
 from loadgen.model import Json
 from loadgen.plan import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan, flag, read_option
 
@@ -67,6 +68,10 @@ class JobEnvironment:
             )
         if "TP" in env or "PREFILL_TP" in env:
             self._set("gpus", job_shape(env).gpus or None, "TP and the other parallel sizes")
+        by_default = not self.switch("IS_MULTINODE") or "SRT_MEASUREMENT_WINDOW_DIR" in env
+        self.wants_power: bool = self._read("ENABLE_AGENTX_POWER", v.switch, by_default)
+        if self.wants_power and not self.switch("IS_MULTINODE") and local_tool():
+            self._set("power", LOCAL, "ENABLE_AGENTX_POWER" if "ENABLE_AGENTX_POWER" in env else "the default")
         for name, value in DEFAULTS.items():
             self._set(name, value, "the default")
         self.labels |= {"scenario": "agentx", "unsafe_override": self.switch("AIPERF_UNSAFE_OVERRIDE")}

@@ -7,6 +7,7 @@ import numpy as np
 
 from loadgen.clock import NS_PER_S
 from loadgen.figures.latency import harness_latencies
+from loadgen.figures.power import window_of
 from loadgen.figures.run import Run
 from loadgen.files import csv_rows, write_json, write_whole
 from loadgen.inferencex.export_metrics import write_server_metrics
@@ -34,9 +35,12 @@ def write_aiperf(run: Run, labels: Json | None = None) -> None:
     origin_ns = run.folder.table.origin_ns
     span_s = run.summary["throughput"]["duration_s"] or run.summary["measured_s"]
     window = (origin_ns, origin_ns + round(span_s * NS_PER_S))
-    figures = _figures(run)
+    measured, figures = window, _figures(run)
+    if len(ok := run.evidence.ok):  # InferenceX integrates power over it
+        start_s, end_s = window_of(ok)
+        measured = origin_ns + round(start_s * NS_PER_S), origin_ns + round(end_s * NS_PER_S)
     write_whole(run.path / RECORDS, map(line, _records(run)))
-    write_json(run.path / AGGREGATE, _about(run, window, dict(labels or {})) | figures)
+    write_json(run.path / AGGREGATE, _about(run, measured, dict(labels or {})) | figures)
     write_whole(run.path / TABLE, csv_rows(_rows(figures)))
     write_server_metrics(run, window, PRODUCER | _times(window))
 

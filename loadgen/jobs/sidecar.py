@@ -12,6 +12,7 @@ from loadgen.inferencex.environment import JobEnvironment
 from loadgen.inferencex.export import write_aiperf
 from loadgen.inferencex.export_metrics import NAME
 from loadgen.jobs.drain import Drain
+from loadgen.jobs.sidecar_power import JobPower
 from loadgen.jobs.sweep import Sweep
 from loadgen.plan import Plan
 
@@ -24,21 +25,22 @@ ARTIFACTS = "aiperf_artifacts"
 class Sidecar:
     """A sweep whose folders, logs and limits come from the job's environment."""
 
-    def __init__(self, environment: JobEnvironment, plan: Plan, console: Console, resolved: str) -> None:
+    def __init__(self, environment: JobEnvironment, plan: Plan, points: tuple[int, ...], console: Console, resolved: str) -> None:
         self._environment, self._plan, self._console, self._resolved = environment, plan, console, resolved
         self._fields = job_fields(environment.env)  # read now, so that a bad variable does not cost the run
+        self._points, self._power = points, JobPower(environment, plan, points)
         self._failed = False
 
-    def run(self, points: tuple[int, ...], between: str | None, resume: bool) -> bool:
+    def run(self, between: str | None, resume: bool) -> bool:
         """Whether the job passes."""
         drain = Drain(self._environment.drain_poll_s, self._environment.drain_timeout_s)
-        sweep = Sweep(points, between, resume, drain, self._folder_of, self._open_log, self._export)
+        sweep = Sweep(self._points, between, resume, drain, self._folder_of, self._begin, self._export)
         return sweep.run(self._plan, self._console, fork=True).passed and not self._failed
 
     def _folder_of(self, out: Path, point: int) -> Path:
         return self._environment.result_folder(out, point) / ARTIFACTS
 
-    def _open_log(self, folder: Path) -> None:
+    def _begin(self, folder: Path, point: int) -> None:
         shown = {name: value for name, value in self._plan.saved().items() if name in self._environment.options}
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
@@ -48,14 +50,20 @@ class Sidecar:
                 self._console.log.close()
             self._console.log = (folder.parent / "benchmark.log").open("a", encoding="utf-8")
             print(self._resolved, file=self._console.log)
+            self._power.begin(point)
         except OSError as error:
-            raise InputError(f"{folder.parent}: cannot write results here ({error.strerror}); set RESULT_DIR") from None
+            raise InputError(f"{error.filename or folder.parent}: cannot write results here ({error.strerror}); set RESULT_DIR") from None
 
     def _export(self, run: "Run") -> None:
         write_aiperf(run, self._environment.labels)
+        power_fields, problems = self._power.finish(run, run.valid)
+        if problems and self._power.required:
+            self._fail(f"its power is invalid: {', '.join(problems)} (REQUIRE_POWER)")
+        elif problems:
+            self._console.say(f"warning: the job's power is invalid: {', '.join(problems)}")
         if path := self._environment.aggregate_path(run.plan["conc"]):
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_json(path, aggregate(run, self._fields, self._environment.labels.get("dataset")))
+            write_json(path, aggregate(run, self._fields, self._environment.labels.get("dataset")) | power_fields)
         requests, exported = run.summary["requests"], run.path / f"{NAME}.json"
         if requests["failed"] > self._environment.failure_limit * (requests["ok"] + requests["failed"]):
             self._fail(

@@ -55,7 +55,7 @@ class Sweep:
     resume: bool = False
     drain: Drain = field(default_factory=Drain)
     folder_of: Callable[[Path, int], Path] | None = None  # given the job's folder and the point
-    before: Callable[[Path], None] = lambda _: None
+    before: Callable[[Path, int], None] = lambda _folder, _point: None
     after: Callable[["Run"], None] = lambda _: None
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SweepResult:
@@ -97,7 +97,7 @@ class Sweep:
                     break
             if self.resume and holds_run(folder):
                 console.say(f"playing {folder} again; the earlier run is kept as {set_aside(folder)}")
-            self.before(folder)
+            self.before(folder, point)
             run = await coordinator.run(folder, replace(coordinator.plan, conc=point))
             runs.append(run)
             played = True

@@ -7,7 +7,7 @@ from pathlib import Path
 from loadgen.figures.run import Run
 from loadgen.figures.sweep import summarize
 from loadgen.figures.sweep_schema import SweepPoint, SweepSummary
-from loadgen.figures.units import duration, number
+from loadgen.figures.units import UNKNOWN, duration, money, number, significant
 from loadgen.files import csv_lines, plain, write_json, write_whole
 from loadgen.report import sweep_charts
 from loadgen.report.origin import origin_grid
@@ -25,7 +25,7 @@ def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str]
     title = f"{len(sweep['points'])} runs, {len(sweep['e2el_frontier']['points'])} on the frontier"
     if sweep["simulated"]:
         title = f"SIMULATED: {title}"
-    lines = list(findings) or [f"warning: {text}" for text in sweep["warnings"]]
+    lines = [*_cheapest(sweep), *(findings or (f"warning: {text}" for text in sweep["warnings"]))]
     grid, runs = _grid(sweep), [run for each in sweeps.values() for run in each]
     links = [Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]]
     page = ReportPage(
@@ -45,14 +45,33 @@ def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str]
     write_json(out / SWEEP_JSON, sweep)
     write_whole(out / SWEEP_CSV, csv_lines(dict(point) for point in sweep["points"]))
     write_whole(out / HTML, render_page(page))
-    parts = [title, grid_text(grid, left=(0, 5, 6, 7)), "\n".join(map(plain, lines)), plain(f"See {out / HTML}")]
+    parts = [title, grid_text(grid, left=(0, *range(len(grid.head))[-3:])), "\n".join(map(plain, lines)), plain(f"See {out / HTML}")]
     return "\n" + "\n\n".join(filter(None, parts))
+
+
+def _cheapest(sweep: SweepSummary) -> list[str]:
+    if not any(point["cost_per_million_tokens"] for point in sweep["points"]):
+        return []
+    if sweep["cheapest"] is None:
+        return ["cheapest: none, since no valid run holds the SLO"]
+    point = sweep["points"][sweep["cheapest"]]
+    which = "cheapest that holds the SLO" if point["slo_passed"] else "cheapest, with no --slo to hold"
+    price = f"{money(point['cost_per_million_tokens'])} a million tokens"
+    if point["cost_per_agent_hour"]:
+        price += f" and {money(point['cost_per_agent_hour'])} an agent-hour"
+    return [f"{which}: {_name(point)}, at {price}"]
+
+
+def _name(point: SweepPoint) -> str:
+    return f"{point['sweep']}/{Path(point['folder']).name}"
 
 
 def _grid(sweep: SweepSummary) -> Grid:
     unit = "tok/s per GPU" if sweep["per_gpu"] else "total tok/s"
-    head = ["Run", unit, "P90 TTFT", "P90 E2EL", "P90 interactivity", "on frontier", "limited by", ""]
-    return Grid(head, list(map(_row, sweep["points"])))
+    head = ["Run", unit, "P90 TTFT", "P90 E2EL", "P90 interactivity", "watts", "$/M tok", "on frontier", "limited by", ""]
+    grid = Grid(head, list(map(_row, sweep["points"])))
+    unknown = [name for name, *cells in zip(head, *grid.rows, strict=True) if set(cells) == {UNKNOWN}]
+    return grid.without(*{"watts", "$/M tok"}.intersection(unknown))
 
 
 def _row(point: SweepPoint) -> list[str]:
@@ -68,11 +87,13 @@ def _row(point: SweepPoint) -> list[str]:
     if point["slo_passed"] is not None:
         marks.append("SLO pass" if point["slo_passed"] else "SLO fail")
     return [
-        f"{point['sweep']}/{Path(point['folder']).name}",
+        _name(point),
         number(point["throughput"]),
         duration(point["ttft_p90_s"]),
         duration(point["e2el_p90_s"]),
         number(point["interactivity_p90"]),
+        number(point["watts"]),
+        significant(point["cost_per_million_tokens"]),
         ", ".join(frontiers) or "-",
         point["limited_by"],
         ", ".join(marks),

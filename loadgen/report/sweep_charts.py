@@ -9,7 +9,7 @@ from loadgen.model import Json
 from loadgen.report.plot import BLUE, GREY, axis, count_axis, figure, longest, seconds_axis, trace
 
 SYMBOLS = {"invalid": "x", "official": "circle", "unofficial": "circle-open"}
-Figure = Literal["throughput", "ttft_p90_s", "itl_p90_s", "e2el_p90_s", "interactivity_p90", "cache_hit"]
+Figure = Literal["throughput", "ttft_p90_s", "itl_p90_s", "e2el_p90_s", "interactivity_p90", "cache_hit", "tokens_per_s_per_mw", "cost_per_million_tokens"]
 LATENCIES: dict[Figure, str] = {"ttft_p90_s": "P90 TTFT", "itl_p90_s": "P90 ITL", "e2el_p90_s": "P90 E2EL"}
 
 
@@ -18,10 +18,15 @@ def frontiers(sweep: SweepSummary) -> list[Json]:
     by_interactivity = _frontier(sweep, sweep["interactivity_frontier"], "interactivity_p90")
     y, key = _throughput_axis(sweep), "(open: unofficial, x: invalid)"
     interactivity = axis("P90 interactivity, tokens/s per user")
-    return [
+    figures = [
         figure(f"Throughput against P90 E2EL {key}", seconds_axis("P90 E2EL", longest(by_e2el, "x")), y, by_e2el),
         figure(f"Throughput against P90 interactivity {key}", interactivity, y, by_interactivity),
     ]
+    if sweep["power_frontier"]["points"]:
+        by_power = _frontier(sweep, sweep["power_frontier"], "e2el_p90_s", "tokens_per_s_per_mw")
+        x, y = seconds_axis("P90 E2EL", longest(by_power, "x")), count_axis("total tokens/s per MW")
+        figures.append(figure(f"Throughput per watt against P90 E2EL {key}", x, y, by_power))
+    return figures
 
 
 def against_load(sweep: SweepSummary) -> list[Json]:
@@ -36,6 +41,8 @@ def against_load(sweep: SweepSummary) -> list[Json]:
     figures = [figure("Throughput", x, _throughput_axis(sweep), lines("throughput"))]
     figures += [figure(name, x, seconds_axis("", longest(lines(key))), lines(key)) for key, name in LATENCIES.items()]
     figures.append(figure("Cache hit", x, axis("of prompt tokens", tickformat=".0%"), lines("cache_hit")))
+    price = axis("a million tokens", tickprefix="$", tickformat=".3~r")
+    figures.append(figure("Cost", x, price, lines("cost_per_million_tokens")))
     return [each for each in figures if each["data"]]
 
 
@@ -55,12 +62,12 @@ def sides_against_load(points: list[ComparisonPoint]) -> list[Json]:
     return figures
 
 
-def _frontier(sweep: SweepSummary, frontier: Frontier, key: Figure) -> list[Json]:
+def _frontier(sweep: SweepSummary, frontier: Frontier, key: Figure, gain: Figure = "throughput") -> list[Json]:
     kept = [sweep["points"][index] for index in frontier["points"]]
-    data = [trace("frontier", [p[key] for p in kept], [p["throughput"] for p in kept], line={"color": GREY})]
+    data = [trace("frontier", [p[key] for p in kept], [p[gain] for p in kept], line={"color": GREY})]
     for name, own in _series(sweep, key).items():
         labels = {"text": [f"{_load(point):g}" for point in own], "textposition": "top center", "cliponaxis": False}
-        x, y = [point[key] for point in own], [point["throughput"] for point in own]
+        x, y = [point[key] for point in own], [point[gain] for point in own]
         data.append(trace(name, x, y, "markers+text", **_marks(own), **labels))
     if len(data) == 2:
         data[1]["marker"]["color"] = BLUE

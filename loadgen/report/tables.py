@@ -12,7 +12,9 @@ from loadgen.figures.schema import (
     CanaryFigures,
     ChunkGaps,
     ClientAudit,
+    Cost,
     CrossCheck,
+    Power,
     EngineLoad,
     LaneTime,
     Percentiles,
@@ -23,7 +25,7 @@ from loadgen.figures.schema import (
     Summary,
     TokenRates,
 )
-from loadgen.figures.units import UNKNOWN, duration, number, percent
+from loadgen.figures.units import UNKNOWN, duration, money, number, percent, significant
 
 AFTER_P90: tuple[Statistic, ...] = ("p50", "p75", "p95", "p99", "mean")
 
@@ -100,6 +102,10 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     yield "Throughput", _rates(rates)
     if rates["per_gpu"]:
         yield "Per GPU", _rates(rates["per_gpu"])
+    if (power := summary["power"]) and power["watts"]:
+        yield "Power", _power(power)
+    if cost := summary["cost"]:
+        yield "Cost", _cost(cost)
     yield "Cache hit", f"{percent(cache['actual_hit'])} actual, {percent(cache['ideal_hit'])} ideal"
     if cache["lost_tokens"]:
         yield "Tokens lost", _listing(cache["lost_tokens"], "{value:,} {name}")
@@ -270,6 +276,19 @@ def _rates(rates: TokenRates) -> str:
         f"{number(rates['output_tokens_per_s'])} output, {number(rates['input_tokens_per_s'])} input, "
         f"{number(rates['total_tokens_per_s'])} total tok/s"
     )
+
+
+def _power(power: Power) -> str:
+    return (
+        f"{significant(power['watts'])} W on {power['gpus']} GPU(s); {significant(power['joules_per_token'])} J a token, "
+        f"{significant(power['joules_per_output_token'])} an output token, {significant(power['joules_per_request'])} "
+        f"a request; {significant(power['tokens_per_s_per_mw'])} tok/s per MW"
+    )
+
+
+def _cost(cost: Cost) -> str:
+    text = f"{money(cost['per_million_tokens'])} a million tokens, {money(cost['per_million_output_tokens'])} a million output"
+    return f"{text}; {money(cost['per_agent_hour'])} an agent-hour" if cost["per_agent_hour"] else text
 
 
 def _listing(figures: Mapping[str, object], pattern: str) -> str:

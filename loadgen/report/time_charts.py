@@ -8,6 +8,7 @@ from loadgen.figures.cache import uncached_tokens
 from loadgen.figures.gaps import STALL_S, longest_gaps
 from loadgen.figures.history import WorkerHistory, client_history, worker_history
 from loadgen.figures.latency import Latencies
+from loadgen.figures.power import LONGEST_STEP_S, GpuReadings
 from loadgen.figures.schema import GoldenInfo
 from loadgen.figures.workers import WorkerView
 from loadgen.model import Json
@@ -111,6 +112,19 @@ def swim_lanes(measured: Table) -> list[Json]:
     rows = int(row.max()) + 1
     y = axis("lane" if by_lane else "session", range=[rows - 0.5, -0.5], dtick=math.ceil(rows / 16), zeroline=False)
     return [figure(title, time_axis(), y, bars, barmode="overlay", height=560) | {"wide": True}]
+
+
+def power(gpus: list[GpuReadings]) -> list[Json]:
+    """A line breaks at each gap."""
+    lines = []
+    for gpu in gpus:
+        if len(gpu.times_s):
+            kept = thinned(len(gpu.times_s), WORKER_POINTS)
+            after_gaps = np.flatnonzero(np.diff(gpu.times_s) > LONGEST_STEP_S) + 1
+            x, y = (np.insert(each[kept], kept.searchsorted(after_gaps), np.nan) for each in (gpu.times_s, gpu.watts))
+            lines.append(trace(f"{gpu.meter.rpartition('://')[2]} {gpu.index}", x, y))
+    y_axis = axis("of each GPU", ticksuffix=" W")
+    return [figure("Power", time_axis(), y_axis, lines, showlegend=len(lines) <= 8)] if lines else []
 
 
 def workers(views: list[WorkerView], golden: GoldenInfo | None) -> list[Json]:

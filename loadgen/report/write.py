@@ -8,6 +8,7 @@ import numpy as np
 
 from loadgen.figures import latency
 from loadgen.figures.latency import METRICS
+from loadgen.figures.power import gpu_readings
 from loadgen.figures.run import Run
 from loadgen.files import csv_lines, write_json, write_whole
 from loadgen.model import Json
@@ -19,12 +20,13 @@ from loadgen.rundir import folder as names
 from loadgen.rundir.lock import in_use
 
 
-def write_reports(path: Path, say: Callable[[str], None]) -> Run:
-    """The smallest file first, so that a nearly full disk still gets the verdict."""
+def write_reports(path: Path, say: Callable[[str], None], **options: object) -> Run:
+    """The smallest file first, so that a nearly full disk still gets the verdict. `options` replace the plan's."""
+    run = Run(path)
+    run.plan.update(options)
     if in_use(path):
         say(f"{path} is still being written, so its files are left as they are")
-        return Run(path)
-    run = Run(path)
+        return run
     writers: dict[str, Callable[[], None]] = {
         names.SUMMARY: lambda: _write_summary(run),
         names.REQUESTS: run.folder.merge,
@@ -62,6 +64,7 @@ def _page(run: Run) -> ReportPage:
     over_time = [
         *time_charts.over_time(measured, ok, latencies),
         *time_charts.stalls(measured, ok),
+        *time_charts.power(gpu_readings(run.folder)),
         *time_charts.swim_lanes(measured),
     ]
     return ReportPage(

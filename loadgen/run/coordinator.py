@@ -68,7 +68,7 @@ class Coordinator:
         with locked(self.out), contextlib.closing(Children(fork)) as children:
             connections = _Connections(
                 shards=[children.start("loadgen.shard.main") for _ in range(per_task)],
-                scraper=None if self.plan.no_metrics else children.start("loadgen.scraper.main"),
+                scraper=children.start("loadgen.scraper.main") if self.plan.samples_anything else None,
                 simulator=None if self.plan.url else children.start("loadgen.sim.child"),
             )
             return _run_to_end(self._main(job, connections, seconds))

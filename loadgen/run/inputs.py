@@ -7,6 +7,7 @@ from loadgen.console import Console
 from loadgen.engines.discovery import Worker, named_workers, worker_at
 from loadgen.files import text_digest
 from loadgen.golden.verify import Point
+from loadgen.meters import check_sources
 from loadgen.plan import Plan
 from loadgen.preflight.setup import corpus_text
 from loadgen.prompt.format import named_files
@@ -30,6 +31,8 @@ class Inputs:
 
 def read_inputs(plan: Plan, console: Console) -> Inputs:
     golden = _golden_point(plan, console)
+    if plan.power:
+        check_sources(plan.power)
     workers = named_workers(plan.metrics, os.environ if plan.url else {})
     if not workers and len(plan.urls) > 1:
         workers = [worker_at(server_root(url)) for url in plan.urls]

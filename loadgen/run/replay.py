@@ -39,7 +39,7 @@ from loadgen.run.shards import ShardLink, Shards
 from loadgen.rundir.folder import Folder
 from loadgen.rundir.info import SetupInfo
 from loadgen.scraper.link import ScraperLink
-from loadgen.scraper.messages import FromScraper, ScrapeOrder, WorkersFound, WorkerTotals
+from loadgen.scraper.messages import FromScraper, NoPower, ScrapeOrder, WorkersFound, WorkerTotals
 from loadgen.shard.assignment import Assignment
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class Replay:
     async def _get_ready(self) -> _Ready:
         plan, journal, url, shards = self._plan, self._journal, self._resources.url, self._resources.shards
         models = await wait_for_health(plan, url, self._wait_s, self._console.say)
-        if not plan.no_metrics:
+        if plan.samples_anything:
             send_totals = self._pins is not None or self._console.live
             order = ScrapeOrder(plan, url, journal.folder.path, self._inputs.workers, ANCHOR_NS, send_totals)
             self._resources.scraper.channel.send(order)
@@ -216,6 +216,8 @@ class Replay:
                 for url, cause in problems.items():
                     if cause:
                         self._journal.warn(f"no metrics at {url}: {cause}")
+            case NoPower(meter, cause):
+                self._journal.warn(f"no power reading from {meter}: {cause}")
             case Closed():
                 if not self._found.done():
                     self._found.set_result(WorkersFound({}))

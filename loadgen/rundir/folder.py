@@ -22,6 +22,7 @@ FORMAT = 1
 RUN, EVENTS, REQUESTS, SUMMARY = "run.json", "events.jsonl", "requests.jsonl", "summary.json"
 METRICS, HTML, CSV = "metrics.jsonl.gz", "report.html", "requests.csv"
 RECORDS, AUDIT, PROBES = "records.jsonl", "audit.jsonl", "probes.jsonl"
+POWER = "power.jsonl"
 EARLIER_SUMMARY = "summary.earlier.json"
 RESERVE = ".reserve"
 RESERVE_BYTES = MB // 4
@@ -96,7 +97,7 @@ class Folder:
 
     def discard(self) -> None:
         """Bad input came to light before any load: leave no run behind."""
-        for name in (RUN, RESERVE, EVENTS, PROBES, METRICS):
+        for name in (RUN, RESERVE, EVENTS, PROBES, METRICS, POWER):
             (self.path / name).unlink(missing_ok=True)
         shutil.rmtree(self.path / "shards", ignore_errors=True)
 

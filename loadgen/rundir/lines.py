@@ -1,4 +1,4 @@
-"""One line of `events.jsonl`, and one of a shard's `audit.jsonl`."""
+"""One line each of `events.jsonl`, a shard's `audit.jsonl`, and `power.jsonl`."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -52,3 +52,12 @@ class AuditLine(TypedDict):
     gaps: NotRequired[
         list[tuple[int, int]]
     ]  # a `clock.gap_bucket`, and how many sampled gaps between chunks fell in it
+
+
+class PowerLine(TypedDict):
+    """One reading of a meter."""
+
+    ns: int
+    meter: str
+    watts: dict[str, float | None]  # by GPU index
+    gap: NotRequired[str]  # why it has no reading

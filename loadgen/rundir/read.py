@@ -13,7 +13,7 @@ from loadgen.model import Json
 from loadgen.plan import Plan
 from loadgen.rundir import folder as names
 from loadgen.rundir.info import RunInfo, SetupInfo
-from loadgen.rundir.lines import AuditLine, EventKind, RunEvent
+from loadgen.rundir.lines import AuditLine, EventKind, PowerLine, RunEvent
 from loadgen.rundir.table import Table, json_object, tabulate
 
 BLOCK_BYTES = MB // 4
@@ -54,6 +54,10 @@ class RunFolder:
     def audits(self) -> dict[int, list[AuditLine]]:
         paths = sorted(self.path.glob(f"shards/*/{names.AUDIT}"))
         return {int(path.parent.name): list(self._items([path])) for path in paths if path.parent.name.isdecimal()}
+
+    @cached_property
+    def power(self) -> list[PowerLine]:
+        return list(self._items([self.path / names.POWER]))
 
     @cached_property
     def table(self) -> Table:

@@ -1,4 +1,4 @@
-"""The scraper: a process that samples every worker's metrics into the run folder."""
+"""The scraper: a process that samples every worker's metrics, and GPU power, into the run folder."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,7 @@ from loadgen.process.priority import yield_cpu
 from loadgen.rundir import folder as names
 from loadgen.rundir.metrics import MetricsWriter
 from loadgen.scraper.messages import FromScraper, Sampled, ScrapeOrder, ToScraper, WorkersFound, WorkerTotals
+from loadgen.scraper.power import PowerSampler
 
 TIMEOUT_S = 5.0
 FLUSH_S = 2.0
@@ -133,19 +134,20 @@ async def _serve(connection: socket.socket) -> None:
     inbox: asyncio.Queue[ToScraper | Closed] = asyncio.Queue()
     channel: Channel[ToScraper, FromScraper] = Channel(inbox.put_nowait)
     await channel.connect(connection)
-    scraper = None
+    samplers: list[Scraper | PowerSampler] = []
     while not isinstance(message := await inbox.get(), Closed):
         if isinstance(message, ScrapeOrder):
-            scraper = Scraper(message, channel)
+            if not message.plan.no_metrics:
+                samplers.append(Scraper(message, channel))
+            if message.plan.power:
+                samplers.append(PowerSampler(message, channel.send))
             continue
-        if scraper is not None:
-            await scraper.sample_now()
-            if message.last:
-                scraper.close()
-                scraper = None
+        await asyncio.gather(*(sampler.sample_now() for sampler in samplers))
+        while message.last and samplers:
+            samplers.pop().close()
         channel.send(Sampled(message))
-    if scraper is not None:
-        scraper.close()
+    for sampler in samplers:
+        sampler.close()
 
 
 def main(connection: socket.socket) -> None:

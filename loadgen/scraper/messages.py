@@ -47,5 +47,12 @@ class WorkerTotals(NamedTuple):
     totals: Counts
 
 
+class NoPower(NamedTuple):
+    """A meter's first failure in a run."""
+
+    meter: str
+    cause: str
+
+
 ToScraper = ScrapeOrder | SampleNow
-FromScraper = Sampled | WorkersFound | WorkerTotals | Unwritable
+FromScraper = Sampled | WorkersFound | WorkerTotals | NoPower | Unwritable

@@ -211,6 +211,19 @@ class Plan:
         return {"Authorization": f"Bearer {key}", **self.header}
 
 
+def stored_options(saved: Json) -> Json:
+    """The options of a stored plan that are not at their defaults, as `make_plan` takes them."""
+    defaults = v.json_object(Plan().saved())
+    options = {name: value for name, value in saved.items() if name in defaults and value != defaults[name]}
+    if "slo" in options:
+        options["slo"] = [f"{each['metric']}.{each['statistic']}<{each['limit_s']!r}" for each in options["slo"]]
+    if "affinity" in options:
+        options["affinity"] = options["affinity"] or "none"
+    if saved.get("isl"):  # its default differs there
+        options["warmup"] = saved["warmup"]
+    return options
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

@@ -17,6 +17,7 @@ COMMANDS = {
     "search": "find the highest concurrency that holds an SLO",
     "report": "rebuild a run's report, or draw the frontier of sweeps",
     "compare": "say whether B beat A by more than noise",
+    "predict": "predict other loads and caches from a measured run",
     "sidecar": "run inside an srt-slurm or InferenceX job, from its environment",
     "profile": "take the place of `aiperf profile`",
     "prefetch": "fill the caches for compute nodes that are offline",

@@ -38,8 +38,8 @@ class Parser(argparse.ArgumentParser):
             )
         raise InputError(f"{message} (see {self.prog} --help)")
 
-    def add_fields(self, source: type, only: Collection[str] | None = None, **helps: str | None) -> None:
-        """A keyword rewords a flag's help; None leaves the flag out."""
+    def add_fields(self, source: type, only: Collection[str] | None = None, defaults: bool = True, **helps: str | None) -> None:
+        """A keyword rewords a flag's help; None leaves the flag out. Without `defaults`, no help states one."""
         for each in fields(source):
             if (only is not None and each.name not in only) or helps.get(each.name, "") is None:
                 continue
@@ -49,7 +49,8 @@ class Parser(argparse.ArgumentParser):
             how = {"action": "append" if each.name in REPEATED else "store", "metavar": about["value"]}
             if about["value"].startswith("["):  # the value may be left out
                 how |= {"nargs": "?", "const": "true", "metavar": about["value"].strip("[]")}
-            text = (helps.get(each.name) or _help(each)).replace("%", "%%")
+            usual = _help(each) if defaults else about["help"].partition(" (default")[0]
+            text = (helps.get(each.name) or usual).replace("%", "%%")
             switch = {"action": "store_const", "const": True}
             self._groups[about["group"]].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))
 

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import signal
+from dataclasses import replace
+from pathlib import Path
 
 import uvloop
 
-from loadgen.cli.options import Parser, build
+from loadgen.cli.options import Parser, build, given
 from loadgen.process.limits import raise_file_limit
 from loadgen.sim.server import serve
 from loadgen.sim.settings import Settings
@@ -18,9 +20,17 @@ def main(argv: list[str]) -> int:
         "Serve a simulated OpenAI-compatible engine, or a router before several, until interrupted.",
         "loadgen sim --port 8000 --workers 2 --router round_robin --dialect sglang --k 3 --acceptance 2.78",
     )
+    parser.add_argument("--like", type=Path, metavar="RUN", help="take the sizes and speeds that fit this run")
     parser.add_fields(Settings)
+    arguments = parser.parse_args(argv)
+    settings = build(arguments, Settings)
+    if arguments.like is not None:
+        from loadgen.jobs.predict import fitted_server
+
+        flags = {name: getattr(settings, name) for name in given(arguments, Settings)}
+        settings = replace(fitted_server(arguments.like), **flags)
     raise_file_limit()
-    uvloop.run(_serve(build(parser.parse_args(argv), Settings)))
+    uvloop.run(_serve(settings))
     return 0
 
 

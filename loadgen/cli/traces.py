@@ -8,7 +8,7 @@ from loadgen import values as v
 from loadgen.cli.options import Parser, build, dispatch, given, print_json
 from loadgen.errors import InputError
 from loadgen.files import plain
-from loadgen.plan import Plan, make_plan, read_option
+from loadgen.plan import MAX_LANES, Plan, make_plan, read_option
 from loadgen.workload.corpus import Corpus, open_corpus
 from loadgen.workload.describe import describe
 from loadgen.workload.reading import ReadOptions
@@ -76,7 +76,7 @@ def _stats(argv: list[str]) -> int:
     """show lengths, waits, fan-out, and the hit rate at each cache size"""
     from loadgen.predict import cache_sizes
     from loadgen.predict.trace_stats import trace_stats
-    from loadgen.servermodel.timing import StepCost
+    from loadgen.sim.settings import Settings
 
     parser = Parser(
         "traces stats",
@@ -97,8 +97,9 @@ def _stats(argv: list[str]) -> int:
     plan = make_plan(**{"duration": 3600, "speedup": 1, "requests": cache_sizes.MAX_REQUESTS} | given(arguments, Plan))
     sizes = sorted(read_option("--cache-tokens", v.listed(v.whole(1)), arguments.cache_tokens or CACHE_SIZES))
     token_s = read_option("--itl", v.some_seconds, arguments.itl)
-    cost = StepCost(token_s, read_option("--prefill-rate", v.whole(1), arguments.prefill_rate))
-    figures = trace_stats(_open(arguments.source, plan), plan, cost, sizes)
+    prefill_rate = read_option("--prefill-rate", v.whole(1), arguments.prefill_rate)
+    settings = Settings(step_time=token_s, sequence_time=0, prefill_rate=prefill_rate, max_batch=MAX_LANES)
+    figures = trace_stats(_open(arguments.source, plan), plan, settings, sizes)
     if arguments.json:
         print_json(figures)
     else:

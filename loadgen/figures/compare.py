@@ -83,6 +83,7 @@ def compare(a: list[Sample], b: list[Sample]) -> Comparison:
     verdicts = {point["verdict"] for point in points}
     return {
         "simulated": any(sample.simulated for sample in (*a, *b)),
+        "predicted": any(sample.summary["predicted"] for sample in (*a, *b) if sample.summary),
         "verdict": _overall(verdicts),
         "invalid": any(sample.invalid_reasons for sample in (*a, *b)),
         "warnings": warnings,

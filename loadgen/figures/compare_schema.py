@@ -72,6 +72,7 @@ class Comparison(TypedDict):
     """Whether B differs from A by more than noise."""
 
     simulated: bool
+    predicted: bool
     verdict: ComparisonVerdict
     invalid: bool  # a run of either side is
     warnings: list[str]

@@ -37,7 +37,7 @@ def _duration(run: Evidence) -> Unofficial:
 
 def _server(run: Evidence) -> Unofficial:
     if run.figures["simulated"]:
-        yield "simulated", "the server was simulated"
+        yield "simulated", "it is predicted, not measured" if run.figures["predicted"] else "the server was simulated"
 
 
 def _corpus(run: Evidence) -> Unofficial:

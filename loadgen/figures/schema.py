@@ -454,6 +454,7 @@ class RunFigures(TypedDict):
     """What a run measured. Latencies and rates are those of the measured requests that succeeded."""
 
     simulated: bool
+    predicted: bool  # by `loadgen predict`; it is then simulated too
     model: str | None
     servers: list[Server]
     conc: int

@@ -94,6 +94,7 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     rates = tokens.throughput(ok, plan["gpus"], frozen_until_s, lost_share(lanes), "throughput" not in void)
     figures: RunFigures = {
         "simulated": bool(folder.setup.get("simulated")),
+        "predicted": "predicted_from" in folder.setup,
         "model": folder.setup.get("model", plan["model"]),
         "servers": _servers(folder, workers),
         "conc": plan["conc"],

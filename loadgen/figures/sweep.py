@@ -25,6 +25,7 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
     return {
         "format": FORMAT,
         "simulated": any(point["simulated"] for point in points),
+        "predicted": any(point["predicted"] for point in points),
         "per_gpu": per_gpu,
         "e2el_frontier": by_e2el,
         "interactivity_frontier": by_interactivity,
@@ -51,6 +52,7 @@ def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
         "valid": summary["valid"],
         "official": summary["official"],
         "simulated": summary["simulated"],
+        "predicted": summary["predicted"],
         "invalid_reasons": " ".join(summary["invalid_reasons"]),
         "ttft_p90_s": summary["ttft_s"]["p90"],
         "itl_p90_s": summary["itl_s"]["p90"],

@@ -16,6 +16,7 @@ class SweepPoint(TypedDict):
     valid: bool
     official: bool
     simulated: bool
+    predicted: bool
     invalid_reasons: str  # the codes, separated by spaces
     ttft_p90_s: float | None
     itl_p90_s: float | None
@@ -49,6 +50,7 @@ class SweepSummary(TypedDict):
 
     format: int
     simulated: bool
+    predicted: bool
     per_gpu: bool  # every run has --gpus
     e2el_frontier: Frontier
     interactivity_frontier: Frontier

@@ -15,6 +15,7 @@ from loadgen.rundir import folder as names
 from loadgen.rundir.folder import Folder
 from loadgen.rundir.info import RunInfo, SetupInfo
 from loadgen.schedule.admission import Share, player_for
+from loadgen.schedule.lanes import SessionOrder
 from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
 from loadgen.schedule.virtual import LocalTraces, Rehearsal
@@ -26,15 +27,25 @@ NOT_REHEARSED = ("request_timeout", "cancel_rate", "until_ci", "canary", "golden
 """Options that change a run's outcome and that only a real run carries out."""
 
 
-def rehearse(plan: Plan, corpus: Corpus, settings: Settings, out: Path) -> None:
-    """Each call starts with empty caches. The folder has one shard, and neither engine metrics nor a client audit."""
+def rehearse(
+    plan: Plan,
+    corpus: Corpus,
+    settings: Settings,
+    out: Path,
+    order: SessionOrder | None = None,
+    fitted_to: list[str] | None = None,
+) -> None:
+    """Each call starts with empty caches. The folder has one shard, and neither engine metrics nor a client audit.
+
+    With `fitted_to`, the runs that gave the settings, it is a prediction.
+    """
     for name in NOT_REHEARSED:
         if getattr(plan, name):
             raise InputError(f"{flag(name)} needs a real run, and cannot be rehearsed")
     rehearsal = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load)))
     server = ModelServer(settings, rehearsal.timeline, any(name in AFFINITY_HEADERS for name in plan.affinity))
     anchor_ns = epoch_ns()  # where the virtual clock's 0 lies
-    folder = _new_folder(out, plan, corpus, settings, anchor_ns)
+    folder = _new_folder(out, plan, corpus, settings, anchor_ns, fitted_to)
 
     def event(kind: str, virtual_ns: int, **about: object) -> None:
         folder.append(names.EVENTS, {"event": kind, "ns": anchor_ns + virtual_ns, **about})
@@ -44,7 +55,7 @@ def rehearse(plan: Plan, corpus: Corpus, settings: Settings, out: Path) -> None:
     shard.mkdir(parents=True)
     with (shard / names.RECORDS).open("wb") as file:
         conductor = rehearsal.run(
-            server, [partial(player_for, plan, Share(), corpus.arrivals())], _RecordWriter(file, anchor_ns).write
+            server, [partial(player_for, plan, Share(), corpus.arrivals(), order=order)], _RecordWriter(file, anchor_ns).write
         )
     if conductor.began_ns is not None:
         event("measure", conductor.began_ns)
@@ -55,7 +66,7 @@ def rehearse(plan: Plan, corpus: Corpus, settings: Settings, out: Path) -> None:
     event("end", rehearsal.now_ns)
 
 
-def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int) -> Folder:
+def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int, fitted_to: list[str] | None) -> Folder:
     open_loop = plan.rate is not None or corpus.format == "log"
     setup: SetupInfo = {
         "model": plan.model or settings.model,
@@ -65,6 +76,8 @@ def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, creat
         "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest()},
         "latency_from": "due" if open_loop else "send",
     }
+    if fitted_to is not None:
+        setup["predicted_from"] = fitted_to
     about: RunInfo = {
         "format": names.FORMAT,
         "created_ns": created_ns,
@@ -89,6 +102,7 @@ class _RecordWriter:
         self._written += 1
         # The session replaces a stream's messages only at its next turn, so they are still this turn's.
         prompt = TracePrompt.of(dispatch)
-        size, request_id = PromptSize(prompt.tokens, prompt.system_tokens), f"rehearsal-0-{self._written}"
+        tokens = reply.input_tokens or sum(message.tokens(prompt.trace.block_size) for message in prompt.messages)
+        size, request_id = PromptSize(tokens, prompt.system_tokens), f"rehearsal-0-{self._written}"
         record = record_of(dispatch, reply, size, request_id, 0, reply.end_ns, self._anchor_ns)
         self._file.write(names.line(record))

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from loadgen.clock import Timeline, to_ns
+from loadgen.clock import Timeline
 from loadgen.errors import InputError
 from loadgen.model import Failure, Reply
-from loadgen.predict.blocks import BlockNumbers, TracePrompt
+from loadgen.predict.blocks import PromptKeys, TracePrompt
 from loadgen.schedule.session import Dispatch
-from loadgen.servermodel.engine import Engine, EngineRequest
+from loadgen.servermodel.engine import EngineRequest
+from loadgen.servermodel.worker import VirtualWorker
 from loadgen.sim.settings import Settings
 
 _REFUSALS = {
@@ -22,48 +23,44 @@ _REFUSALS = {
 class _Exchange:
     """A dispatch that has not had its reply."""
 
-    engine: Engine
+    worker: VirtualWorker
     request: EngineRequest
     reply: Reply
     on_reply: Callable[[Reply], None]
 
 
 class ModelServer:
-    """A virtual server that steps `servermodel` engines. It has no chat template, and its network takes no time."""
+    """A virtual server that steps `servermodel` engines. It has no chat template."""
 
     def __init__(self, settings: Settings, timeline: Timeline, routing_keys: bool) -> None:
         """`routing_keys` is whether requests tell the router their stream, as the affinity headers do."""
         settings.check()
-        if settings.frontend_rate is not None:
-            raise InputError("--frontend-rate needs a real simulator; a rehearsal has no frontend")
         for fault in settings.fault:
             if fault.kind not in _REFUSALS:
                 raise InputError(f"--fault {fault.kind} needs a real connection; a rehearsal has only 429 and 500")
         self._timeline, self._routing_keys, self._max_context = timeline, routing_keys, settings.max_context
-        self._engines = [settings.make_engine(worker) for worker in range(settings.workers)]
+        self.workers = settings.make_workers(timeline)
         self._faults = [settings.make_faults(worker) for worker in range(settings.workers)]
-        self._router, self._blocks = settings.make_router(), BlockNumbers()
-        self._stepping: set[Engine] = set()
+        self._router, self._keys = settings.make_router(), PromptKeys()
         self._exchanges: dict[int, _Exchange] = {}  # by the dispatch's id()
 
     def submit(self, dispatch: Dispatch, on_reply: Callable[[Reply], None]) -> None:
         routing_key = f"{dispatch.session.seat.number}-{dispatch.stream}" if self._routing_keys else None
-        worker = self._router.choose(routing_key)
-        engine, prompt = self._engines[worker], self._blocks.for_engine(TracePrompt.of(dispatch))
+        number = self._router.choose(routing_key)
+        prompt = self._keys.of(TracePrompt.of(dispatch))
         request = EngineRequest(prompt, dispatch.max_tokens, partial(self._take_tokens, dispatch))
-        reply = Reply(sent_ns=self._timeline.now_ns(), error=self._refusal(worker, request))
-        self._exchanges[id(dispatch)] = _Exchange(engine, request, reply, on_reply)
-        if reply.error is not None:
-            self._after(0, partial(self._end, dispatch))
-            return
-        engine.add(request)
-        if engine not in self._stepping:
-            self._stepping.add(engine)
-            self._after(0, partial(self._begin_step, engine))
+        reply = Reply(sent_ns=self._timeline.now_ns(), error=self._refusal(number, request))
+        self._exchanges[id(dispatch)] = _Exchange(self.workers[number], request, reply, on_reply)
+        if reply.error is None:
+            self.workers[number].submit(request)
+        else:
+            self._timeline.at(self._timeline.now_ns(), lambda _: self._end(dispatch), movable=False)
 
     def cancel(self, dispatch: Dispatch) -> Reply:
         exchange = self._exchanges.pop(id(dispatch))
-        exchange.engine.remove(exchange.request)
+        if steps := exchange.worker.cancel(exchange.request):
+            exchange.reply.chunks += steps
+            exchange.reply.last_token_ns = self._timeline.now_ns()
         return exchange.reply
 
     def _refusal(self, worker: int, request: EngineRequest) -> Failure | None:
@@ -73,27 +70,13 @@ class ModelServer:
             return Failure("overflow", f"HTTP 400: this model's maximum context length is {self._max_context} tokens")
         return None
 
-    def _after(self, seconds: float, action: Callable[[], None]) -> None:
-        """After 0 seconds means at this instant, once all that was already due has happened."""
-        self._timeline.at(self._timeline.now_ns() + to_ns(seconds), lambda _: action(), movable=False)
-
-    def _begin_step(self, engine: Engine) -> None:
-        if engine.idle:
-            self._stepping.remove(engine)
-        else:
-            self._after(engine.begin_step(), partial(self._end_step, engine))
-
-    def _end_step(self, engine: Engine) -> None:
-        engine.end_step()
-        self._after(0, partial(self._begin_step, engine))
-
     def _take_tokens(self, dispatch: Dispatch, _: int) -> None:
         exchange = self._exchanges[id(dispatch)]
         request, reply = exchange.request, exchange.reply
         reply.last_token_ns = self._timeline.now_ns()
         if reply.first_token_ns is None:
             reply.first_token_ns = reply.last_token_ns
-        reply.chunks += 1
+        reply.chunks = request.steps
         if request.finished:
             reply.input_tokens, reply.cached_tokens = request.prompt.tokens, request.cached
             reply.output_tokens, reply.finish_reason = request.generated, "length"

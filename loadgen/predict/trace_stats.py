@@ -9,7 +9,7 @@ import numpy as np
 from loadgen.figures import stats
 from loadgen.plan import Plan
 from loadgen.predict.cache_sizes import hit_rates
-from loadgen.servermodel.timing import StepCost
+from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import Corpus
 from loadgen.workload.messages import prompt_sizes
 
@@ -42,7 +42,7 @@ class TraceStats(TypedDict):
     cache: list[CacheSizeHit]
 
 
-def trace_stats(corpus: Corpus, plan: Plan, cost: StepCost, capacities: Sequence[int]) -> TraceStats:
+def trace_stats(corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequence[int]) -> TraceStats:
     """`capacities` are cache sizes in tokens, rising."""
     columns: dict[str, list[float]] = defaultdict(list)
     hit_blocks = total_blocks = 0
@@ -58,7 +58,7 @@ def trace_stats(corpus: Corpus, plan: Plan, cost: StepCost, capacities: Sequence
                 total_blocks += turn.total_blocks
     if (times := corpus.arrivals()) is not None and max(columns["turns"]) == 1:
         columns["wait"] = np.diff(times).tolist()
-    rates = hit_rates(corpus, plan, cost, capacities)
+    rates = hit_rates(corpus, plan, settings, capacities)
     return TraceStats(
         name=corpus.name,
         format=corpus.format,

@@ -9,7 +9,7 @@ from loadgen.files import plain
 from loadgen.report import latency_charts, sweep_charts
 from loadgen.report.markdown import bullets, escaped, markdown_table
 from loadgen.report.page import PageSection, ReportPage, tone
-from loadgen.report.tables import Grid
+from loadgen.report.tables import Grid, stamp, stamped
 from loadgen.report.terminal import grid_text
 
 MAX_SETTINGS = 12  # in a table; the JSON has them all
@@ -49,7 +49,7 @@ def comparison_page(
     return ReportPage(
         title=_headline(result, a, b),
         tone=tone(not result["invalid"] and result["verdict"] != "worse", result["warnings"]),
-        simulated=result["simulated"],
+        stamp=stamp(result),
         lines=[*_causes(result), *_notes(result)],
         sections=[PageSection("Changed settings", _settings_grid(result)), *sections],
         downloads={"comparison.json": result},
@@ -92,7 +92,7 @@ def _settings_grid(result: GatedComparison) -> Grid:
 
 def _headline(result: GatedComparison, a: Path, b: Path) -> str:
     text = f"B ({b}) against A ({a}): {result['verdict']}"
-    return f"SIMULATED: {text}" if result["simulated"] else text
+    return stamped(result, text)
 
 
 def _notes(result: GatedComparison) -> list[str]:

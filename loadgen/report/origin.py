@@ -9,15 +9,14 @@ import orjson
 from loadgen.clock import NS_PER_S
 from loadgen.figures.run import Run
 from loadgen.model import Json
-from loadgen.plan import flag
+from loadgen.plan import flag, stored_options
 from loadgen.report.tables import Grid, server_lines
-from loadgen.rundir.read import default_plan
 
 
 def origin_grid(runs: Sequence[Run]) -> Grid:
     """The command is the first run's."""
     began = datetime.fromtimestamp(min(run.folder.about["created_ns"] for run in runs) / NS_PER_S, UTC)
-    servers = dict.fromkeys(run.plan["url"] or "the built-in simulator" for run in runs)
+    servers = dict.fromkeys(map(_server, runs))
     rows = [
         ["Date", f"{began:%Y-%m-%d %H:%M} UTC"],
         ["Server", ", ".join(servers)],
@@ -27,6 +26,12 @@ def origin_grid(runs: Sequence[Run]) -> Grid:
     return Grid(["", ""], rows)
 
 
+def _server(run: Run) -> str:
+    if run.summary["predicted"]:
+        return f"the server model, fitted to {', '.join(run.folder.setup['predicted_from'])}"
+    return str(run.plan["url"] or "the built-in simulator")
+
+
 def engine_lines(runs: Sequence[Run]) -> list[str]:
     return list(dict.fromkeys(line for run in runs for line in server_lines(run.summary["servers"])))
 
@@ -34,9 +39,9 @@ def engine_lines(runs: Sequence[Run]) -> list[str]:
 def command_line(plan: Json) -> str:
     """The options of a stored plan that are not at their defaults."""
     words = ["loadgen", "replay"]
-    for name, default in default_plan().items():
-        if name != "out" and (plan[name] != default or name == "conc"):
-            words += _words(name, plan[name])
+    for name, value in (stored_options(plan) | {"conc": plan["conc"]}).items():
+        if name != "out":
+            words += _words(name, value)
     return shlex.join(words)
 
 
@@ -46,12 +51,10 @@ def _words(name: str, value: object) -> list[str]:
             return [flag(name)]
         case "header", dict(headers):
             return [word for header, hidden in headers.items() for word in (flag(name), f"{header}: {hidden}")]
-        case "slo", list(objectives):
-            text = ",".join(f"{each['metric']}.{each['statistic']}<{each['limit_s']:g}s" for each in objectives)
         case _, dict():
             text = orjson.dumps(value).decode()
         case _, list(items):
-            text = ",".join(map(str, items)) or "none"
+            text = ",".join(map(str, items))
         case _:
             text = str(value).removesuffix(".0") if isinstance(value, float) else str(value)
     return [flag(name), text]

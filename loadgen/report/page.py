@@ -29,7 +29,7 @@ class ReportPage(NamedTuple):
 
     title: str
     tone: Tone
-    simulated: bool
+    stamp: str  # for the title of each chart
     lines: Sequence[str]  # under the title
     sections: Sequence[PageSection]
     downloads: dict[str, object]  # by file name
@@ -57,7 +57,7 @@ def render_page(page: ReportPage) -> Iterator[bytes]:
     data = {
         "figures": [chart for section in page.sections for chart in section.charts],
         "files": page.downloads,
-        "simulated": page.simulated,
+        "stamp": page.stamp,
     }
     template = environment.get_template("page.html")
     return map(str.encode, template.generate(page=page, data=data, plotly=_plotly_script(), version=__version__))

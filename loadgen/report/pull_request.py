@@ -16,7 +16,7 @@ from loadgen.recipes.rules import ASK, BREACH, UNDECIDED
 from loadgen.report.markdown import bullets, escaped, markdown_table
 from loadgen.report.origin import engine_lines
 from loadgen.report.sweep_charts import standing
-from loadgen.report.tables import Grid
+from loadgen.report.tables import Grid, stamped
 from loadgen.version import __version__
 
 
@@ -24,8 +24,6 @@ def pull_request_block(sweeps: dict[str, list[Run]]) -> str:
     sweep = summarize(sweeps)
     runs = {str(run.path): run for each in sweeps.values() for run in each}
     title = f"{', '.join(dict.fromkeys(point['model'] or 'no model' for point in sweep['points']))}"
-    if sweep["simulated"]:
-        title = f"SIMULATED: {title}"
     unit = "tok/s per GPU" if sweep["per_gpu"] else "total tok/s"
     head = ["Config", "conc", unit, "P90 TTFT", "P90 E2EL", "P90 interactivity", "cache hit", "AL", "frontier", "run"]
     grid = Grid(head, [_row(point, runs[point["folder"]]) for point in sweep["points"]])
@@ -39,7 +37,7 @@ def pull_request_block(sweeps: dict[str, list[Run]]) -> str:
         ),
         *(f"Warning: {text}" for text in sweep["warnings"]),
     ]
-    heading = f"**{escaped(title)}**, measured with loadgen {__version__}"
+    heading = f"**{escaped(stamped(sweep, title))}**, by loadgen {__version__}"
     return "\n\n".join([heading, markdown_table(grid, left=(0, 8, 9)), bullets(lines)])
 
 

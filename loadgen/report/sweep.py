@@ -12,7 +12,7 @@ from loadgen.files import csv_lines, plain, write_json, write_whole
 from loadgen.report import sweep_charts
 from loadgen.report.origin import origin_grid
 from loadgen.report.page import PageSection, ReportPage, render_page, tone
-from loadgen.report.tables import Grid
+from loadgen.report.tables import Grid, stamp, stamped
 from loadgen.report.terminal import grid_text
 from loadgen.rundir.folder import HTML
 
@@ -23,15 +23,14 @@ def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str]
     """Writes the files into `out`, and gives the text for the terminal. `findings` replace the frontier's advice."""
     sweep = summarize(sweeps)
     title = f"{len(sweep['points'])} runs, {len(sweep['e2el_frontier']['points'])} on the frontier"
-    if sweep["simulated"]:
-        title = f"SIMULATED: {title}"
+    title = stamped(sweep, title)
     lines = [*_cheapest(sweep), *(findings or (f"warning: {text}" for text in sweep["warnings"]))]
     grid, runs = _grid(sweep), [run for each in sweeps.values() for run in each]
     links = [Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]]
     page = ReportPage(
         title=title,
         tone=tone(all(run.valid for run in runs), sweep["warnings"]),
-        simulated=sweep["simulated"],
+        stamp=stamp(sweep),
         lines=lines,
         sections=[
             PageSection("", origin_grid(runs), "facts origin"),

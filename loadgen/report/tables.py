@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from loadgen.engines.identity import Server
+from loadgen.figures.compare_schema import Comparison
+from loadgen.figures.sweep_schema import SweepSummary
 from loadgen.figures.gaps import STALL_S
 from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.figures.schema import (
@@ -46,11 +48,22 @@ class Grid(NamedTuple):
         return Grid(head, rows)
 
 
+def stamp(result: Summary | SweepSummary | Comparison) -> str:
+    """The word that figures must carry if they were not measured on a real server."""
+    if result["predicted"]:
+        return "predicted"
+    return "simulated" if result["simulated"] else ""
+
+
+def stamped(result: Summary | SweepSummary | Comparison, title: str) -> str:
+    return f"{stamp(result).upper()}: {title}" if stamp(result) else title
+
+
 def headline(summary: Summary) -> str:
     load = f"{summary['rate']:g} sessions/s" if summary["rate"] else f"concurrency {summary['conc']}"
     marks = ["VALID" if summary["valid"] else "INVALID", "official" if summary["official"] else "unofficial"]
-    if summary["simulated"]:
-        marks.insert(0, "SIMULATED")
+    if stamp(summary):
+        marks.insert(0, stamp(summary).upper())
     return f"{', '.join(marks)}: {summary['model'] or 'no model'} at {load}"
 
 

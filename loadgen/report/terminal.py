@@ -50,6 +50,6 @@ def render(summary: Summary, path: Path) -> str:
         grid_text(tables.slowest_grid(summary, "ttft", SLOWEST_SHOWN).without("ITL", "worker", "sent at"), left=(0, 1)),
         grid_text(tables.error_grid(summary), left=(0, 2)),
         "\n".join(map(plain, tables.verdict_lines(summary))),
-        plain(f"{'Simulated results' if summary['simulated'] else 'Results'} are in {path}"),
+        f"{tables.stamp(summary)} results".strip().capitalize() + plain(f" are in {path}"),
     ]
     return "\n" + "\n\n".join(filter(None, parts))

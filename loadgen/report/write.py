@@ -70,7 +70,7 @@ def _page(run: Run) -> ReportPage:
     return ReportPage(
         title=tables.headline(summary),
         tone=tone(summary["valid"], summary["warnings"]),
-        simulated=summary["simulated"],
+        stamp=tables.stamp(summary),
         lines=tables.verdict_lines(summary),
         sections=[
             PageSection("", origin_grid([run]), "facts origin"),

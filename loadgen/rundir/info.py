@@ -37,6 +37,7 @@ class SetupInfo(TypedDict, total=False):
 
     model: str
     simulated: bool
+    predicted_from: list[str]  # the runs that the server model was fitted to
     context_window: int | None
     tokenizer: TokenizerInfo
     chat_template: str | None  # where it came from

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from loadgen.clock import Timeline
 from loadgen.plan import Plan
 from loadgen.schedule.arrivals import Arrivals
-from loadgen.schedule.lanes import Lanes
+from loadgen.schedule.lanes import Lanes, SessionOrder
 from loadgen.schedule.player import Player, TraceSource
 from loadgen.schedule.session import Dispatch
 from loadgen.schedule.starts import arrival_times
@@ -30,6 +30,7 @@ def player_for(
     timeline: Timeline,
     traces: TraceSource,
     send: Callable[[Dispatch], None],
+    order: SessionOrder | None = None,
 ) -> Player:
     """Arrivals if the plan has a rate or the corpus is an arrival log; else lanes."""
     lanes, quota = share.of(plan.conc), None
@@ -41,7 +42,7 @@ def player_for(
         if plan.requests is not None:
             rounds, rest = divmod(plan.requests, plan.conc)
             quota = rounds * len(lanes) + len(share.of(rest))
-        return Lanes(plan, timeline, traces, send, quota, lanes)
+        return Lanes(plan, timeline, traces, send, quota, lanes, order=order)
     if plan.requests is not None:
         quota = len(share.of(plan.requests))
     arrivals = itertools.islice(enumerate(times), share.shard, None, share.shards)

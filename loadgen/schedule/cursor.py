@@ -48,8 +48,8 @@ class Supply:
         self._reserve = 0
         self._traces = self._turns = 0
 
-    def first(self, lane: int, taker: Callable[[int, Trace], None]) -> None:
-        self._load(_Drawn(lane, taker=taker))
+    def take_numbered(self, number: int, taker: Callable[[int, Trace], None]) -> None:
+        self._load(_Drawn(number, taker=taker))
 
     def take(self, taker: Callable[[int, Trace], None]) -> None:
         """Call `taker` with the next session's number and trace, now or once they have come."""

@@ -1,6 +1,6 @@
 """The closed loop: lanes, their warm-up and its hand-over."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -11,6 +11,9 @@ from loadgen.schedule.cursor import Supply
 from loadgen.schedule.player import UNKNOWN_TRACE, Player, TraceSource
 from loadgen.schedule.session import Dispatch, Seat, Session
 from loadgen.schedule.starts import start_ms
+
+SessionOrder = Mapping[tuple[int, int], int]
+"""The number of the session that a lane plays in each generation."""
 
 
 def lead_cap_ns(plan: Plan) -> int:
@@ -45,12 +48,16 @@ class Lanes(Player):
         quota: int | None,
         numbers: Sequence[int],
         start_of: Callable[[int, Trace], float | None] | None = None,
+        order: SessionOrder | None = None,
     ) -> None:
-        """Lanes take traces in order. `start_of` replaces the seeded instant; None from it plays the whole trace."""
+        """Lanes take traces from the cursor, where `order` names none.
+
+        `start_of` replaces the seeded instant; None from it plays the whole trace.
+        """
         super().__init__(plan, timeline, traces, send, quota)
         self._lanes = {number: _Lane(number, plan.warmup) for number in numbers}
         self._start_of = start_of or partial(start_ms, plan.seed, plan.start)
-        self._supply = Supply(traces)
+        self._supply, self._order = Supply(traces), order or {}
         self._vacant = self._unopened = len(numbers)  # the latter have not had their first trace
         self._primers: list[_Primer] = []  # those that have no timer yet
         self._unprimed = self._longest_lead_ns = 0
@@ -59,7 +66,7 @@ class Lanes(Player):
 
     def warm_up(self) -> None:
         for lane in self._lanes.values():
-            self._supply.first(lane.number, partial(self._begin, lane))
+            self._supply.take_numbered(lane.number, partial(self._begin, lane))
 
     def longest_lead_ns(self) -> int | None:
         if self._unopened and self._longest_lead_ns < lead_cap_ns(self.plan):
@@ -178,4 +185,7 @@ class Lanes(Player):
         if self.measuring:
             now_ns = self.timeline.now_ns()
             self._supply.keep_pace(now_ns, self._deadline_ns - now_ns, self._quota)
-        self._supply.take(partial(self._begin, lane))
+        if (number := self._order.get((lane.number, lane.generation))) is not None:
+            self._supply.take_numbered(number, partial(self._begin, lane))
+        else:
+            self._supply.take(partial(self._begin, lane))

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from loadgen.servermodel.cache import PrefixCache, Prompt
-from loadgen.servermodel.timing import StepCost
+from loadgen.servermodel.timing import StepCost, StepWork
 
 PREFILL_CHUNK_TOKENS = 16_384
+MOST_STEPS_ALIKE = 256  # the contexts grow meanwhile
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class EngineConfig:
     acceptance_length: float | None = None  # mean tokens a decode step; None without speculation
     one_draw_per_batch: bool = False  # all requests of a step accept as many tokens, as in SGLang
     seed: int = 0
+    chunk_tokens: int = PREFILL_CHUNK_TOKENS  # the most that one step prefills
+    host_tokens: int = 0  # a second tier, which gets a copy of every prompt
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +41,7 @@ class EngineRequest:
     generated: int = 0
     drafts: int = 0
     accepted: int = 0
+    steps: int = 0  # that gave it tokens
 
     @property
     def kv_tokens(self) -> int:
@@ -83,7 +87,8 @@ class Engine:
         self.waiting: deque[EngineRequest] = deque()
         self.running: dict[EngineRequest, None] = {}  # an ordered set
         self.held_tokens = 0
-        self._cache = PrefixCache(config.cache_tokens)
+        self.cache, self._host = PrefixCache(config.cache_tokens), PrefixCache(config.host_tokens)
+        self._loaded_tokens, self._prefilled = 0, False  # in this step
         self._rng = random.Random(config.seed)
 
     @property
@@ -103,34 +108,48 @@ class Engine:
 
     def begin_step(self) -> float:
         """Admit what fits, spend the prefill budget, and give the step's length in seconds."""
-        budget = PREFILL_CHUNK_TOKENS
+        budget, pairs, self._loaded_tokens = self.config.chunk_tokens, 0.0, 0
         prefilling = deque(request for request in self.running if request.to_prefill)
+        kv_tokens = sum(request.prompt.tokens + request.generated for request in self.running if request.generated)
         while budget:
             request = prefilling.popleft() if prefilling else self._admit()
             if request is None:
                 break
             computed = min(budget, request.to_prefill)
+            pairs += computed * (request.prompt.tokens - request.to_prefill + computed / 2)
             request.to_prefill -= computed
             budget -= computed
             if not request.to_prefill:
-                self._cache.store(request.prompt)
-        return self.config.cost.step_s(len(self.running), PREFILL_CHUNK_TOKENS - budget)
+                self.cache.store(request.prompt)
+                if self.config.host_tokens:
+                    self._host.store(request.prompt)
+        prefill_tokens = self.config.chunk_tokens - budget
+        self._prefilled = prefill_tokens > 0
+        return self.config.cost.step_s(StepWork(len(self.running), kv_tokens, prefill_tokens, pairs, self._loaded_tokens))
 
-    def end_step(self) -> None:
-        """Give tokens to each request whose prompt is computed."""
+    def steps_alike(self) -> int:
+        """How many steps like the one just begun will pass before a request ends, unless another comes."""
+        if self._prefilled:
+            return 1
+        left = min(request.max_tokens - request.generated for request in self.running)
+        return max(1, min(MOST_STEPS_ALIKE, int(left / (self.config.acceptance_length or 1))))
+
+    def end_step(self, steps: int = 1) -> None:
+        """Give tokens to each request whose prompt is computed. `steps` may be up to `steps_alike`."""
         counters = self.counters
         ready = [request for request in self.running if not request.to_prefill]
         if any(request.generated for request in ready):
-            counters.decode_steps += 1
+            counters.decode_steps += steps
         batch_draw = self._rng.random() if self.config.one_draw_per_batch else None
         for request in ready:
             if request.generated:
-                tokens = min(self._decode(request, batch_draw), request.max_tokens - request.generated)
+                tokens = min(self._decode(request, steps, batch_draw), request.max_tokens - request.generated)
             else:
                 tokens = 1
                 counters.prompt += request.prompt.tokens
                 counters.cached += request.cached
             request.generated += tokens
+            request.steps += steps
             counters.generated += tokens
             if request.finished:
                 self._finish(request)
@@ -140,33 +159,35 @@ class Engine:
         """Whether it was emptied. That is refused while a request runs, as in real engines."""
         if self.running:
             return False
-        self._cache = PrefixCache(self.config.cache_tokens)
+        self.cache, self._host = PrefixCache(self.config.cache_tokens), PrefixCache(self.config.host_tokens)
         return True
 
     def _admit(self) -> EngineRequest | None:
         if not self.waiting or len(self.running) >= self.config.max_batch:
             return None
         request = self.waiting[0]
-        request.cached = self._cache.hit_tokens(request.prompt)
+        on_gpu = self.cache.hit_tokens(request.prompt)
         self.counters.looked_up += request.prompt.tokens
-        self.counters.found += request.cached
+        self.counters.found += on_gpu
         if self.running and self.held_tokens + request.kv_tokens > self.config.cache_tokens:
             return None
         self.waiting.popleft()
+        request.cached = max(on_gpu, self._host.hit_tokens(request.prompt))
+        self._loaded_tokens += request.cached - on_gpu
         request.to_prefill = max(1, request.prompt.tokens - request.cached)
         self.running[request] = None
         self.held_tokens += request.kv_tokens
         return request
 
-    def _decode(self, request: EngineRequest, batch_draw: float | None) -> int:
-        tokens = 1
+    def _decode(self, request: EngineRequest, steps: int, batch_draw: float | None) -> int:
+        tokens = steps
         if self.config.acceptance_length is not None:
             draw = self._rng.random() if batch_draw is None else batch_draw
-            tokens = int(self.config.acceptance_length + draw)
-            request.drafts += 1
-            request.accepted += tokens - 1
-            self.counters.drafts += 1
-            self.counters.accepted += tokens - 1
+            tokens = int(self.config.acceptance_length * steps + draw)
+            request.drafts += steps
+            request.accepted += tokens - steps
+            self.counters.drafts += steps
+            self.counters.accepted += tokens - steps
         self.counters.decoded += tokens
         return tokens
 
@@ -178,4 +199,7 @@ class Engine:
         counters.ended_generated += request.generated
         counters.ended_drafts += request.drafts
         counters.ended_accepted += request.accepted
+        # Its blocks were in use until now. Its reply takes room too, though no later prompt repeats it.
+        prompt, reply_key = request.prompt, -counters.requests
+        self.cache.store(Prompt([*prompt.keys, reply_key], [*prompt.sizes, request.generated], request.kv_tokens))
         self.remove(request)

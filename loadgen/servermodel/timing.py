@@ -1,21 +1,31 @@
 """What a step of an engine costs. These are the figures to fit to a measured run."""
 
+import math
 from typing import NamedTuple
 
 
+class StepWork(NamedTuple):
+    """What one step does."""
+
+    requests: int
+    kv_tokens: int = 0  # the context of the requests that decode
+    prefill_tokens: int = 0
+    attended_pairs: float = 0  # each prefilled token, times the tokens before it
+    loaded_tokens: int = 0  # from the host tier
+
+
 class StepCost(NamedTuple):
-    """A step's length: a fixed part, a part for each running request, and a part for each prompt token computed."""
+    """A step takes a fixed time, and some for each kind of its work. A rate is for one second."""
 
     empty_step_s: float
-    prefill_rate: float  # tokens a second
+    prefill_rate: float
     per_request_s: float = 0.0
     slowdown: float = 1.0  # multiplies every time
+    kv_read_rate: float = math.inf
+    attention_rate: float = math.inf
+    host_rate: float = math.inf
 
-    def decode_s(self, running: int) -> float:
-        return (self.empty_step_s + self.per_request_s * running) * self.slowdown
-
-    def prefill_s(self, tokens: int) -> float:
-        return tokens / self.prefill_rate * self.slowdown
-
-    def step_s(self, running: int, prefill_tokens: int) -> float:
-        return self.decode_s(running) + self.prefill_s(prefill_tokens)
+    def step_s(self, work: StepWork) -> float:
+        decode_s = self.per_request_s * work.requests + work.kv_tokens / self.kv_read_rate
+        prefill_s = work.prefill_tokens / self.prefill_rate + work.attended_pairs / self.attention_rate
+        return (self.empty_step_s + decode_s + prefill_s + work.loaded_tokens / self.host_rate) * self.slowdown

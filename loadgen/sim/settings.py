@@ -1,13 +1,17 @@
 """What a simulator is asked to be."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from loadgen import values as v
+from loadgen.clock import Timeline
+from loadgen.servermodel.worker import VirtualWorker
 from loadgen.errors import InputError
 from loadgen.plan import option
-from loadgen.servermodel.engine import Engine, EngineConfig
+from loadgen.servermodel.engine import PREFILL_CHUNK_TOKENS, Engine, EngineConfig
+from loadgen.servermodel.frontend import Frontend
 from loadgen.servermodel.routing import Router
 from loadgen.servermodel.timing import StepCost
 from loadgen.sim.faults import Fault, Faults, read_fault
@@ -31,12 +35,21 @@ class Settings:
     tokenizer: str | None = _option(None, v.text, "NAME", "count with this tokenizer (default: the built-in word rule)")
     max_context: int | None = _option(None, v.whole(1), "TOKENS", "refuse longer requests (default: no limit)")
     cache_tokens: int = _option(8_000_000, v.whole(1), "TOKENS", "KV capacity of a worker")
+    host_tokens: int = _option(0, v.whole(0), "TOKENS", "KV capacity of a worker's host tier")
+    host_rate: int = _option(1_000_000, v.whole(1), "PER_S", "tokens a second that are loaded from the host tier")
     max_batch: int = _option(256, v.whole(1), "N", "requests that a worker runs at once; the rest queue")
-    prefill_rate: int = _option(1_000_000, v.whole(1), "PER_S", "uncached prompt tokens a second")
-    frontend_rate: int | None = _option(None, v.whole(1), "PER_S",
-        "prompt tokens a second that the frontend renders and tokenizes (default: it takes no time)")
+    chunk_tokens: int = _option(PREFILL_CHUNK_TOKENS, v.whole(1), "TOKENS", "the most that one step prefills")
+    frontend_time: float = _option(0.0, v.seconds, "TIME", "what the network and the frontend add to any request")
+    frontend_rate: float = _option(math.inf, v.whole(1), "PER_S",
+        "prompt tokens a second that a frontend thread renders and tokenizes (default: it takes no time)")
+    frontend_threads: int = _option(1, v.whole(1, 4096), "N", "prompts that a worker's frontend takes at once")
+    prefill_rate: float = _option(1_000_000, v.whole(1), "PER_S", "uncached prompt tokens a second, with no context")
+    attention_rate: float = _option(math.inf, v.number(1, 1e18), "PER_S",
+        "pairs of a prefilled token and one before it, a second (default: context costs prefill nothing)")
     step_time: float = _option(0.004, v.seconds, "TIME", "a decode step with an empty batch")
     sequence_time: float = _option(0.00005, v.seconds, "TIME", "what each running request adds to a step")
+    kv_read_rate: float = _option(math.inf, v.whole(1), "PER_S",
+        "tokens of context a second that decode reads (default: context costs decode nothing)")
     slowdown: float = _option(1.0, v.number(0.001), "X", "multiply every simulated time")
     slow_worker: float = _option(1.0, v.number(0.001), "X", "multiply the last worker's steps by this too")
     k: int | None = _option(None, v.whole(1, 64), "K", "speculate with this many draft tokens")
@@ -66,12 +79,20 @@ class Settings:
         config = EngineConfig(
             cache_tokens=self.cache_tokens,
             max_batch=self.max_batch,
-            cost=StepCost(self.step_time, self.prefill_rate, self.sequence_time, slowdown),
+            cost=StepCost(self.step_time, self.prefill_rate, self.sequence_time, slowdown, self.kv_read_rate, self.attention_rate, self.host_rate),
+            chunk_tokens=self.chunk_tokens,
+            host_tokens=self.host_tokens,
             acceptance_length=self.acceptance[worker % len(self.acceptance)] if self.acceptance else None,
             one_draw_per_batch=self.dialect == "sglang",
             seed=self._seed_of(worker),
         )
         return Engine(config)
+
+    def make_frontend(self) -> Frontend:
+        return Frontend(self.frontend_time * self.slowdown, self.frontend_rate / self.slowdown, self.frontend_threads)
+
+    def make_workers(self, timeline: Timeline) -> list[VirtualWorker]:
+        return [VirtualWorker(self.make_frontend(), self.make_engine(each), timeline) for each in range(self.workers)]
 
     def make_faults(self, worker: int) -> Faults:
         return Faults(self.fault, self._seed_of(worker))

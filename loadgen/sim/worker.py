@@ -30,7 +30,7 @@ class SimulatedWorker:
         self.settings, self._number, self._reader = settings, number, reader
         self.faults = settings.make_faults(number)
         self._work, self.used = asyncio.Event(), asyncio.Event()
-        self.dead = False
+        self.dead, self._frontend = False, settings.make_frontend()
         self.reset()
 
     def reset(self) -> None:
@@ -80,8 +80,9 @@ class SimulatedWorker:
             return _refuse(404, f"The model `{asked.model}` does not exist.")
         if limit is not None and (needed := asked.prompt.tokens + asked.max_tokens) > limit:
             return _refuse(400, f"This model's maximum context length is {limit} tokens, but {needed} were requested.")
-        if rate := self.settings.frontend_rate:
-            await asyncio.sleep(asked.prompt.tokens / rate * self.settings.slowdown)
+        now_s = time.monotonic()
+        if (wait_s := self._frontend.ready_s(now_s, asked.prompt.tokens) - now_s) > 0:
+            await asyncio.sleep(wait_s)
         steps: asyncio.Queue[int] = asyncio.Queue()
         engine, timings = self.engine, self._timings
 

@@ -1,10 +1,10 @@
-const { figures, files, simulated } = JSON.parse(document.getElementById("data").textContent);
+const { figures, files, stamp } = JSON.parse(document.getElementById("data").textContent);
 
 document.querySelectorAll(".chart").forEach((slot, index) => {
   const { data, layout } = figures[index];
   const name = layout.title.text;
   // A saved image leaves the page behind, so each title carries the label.
-  layout.title = { text: simulated ? `${name} (simulated)` : name, x: 0.02, y: 0.96, font: { size: 16 } };
+  layout.title = { text: stamp ? `${name} (${stamp})` : name, x: 0.02, y: 0.96, font: { size: 16 } };
   const usual = {
     height: 420,
     margin: { t: 75, r: 60, b: 55, l: 70 },

@@ -1,0 +1,183 @@
+"""Predicting runs from measured ones."""
+
+import math
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from loadgen.console import Console
+from loadgen.errors import InputError
+from loadgen.figures.prediction_schema import FittedParameter, PredictedPoint, Prediction
+from loadgen.figures.run import Run
+from loadgen.files import write_json
+from loadgen.model import Json
+from loadgen.plan import Plan, make_plan, read_fields, stored_options
+from loadgen.predict.evidence import ENDLESS_TOKENS, caveats, server_of, session_order, stretches_of
+from loadgen.predict.fit import UNITS, Fit, fit, own_errors
+from loadgen.predict.predictor import Predictor
+from loadgen.report.sweep import write_sweep
+from loadgen.report.write import write_reports
+from loadgen.rundir.folder import FORMAT, refuse_existing
+from loadgen.rundir.read import find_runs
+from loadgen.sim.settings import Settings
+from loadgen.workload.corpus import Corpus, open_corpus
+from loadgen.workload.fixed import fixed_corpus
+from loadgen.workload.reading import ReadOptions
+
+PREDICTION = "prediction.json"
+WHAT_IFS = ("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "workers", "router", "acceptance")
+WORKLOAD = ("traces", "max_context_length", "max_traces", "block_size", "time_unit", "session_input", "seed")
+LOAD = ("duration", "grace", "requests", "warmup", "start", "speedup", "idle_cap", "gpus", "gpu_price", "slo", "out")
+INHERITED = (*WORKLOAD, *LOAD[:-1], "isl", "osl", "shared_prefix", "conc", "rate", "arrival", "burst", "affinity")
+NO_EVIDENCE_FACTOR = 2.0
+VARIANT_PAIRS = 2
+LARGE_ERROR = 0.25
+
+
+@dataclass(frozen=True)
+class PredictOptions:
+    """What to fit to, and what to predict."""
+
+    runs: tuple[Path, ...]  # each a run, or a folder of runs
+    points: tuple[int, ...] = ()
+    like: Path | None = None
+    changes: Json = field(default_factory=dict)  # options of `WORKLOAD`, `LOAD` and `WHAT_IFS`, not yet validated
+
+
+def fitted_server(path: Path) -> Settings:
+    runs = _measured_runs((path,))
+    return fit([stretch for run in runs for stretch in stretches_of(run)]).applied_to(server_of(runs[0]))
+
+
+def predict(options: PredictOptions, console: Console) -> Prediction:
+    if unknown := sorted(options.changes.keys() - {*WHAT_IFS, *WORKLOAD, *LOAD}):
+        raise InputError(f"unknown option {unknown[0]!r}")
+    runs = _measured_runs(options.runs)
+    like = None if options.like is None else Run(options.like)
+    what_ifs = read_fields(Settings, {name: x for name, x in options.changes.items() if name in WHAT_IFS})
+    plan = _plan(like or runs[0], {name: x for name, x in options.changes.items() if name not in WHAT_IFS})
+    out = Path(plan.out or f"runs/predicted-{datetime.now():%Y%m%d-%H%M%S}")
+    if earlier := find_runs(out):
+        refuse_existing(earlier[0])
+    corpus, server = _corpus(plan, "traces" in options.changes), _server(runs[0], like, what_ifs)
+    if plan.gpus and "gpus" not in options.changes and not like:
+        plan = replace(plan, gpus=max(1, plan.gpus * server.workers // server_of(runs[0]).workers))
+    stretches = [stretches_of(run) for run in runs]
+    console.progress(f"fitting the server model to {len(runs)} run(s)")
+    fitted = fit([stretch for each in stretches for stretch in each])
+    errors = {
+        str(run.path): own_errors(each[-1], fitted.applied_to(each[-1].settings))
+        for run, each in zip(runs, stretches, strict=True)
+    }
+    servers = [each.applied_to(server) for each in (fitted, *fitted.variants(VARIANT_PAIRS))]
+    order = session_order(like, len(corpus)) if like and like.summary["latency_from"] == "send" else None
+    predictor = Predictor(plan, corpus, order, servers, errors)
+    capacity = None
+    if plan.slo and not (like or plan.rate or corpus.format == "log"):
+        capacity = predictor.capacity(lambda conc: console.progress(f"trying {conc} agents against the SLO"))
+    concs = options.points or (capacity and capacity["worth_measuring"]) or (plan.conc,)
+    predicted, points = [], []
+    for conc in concs:
+        console.progress(f"predicting {conc} lanes")
+        predictor.write(conc, folder := out / f"conc_{conc}" if len(concs) > 1 else out)
+        predicted.append(run := write_reports(folder, console.say))
+        figures = predictor.ranges(run, like.summary if like and conc == like.plan["conc"] else None)
+        passed = slo["passed"] if (slo := run.summary["slo"]) else None
+        points.append(PredictedPoint(conc=conc, folder=str(folder), figures=figures, slo_passed=passed))
+    if len(predicted) > 1:
+        write_sweep(out, {out.name: predicted})
+    parameters = _parameters(fitted)
+    warnings = [text for run in runs for text in caveats(run)]
+    warnings += _doubts(parameters, errors, server_of(runs[0]), servers[0], what_ifs)
+    if corpus.format != "fixed" and (like or runs[0]).folder.setup["traces"].get("digest") not in (None, corpus.digest()):
+        warnings.append(f"these traces are not those that {(like or runs[0]).path} played")
+    warnings += [f"{run.path} would be invalid ({', '.join(run.summary['invalid_reasons'])})" for run in predicted if not run.valid]
+    prediction: Prediction = {
+        "format": FORMAT,
+        "predicted": True,
+        "folder": str(out),
+        "parameters": parameters,
+        "server": _sizes(servers[0]),
+        "own_errors": errors,
+        "points": points,
+        "capacity": capacity,
+        "warnings": list(dict.fromkeys(warnings)),
+    }
+    write_json(out / PREDICTION, prediction)
+    return prediction
+
+
+def _measured_runs(paths: tuple[Path, ...]) -> list[Run]:
+    runs = []
+    for path in paths:
+        if not (found := find_runs(path)):
+            raise InputError(f"{path}: holds no run")
+        runs += map(Run, found)
+    if len({run.summary["model"] for run in runs}) > 1:
+        raise InputError("the runs are of different models, and one fit is of one server")
+    return runs
+
+
+def _plan(run: Run, changes: Json) -> Plan:
+    inherited = {name: value for name, value in stored_options(run.plan).items() if name in INHERITED}
+    if "traces" in changes:
+        inherited = {name: x for name, x in inherited.items() if name not in ("isl", "osl", "shared_prefix")}
+    plan = make_plan(**{"duration": run.plan["duration"], "speedup": run.plan["speedup"]} | inherited | changes)
+    if any(each.metric == "gap" for each in plan.slo):
+        raise InputError("--slo: gaps between chunks are not predicted; give objectives on ttft, itl or e2el")
+    return replace(plan, model=run.summary["model"], warmup_timeout=1e9)
+
+
+def _corpus(plan: Plan, named: bool) -> Corpus:
+    if plan.isl:
+        return fixed_corpus(plan.isl, plan.osl, plan.shared_prefix)
+    try:
+        return open_corpus(plan.traces, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
+    except InputError as error:
+        raise error if named else InputError(f"{error}; --traces says where the run's corpus is now") from None
+
+
+def _server(run: Run, like: Run | None, what_ifs: dict[str, Any]) -> Settings:
+    server = server_of(run)
+    if like is not None and (other := server_of(like)).cache_tokens != ENDLESS_TOKENS:
+        server = replace(server, cache_tokens=other.cache_tokens, host_tokens=other.host_tokens, workers=other.workers)
+    if "acceptance" in what_ifs:
+        server = replace(server, k=math.ceil(max(what_ifs["acceptance"])))
+    server = replace(server, **what_ifs)
+    server.check()
+    return server
+
+
+def _parameters(fitted: Fit) -> list[FittedParameter]:
+    speeds = fitted.applied_to(Settings())
+    return [
+        FittedParameter(name=name, value=getattr(speeds, name), unit=UNITS[name], factor=factor, evidence=factor < NO_EVIDENCE_FACTOR)
+        for name, factor in fitted.factors().items()
+    ]
+
+
+def _sizes(server: Settings) -> dict[str, float | str | None]:
+    sizes = {name: getattr(server, name) for name in (*WHAT_IFS, "frontend_threads")}
+    sizes["acceptance"] = server.acceptance[0] if server.acceptance else None
+    return sizes | {"cache_tokens": None} if server.cache_tokens == ENDLESS_TOKENS else sizes
+
+
+def _doubts(
+    parameters: list[FittedParameter],
+    errors: dict[str, dict[str, float | None]],
+    measured: Settings,
+    asked: Settings,
+    what_ifs: Json,
+) -> list[str]:
+    doubts = []
+    if unseen := [each["name"] for each in parameters if not each["evidence"]]:
+        doubts.append(f"the runs give no evidence for {', '.join(unseen)}: too small to see there, or never at work")
+    for path, by_metric in errors.items():
+        if wrong := [name.upper() for name, error in by_metric.items() if abs(error or 0) > LARGE_ERROR]:
+            doubts.append(f"the model misses P90 {' and '.join(wrong)} of {path} itself by over {LARGE_ERROR:.0%}")
+    if asked.host_tokens and "host_rate" not in what_ifs:
+        doubts.append(f"the host tier's speed is not fitted, and is taken as {asked.host_rate:,} tokens/s; see --host-rate")
+    if asked.acceptance and not measured.acceptance:
+        doubts.append("the runs did not speculate, so what drafting adds to a step is left out")
+    return doubts

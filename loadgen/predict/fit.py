@@ -1,0 +1,166 @@
+"""Fitting the server model's speed: recorded requests are played against it, with their true times and hits."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loadgen.clock import NS_PER_S, Timeline, to_ns
+from loadgen.predict.evidence import Stretch
+from loadgen.rundir.table import Floats
+from loadgen.servermodel.cache import Prompt
+from loadgen.servermodel.engine import EngineRequest
+from loadgen.sim.settings import Settings
+
+UNITS = {
+    "frontend_time": "s",
+    "frontend_rate": "tokens/s",
+    "prefill_rate": "tokens/s",
+    "attention_rate": "pairs/s",
+    "step_time": "s",
+    "sequence_time": "s",
+    "kv_read_rate": "tokens/s",
+}
+"""The fields of `Settings` that are fitted. The fit works on their logarithms."""
+FRONTEND_THREADS = (1, 64)  # one prompt at a time, or as many as come
+LEAST_DECODED = 8  # tokens: a shorter reply says little about a step
+USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
+FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
+ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
+NUDGE, MOST_ROUNDS = 0.08, 20
+
+
+class Played(NamedTuple):
+    """The model's times for each request of a stretch."""
+
+    ttft_s: Floats
+    decode_s: Floats
+    frontend_s: Floats
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The parameters' logarithms, with their covariance."""
+
+    logs: Floats
+    covariance: Floats
+    frontend_threads: int
+    loss: float
+
+    def applied_to(self, settings: Settings) -> Settings:
+        speeds: dict[str, Any] = dict(zip(UNITS, np.exp(self.logs).tolist(), strict=True))
+        return replace(settings, frontend_threads=self.frontend_threads, **speeds)
+
+    def factors(self) -> dict[str, float]:
+        """Each parameter is known to within this factor: one standard deviation."""
+        return dict(zip(UNITS, np.exp(np.sqrt(self.covariance.diagonal())).tolist(), strict=True))
+
+    def variants(self, pairs: int) -> list["Fit"]:
+        """Other fits that the requests allow, in opposite pairs."""
+        shifts = np.random.default_rng(0).multivariate_normal(np.zeros(len(UNITS)), self.covariance, pairs).clip(-1, 1)
+        return [replace(self, logs=self.logs + sign * shift) for shift in shifts for sign in (1, -1)]
+
+
+def play(stretch: Stretch, settings: Settings) -> Played:
+    now_ns = 0
+    timeline = Timeline(lambda: now_ns)
+    workers, router = settings.make_workers(timeline), settings.make_router()
+    first_s, last_s, frontend_s = np.full((3, len(stretch.sent_s)), np.nan)
+
+    def send(row: int, _: int) -> None:
+        def take(tokens: int) -> None:
+            if request.generated == tokens:
+                first_s[row] = now_ns / NS_PER_S
+            if request.finished:
+                last_s[row] = now_ns / NS_PER_S
+
+        prompt = Prompt([], [], int(stretch.prompt_tokens[row]), int(stretch.cached_tokens[row]))
+        request = EngineRequest(prompt, int(stretch.output_tokens[row]), take)
+        frontend_s[row] = workers[router.choose(stretch.streams[row])].submit(request)
+
+    for row, sent_s in enumerate(stretch.sent_s.tolist()):
+        timeline.at(to_ns(sent_s), partial(send, row))
+    while (due_ns := timeline.next_due_ns()) is not None:
+        now_ns = due_ns
+        timeline.fire()
+    return Played(first_s - stretch.sent_s, last_s - first_s, frontend_s)
+
+
+def fit(stretches: list[Stretch]) -> Fit:
+    guess = np.log(_first_guess(stretches))
+    return min((_solve(stretches, guess, threads) for threads in FRONTEND_THREADS), key=lambda each: each.loss)
+
+
+def _solve(stretches: list[Stretch], guess: Floats, threads: int) -> Fit:
+    from scipy.optimize import least_squares  # slow to import
+
+    def residuals(logs: Floats) -> Floats:
+        trial = Fit(logs, np.empty(0), threads, math.inf)
+        errors = [_errors(each, play(each, trial.applied_to(each.settings))) for each in stretches]
+        return np.concatenate([*errors, (logs - guess) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)])
+
+    def slopes(logs: Floats) -> Floats:
+        """Over a wide nudge, since times move in whole steps."""
+        here = residuals(logs)
+        return np.column_stack([(residuals(logs + NUDGE * unit) - here) / NUDGE for unit in np.eye(len(logs))])
+
+    reach = 3 * math.log(FIRST_GUESS_FACTOR)
+    limits = {"bounds": (guess - reach, guess + reach), "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-3}
+    found = least_squares(residuals, guess, slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
+    of_requests = found.jac[: -len(guess)]
+    variance = ALIKE_REQUESTS * 2 * found.cost / len(found.fun)
+    precision = of_requests.T @ of_requests / variance + np.eye(len(guess)) / math.log(FIRST_GUESS_FACTOR) ** 2
+    return Fit(found.x, np.linalg.inv(precision), threads, found.cost)
+
+
+def _errors(stretch: Stretch, played: Played) -> Floats:
+    """The logarithms of the model's times over the measured ones."""
+    timed = stretch.ttft_s > 0
+    decoded = (stretch.decode_s > 0) & (stretch.output_tokens >= LEAST_DECODED)
+    ratios = [played.ttft_s[timed] / stretch.ttft_s[timed], played.decode_s[decoded] / stretch.decode_s[decoded]]
+    if stretch.frontend_s:  # a mean of all these requests, so it weighs as they do
+        ratios.append(np.full(timed.sum(), played.frontend_s.mean() / stretch.frontend_s))
+    return np.log(np.concatenate(ratios))
+
+
+def _first_guess(stretches: list[Stretch]) -> list[float]:
+    """Each stage is given a plausible share of the quickest requests' times."""
+
+    def joined(name: str) -> Floats:
+        return np.concatenate([getattr(each, name) for each in stretches])
+
+    def low(values: Floats, otherwise: float) -> float:
+        return float(np.percentile(values[values > 0], 20)) if (values > 0).any() else otherwise
+
+    prompt, ttft_s = np.fmax(1, joined("prompt_tokens")), joined("ttft_s")
+    uncached, usual_prompt = np.fmax(1, prompt - joined("cached_tokens")), float(np.median(prompt))
+    length = (stretches[0].settings.acceptance or (1.0,))[0]
+    step_s = low(length * joined("decode_s") / np.fmax(1, joined("output_tokens") - 1), low(ttft_s, 1) / 10)
+    prefill_rate = 2 / low(ttft_s / uncached, 1e-4)
+    guess = {
+        "frontend_time": low(ttft_s, 1) / 20,
+        "frontend_rate": 3 / low(ttft_s / prompt, 1e-5),
+        "prefill_rate": prefill_rate,
+        "attention_rate": prefill_rate * max(usual_prompt, 20_000),
+        "step_time": 0.6 * step_s,
+        "sequence_time": 0.005 * step_s,
+        "kv_read_rate": usual_prompt / (0.02 * step_s),
+    }
+    return [guess[name] for name in UNITS]
+
+
+def own_errors(stretch: Stretch, settings: Settings) -> dict[str, float | None]:
+    """For each latency, the model's P90 over the measured one, less one."""
+    played, tokens = play(stretch, settings), np.where(stretch.output_tokens > 1, stretch.output_tokens - 1, np.nan)
+    pairs = {
+        "ttft": (played.ttft_s, stretch.ttft_s),
+        "itl": (played.decode_s / tokens, stretch.decode_s / tokens),
+        "e2el": (played.ttft_s + played.decode_s, stretch.ttft_s + stretch.decode_s),
+    }
+    errors: dict[str, float | None] = dict.fromkeys(pairs)
+    for name, (model, measured) in pairs.items():
+        if (known := measured > 0).any():
+            errors[name] = float(np.percentile(model[known], 90) / np.percentile(measured[known], 90) - 1)
+    return errors

@@ -102,7 +102,9 @@ def read_table(text: str) -> Watts:
     """Either tool's CSV. `amd-smi` may print notices above it."""
     rows = [row for row in csv.reader(text.splitlines(), skipinitialspace=True) if row]
     for number, head in enumerate(rows):
-        index, power = ([head.index(name) for name in names if name in head] for names in (INDEX_COLUMNS, POWER_COLUMNS))
+        index, power = (
+            [head.index(name) for name in names if name in head] for names in (INDEX_COLUMNS, POWER_COLUMNS)
+        )
         if index and power:
             return {row[index[0]]: _watts(row[power[0]]) for row in rows[number + 1 :] if len(row) == len(head)}
     raise MeterError(text.strip().partition("\n")[0] or "it printed nothing")

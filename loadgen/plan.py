@@ -17,7 +17,6 @@ MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
 SYSTEM_IDLE_CAP_S = 10.0
 DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0  # between the points of a sweep
-SAMPLED_LANES, LEAST_SAMPLED_SHARE = 2, 1 / 32
 EXACT_GAP_S = 0.3  # a longer gap between chunks is exact in every reply, a shorter one only in the sampled ones
 AFFINITY_HEADERS = ("session", "smg", "dynamo")
 ROLES = ("prefill", "decode", "frontend")
@@ -170,7 +169,7 @@ class Plan:
         """The chance of each reply to have all its gaps counted. Such a reply costs several times the CPU."""
         if any(each[:2] == ("gap", "max") and each.limit_s < EXACT_GAP_S for each in self.slo):
             return 1.0
-        return min(1.0, max(LEAST_SAMPLED_SHARE, SAMPLED_LANES / self.conc))
+        return 1 / self.conc
 
     @property
     def samples_anything(self) -> bool:

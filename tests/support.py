@@ -105,7 +105,8 @@ def free_port():
 
 @contextlib.contextmanager
 def simulator(*flags, port=0):
-    process = start("sim", "--port", port, *flags)
+    """Its steps are as long as a real engine's, unless the flags say otherwise, so the client is a small part."""
+    process = start("sim", "--port", port, "--step-time", "20ms", *flags)
     try:
         line = process.stdout.readline()
         assert line, process.stderr.read()
@@ -130,6 +131,10 @@ STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-E
 
 def chunk(data):
     return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+PAUSE_S = 0.04
+"""After a first token and before a reply's end. It outlasts a busy host's delays, so the kernel's stamps stay exact."""
 
 
 class Exchange(socketserver.StreamRequestHandler):
@@ -161,8 +166,15 @@ class Exchange(socketserver.StreamRequestHandler):
 
     def stream(self, prompt_tokens=None, tokens=None, text=" word"):
         tokens = tokens or self.body.get("max_completion_tokens") or self.body["max_tokens"]
-        pieces = [event({"content": text})] * tokens + [ending(prompt_tokens or self.words(), tokens), b""]
-        self.wfile.write(STREAM_HEAD + b"".join(map(chunk, pieces)))
+        first, *later = [chunk(event({"content": text}))] * tokens
+        pieces = [
+            STREAM_HEAD + first,
+            b"".join(later),
+            chunk(ending(prompt_tokens or self.words(), tokens)) + chunk(b""),
+        ]
+        for number, piece in enumerate(filter(None, pieces)):
+            time.sleep(PAUSE_S if number and not self.probe else 0)
+            self.wfile.write(piece)
 
     def words(self):
         from loadgen.prompt.tokenizer import BUILTIN

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from loadgen.cli.options import Parser, given, print_json
-from loadgen.plan import Plan, read_fields
 from loadgen.console import Console
 from loadgen.errors import InputError
 from loadgen.figures.run import Run
 from loadgen.figures.sweep import summarize
 from loadgen.inferencex.export import RECORDS, write_aiperf
+from loadgen.plan import Plan, read_fields
 from loadgen.report.pull_request import pull_request_block
 from loadgen.report.sweep import write_sweep
 from loadgen.report.write import run_text, write_csv, write_reports

@@ -11,8 +11,10 @@ import fcntl
 import socket
 import sys
 import termios
+from collections import OrderedDict
+from time import monotonic
 
-from loadgen.clock import NS_PER_MS
+from loadgen.clock import NS_PER_MS, TIMER_STEP_S
 from loadgen.model import Reply
 
 TRUST_AFTER_REPLIES = 8
@@ -47,24 +49,46 @@ def batch_chunks(reply: Reply, expected_chunks: int, now_ns: int) -> int:
     return min(MOST_CHUNKS, in_time, (expected_chunks - reply.chunks - LAST_CHUNKS) // 2)
 
 
-class Watermark:
-    """A socket's low-water mark, and the timer that lowers it if the batch does not fill."""
+class Patience:
+    """Lowers each mark whose batch does not fill in time. One timer serves them all, since they wait equally long."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.awaited_bytes = 0  # by the next read
-        self._socket, self._mark = connection, 1
+    def __init__(self) -> None:
+        self.deadlines: OrderedDict[Watermark, float] = OrderedDict()  # the earliest first
         self._timer: asyncio.TimerHandle | None = None
+
+    def start(self, watermark: "Watermark") -> None:
+        self.deadlines[watermark] = monotonic() + PATIENCE_S
+        self.deadlines.move_to_end(watermark)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(PATIENCE_S, self._expire)
+
+    def _expire(self) -> None:
+        self._timer = None
+        while self.deadlines:
+            watermark, deadline = next(iter(self.deadlines.items()))
+            if (left_s := deadline - monotonic()) > TIMER_STEP_S:
+                self._timer = asyncio.get_running_loop().call_later(left_s, self._expire)
+                return
+            watermark.give_up()
+
+
+class Watermark:
+    """A socket's low-water mark."""
+
+    def __init__(self, connection: socket.socket, patience: Patience) -> None:
+        self.awaited_bytes = 0  # by the next read
+        self._socket, self._patience, self._mark = connection, patience, 1
 
     def expect(self, size: int) -> None:
         self.awaited_bytes = size
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(PATIENCE_S, self._give_up) if size else None
+        if size:
+            self._patience.start(self)
+        else:
+            self._patience.deadlines.pop(self, None)
         self._set(max(1, size))
 
-    def _give_up(self) -> None:
-        self.awaited_bytes, self._timer = 0, None
-        self._set(1)
+    def give_up(self) -> None:
+        self.expect(0)
         if any(fcntl.ioctl(self._socket.fileno(), termios.FIONREAD, bytes(4))):
             self.awaited_bytes = sys.maxsize  # the next read is still of a batch, and of one that never filled
 

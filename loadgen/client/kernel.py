@@ -11,7 +11,7 @@ import struct
 import sys
 from time import monotonic_ns, time_ns
 
-from loadgen.client.batching import Watermark
+from loadgen.client.batching import Patience, Watermark
 from loadgen.client.connection import Connection
 from loadgen.client.gaps import StalledSince
 from loadgen.clock import NS_PER_S
@@ -29,18 +29,18 @@ _ANCILLARY_BYTES = socket.CMSG_SPACE(_TIMESPEC.size)
 class KernelConnection(Connection):
     """A plain TCP socket, read with `recvmsg`. Its low-water mark lets the process sleep through a batch."""
 
-    def __init__(self, connected: socket.socket, stalled_ns: StalledSince) -> None:
+    def __init__(self, connected: socket.socket, stalled_ns: StalledSince, patience: Patience) -> None:
         super().__init__()
         self._socket, self._stalled_ns = connected, stalled_ns
         self._loop = asyncio.get_running_loop()
         self._unsent = memoryview(b"")
         self._empty_ns = self._wall_offset_ns = 0
-        self._watermark = Watermark(connected)
+        self._watermark = Watermark(connected, patience)
         self._loop.add_reader(connected.fileno(), self._read)
         self.open = True
 
     @classmethod
-    async def to(cls, address: str, port: int, stalled_ns: StalledSince) -> "KernelConnection":
+    async def to(cls, address: str, port: int, stalled_ns: StalledSince, patience: Patience) -> "KernelConnection":
         new = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
         try:
             new.setblocking(False)
@@ -51,7 +51,7 @@ class KernelConnection(Connection):
         except BaseException:
             new.close()
             raise
-        return cls(new, stalled_ns)
+        return cls(new, stalled_ns, patience)
 
     def handshake_ns(self, waited_ns: int) -> int:
         with contextlib.suppress(OSError, struct.error):

@@ -51,7 +51,7 @@ class Client:
         self._tls = ssl.create_default_context() if parts.scheme == "https" else None
         self._timeout_s = timeout_s
         self._addresses: list[str] = []
-        self._forecast = batching.Forecast()
+        self._forecast, self._patience = batching.Forecast(), batching.Patience()
         self._idle: list[Connection] = []
         usual = {"Host": parts.netloc, "User-Agent": f"loadgen/{__version__}", "Content-Type": "application/json"}
         usual["Accept-Encoding"] = "identity"
@@ -89,6 +89,12 @@ class Client:
         if error.kind in ("connect", "local"):
             return NO_CONNECTION, message
         return NO_ANSWER if reader.reply.status in (0, 200) else reader.reply.status, message
+
+    async def resolve(self) -> None:
+        """Look up the host's addresses, unless they are known."""
+        if not self._addresses:
+            found = await asyncio.get_running_loop().getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            self._addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
     def close(self) -> None:
         while self._idle:
@@ -136,13 +142,10 @@ class Client:
         return None
 
     async def _connect(self, reader: Reader) -> Connection | None:
-        loop = asyncio.get_running_loop()
         began = monotonic_ns()
         errors: list[OSError] = []
         try:
-            if not self._addresses:
-                found = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
-                self._addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
+            await self.resolve()
         except (OSError, UnicodeError) as error:
             errors.append(error if isinstance(error, OSError) else OSError(str(error)))
         for address in list(self._addresses):
@@ -168,7 +171,7 @@ class Client:
 
     async def _open(self, address: str) -> Connection:
         if kernel.SUPPORTED and self._tls is None:
-            return await kernel.KernelConnection.to(address, self._port, self._stalled_ns)
+            return await kernel.KernelConnection.to(address, self._port, self._stalled_ns, self._patience)
         name = self._host if self._tls else None
         loop = asyncio.get_running_loop()
         return (

@@ -18,7 +18,7 @@ class GpuReadings(NamedTuple):
     """One GPU's readings, by rising time since the measurement began."""
 
     meter: str
-    index: str | None  # None for a meter that never listed its GPUs
+    id: str | None  # None for a meter that never listed its GPUs
     times_s: Floats
     watts: Floats
 
@@ -74,7 +74,7 @@ def power(folder: RunFolder, ok: Table, rates: Throughput) -> Power | None:
 
     per_token = joules_per(rates["total_tokens_per_s"])
     return {
-        "gpus": sum(gpu.index is not None for gpu in gpus),
+        "gpus": sum(gpu.id is not None for gpu in gpus),
         "covered": min(1.0, covered),
         "gaps": _gaps(folder, gpus, *window),
         "watts": watts,
@@ -95,7 +95,9 @@ def _gaps(folder: RunFolder, gpus: list[GpuReadings], start_s: float, end_s: flo
         for (_, from_s), (to_s, _) in itertools.pairwise(spans):
             if to_s > from_s:
                 found[gpu.meter, float(from_s), float(to_s)] = None
-    failures = [(line["meter"], folder.table.seconds(line["ns"]), line["gap"]) for line in folder.power if "gap" in line]
+    failures = [
+        (line["meter"], folder.table.seconds(line["ns"]), line["gap"]) for line in folder.power if "gap" in line
+    ]
     gaps: list[PowerGap] = []
     for meter, from_s, to_s in found:
         causes = (cause for name, at_s, cause in failures if name == meter and from_s - LONGEST_STEP_S <= at_s <= to_s)

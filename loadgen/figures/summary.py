@@ -9,12 +9,12 @@ from loadgen.figures import acceptance, cache, canary, client_error, engine_tota
 from loadgen.figures.bounds import at_least, least_latencies
 from loadgen.figures.client_error import ClientWatch, lost_share, thinned_the_load
 from loadgen.figures.cost import cost
-from loadgen.figures.power import power
 from loadgen.figures.evidence import Evidence
 from loadgen.figures.gaps import chunk_gaps
 from loadgen.figures.lane_time import frozen_since, lane_time
 from loadgen.figures.limited_by import limited_by
 from loadgen.figures.official import unofficial_reasons
+from loadgen.figures.power import power
 from loadgen.figures.schema import ErrorCount, Latency, RequestCounts, RunFigures, Summary
 from loadgen.figures.slo import service_level
 from loadgen.figures.slowest import Requests, workers_of

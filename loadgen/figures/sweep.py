@@ -81,7 +81,11 @@ def _cheapest(points: list[SweepPoint]) -> int | None:
     return min(priced)[1] if priced else None
 
 
-def _frontier(points: list[SweepPoint], latency: Literal["e2el_p90_s", "itl_p90_s"], gain: Literal["throughput", "tokens_per_s_per_mw"] = "throughput") -> Frontier:
+def _frontier(
+    points: list[SweepPoint],
+    latency: Literal["e2el_p90_s", "itl_p90_s"],
+    gain: Literal["throughput", "tokens_per_s_per_mw"] = "throughput",
+) -> Frontier:
     kept = frontier([(point[latency], point[gain]) if point["valid"] else (None, None) for point in points])
     suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
     by_sweep: dict[str, list[int]] = {}

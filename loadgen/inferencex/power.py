@@ -20,7 +20,7 @@ METHOD = "per_device_trapezoidal_with_linear_boundary_interpolation"
 def write_audit(run: Run, folder: Path, expected_gpus: int | None) -> tuple[Json, list[str]]:
     """Gives the aggregate's power fields, and InferenceX's codes for whatever makes them invalid."""
     gpus = [gpu for gpu in gpu_readings(run.folder) if len(gpu.times_s)]
-    names = [str(gpu.index) if len({each.meter for each in gpus}) == 1 else f"{gpu.meter}:{gpu.index}" for gpu in gpus]
+    names = [str(gpu.id) if len({each.meter for each in gpus}) == 1 else f"{gpu.meter}:{gpu.id}" for gpu in gpus]
     origin_s = run.folder.table.origin_ns / NS_PER_S
     rows = [
         (f"{origin_s + time_s:.6f}", name, float(watts))

@@ -25,7 +25,9 @@ ARTIFACTS = "aiperf_artifacts"
 class Sidecar:
     """A sweep whose folders, logs and limits come from the job's environment."""
 
-    def __init__(self, environment: JobEnvironment, plan: Plan, points: tuple[int, ...], console: Console, resolved: str) -> None:
+    def __init__(
+        self, environment: JobEnvironment, plan: Plan, points: tuple[int, ...], console: Console, resolved: str
+    ) -> None:
         self._environment, self._plan, self._console, self._resolved = environment, plan, console, resolved
         self._fields = job_fields(environment.env)  # read now, so that a bad variable does not cost the run
         self._points, self._power = points, JobPower(environment, plan, points)
@@ -52,7 +54,9 @@ class Sidecar:
             print(self._resolved, file=self._console.log)
             self._power.begin(point)
         except OSError as error:
-            raise InputError(f"{error.filename or folder.parent}: cannot write results here ({error.strerror}); set RESULT_DIR") from None
+            raise InputError(
+                f"{error.filename or folder.parent}: cannot write results here ({error.strerror}); set RESULT_DIR"
+            ) from None
 
     def _export(self, run: "Run") -> None:
         write_aiperf(run, self._environment.labels)

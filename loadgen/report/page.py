@@ -53,7 +53,9 @@ def render_page(page: ReportPage) -> Iterator[bytes]:
         keep_trailing_newline=True,
     )
     # As in the JSON files, keys keep their order and NaN becomes null.
-    environment.policies["json.dumps_function"] = lambda data, **_: orjson.dumps(data).decode()
+    environment.policies["json.dumps_function"] = lambda data, **_: orjson.dumps(
+        data, option=orjson.OPT_SERIALIZE_NUMPY
+    ).decode()
     data = {
         "figures": [chart for section in page.sections for chart in section.charts],
         "files": page.downloads,

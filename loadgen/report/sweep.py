@@ -45,7 +45,12 @@ def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str]
     write_json(out / SWEEP_JSON, sweep)
     write_whole(out / SWEEP_CSV, csv_lines(dict(point) for point in sweep["points"]))
     write_whole(out / HTML, render_page(page))
-    parts = [title, grid_text(grid, left=(0, *range(len(grid.head))[-3:])), "\n".join(map(plain, lines)), plain(f"See {out / HTML}")]
+    parts = [
+        title,
+        grid_text(grid, left=(0, *range(len(grid.head))[-3:])),
+        "\n".join(map(plain, lines)),
+        plain(f"See {out / HTML}"),
+    ]
     return "\n" + "\n\n".join(filter(None, parts))
 
 
@@ -68,7 +73,18 @@ def _name(point: SweepPoint) -> str:
 
 def _grid(sweep: SweepSummary) -> Grid:
     unit = "tok/s per GPU" if sweep["per_gpu"] else "total tok/s"
-    head = ["Run", unit, "P90 TTFT", "P90 E2EL", "P90 interactivity", "watts", "$/M tok", "on frontier", "limited by", ""]
+    head = [
+        "Run",
+        unit,
+        "P90 TTFT",
+        "P90 E2EL",
+        "P90 interactivity",
+        "watts",
+        "$/M tok",
+        "on frontier",
+        "limited by",
+        "",
+    ]
     grid = Grid(head, list(map(_row, sweep["points"])))
     unknown = [name for name, *cells in zip(head, *grid.rows, strict=True) if set(cells) == {UNKNOWN}]
     return grid.without(*{"watts", "$/M tok"}.intersection(unknown))

@@ -9,7 +9,16 @@ from loadgen.model import Json
 from loadgen.report.plot import BLUE, GREY, axis, count_axis, figure, longest, seconds_axis, trace
 
 SYMBOLS = {"invalid": "x", "official": "circle", "unofficial": "circle-open"}
-Figure = Literal["throughput", "ttft_p90_s", "itl_p90_s", "e2el_p90_s", "interactivity_p90", "cache_hit", "tokens_per_s_per_mw", "cost_per_million_tokens"]
+Figure = Literal[
+    "throughput",
+    "ttft_p90_s",
+    "itl_p90_s",
+    "e2el_p90_s",
+    "interactivity_p90",
+    "cache_hit",
+    "tokens_per_s_per_mw",
+    "cost_per_million_tokens",
+]
 LATENCIES: dict[Figure, str] = {"ttft_p90_s": "P90 TTFT", "itl_p90_s": "P90 ITL", "e2el_p90_s": "P90 E2EL"}
 
 

@@ -14,10 +14,10 @@ from loadgen.figures.schema import (
     ClientAudit,
     Cost,
     CrossCheck,
-    Power,
     EngineLoad,
     LaneTime,
     Percentiles,
+    Power,
     RequestCounts,
     ServiceLevel,
     SlowRequest,
@@ -279,15 +279,17 @@ def _rates(rates: TokenRates) -> str:
 
 
 def _power(power: Power) -> str:
-    return (
-        f"{significant(power['watts'])} W on {power['gpus']} GPU(s); {significant(power['joules_per_token'])} J a token, "
-        f"{significant(power['joules_per_output_token'])} an output token, {significant(power['joules_per_request'])} "
-        f"a request; {significant(power['tokens_per_s_per_mw'])} tok/s per MW"
+    joules = (
+        f"{significant(power['joules_per_token'])} J a token, {significant(power['joules_per_output_token'])} "
+        f"an output token, {significant(power['joules_per_request'])} a request"
     )
+    rate = f"{significant(power['tokens_per_s_per_mw'])} tok/s per MW"
+    return f"{significant(power['watts'])} W on {power['gpus']} GPU(s); {joules}; {rate}"
 
 
 def _cost(cost: Cost) -> str:
-    text = f"{money(cost['per_million_tokens'])} a million tokens, {money(cost['per_million_output_tokens'])} a million output"
+    text = f"{money(cost['per_million_tokens'])} a million tokens"
+    text += f", {money(cost['per_million_output_tokens'])} a million output tokens"
     return f"{text}; {money(cost['per_agent_hour'])} an agent-hour" if cost["per_agent_hour"] else text
 
 

@@ -122,7 +122,7 @@ def power(gpus: list[GpuReadings]) -> list[Json]:
             kept = thinned(len(gpu.times_s), WORKER_POINTS)
             after_gaps = np.flatnonzero(np.diff(gpu.times_s) > LONGEST_STEP_S) + 1
             x, y = (np.insert(each[kept], kept.searchsorted(after_gaps), np.nan) for each in (gpu.times_s, gpu.watts))
-            lines.append(trace(f"{gpu.meter.rpartition('://')[2]} {gpu.index}", x, y))
+            lines.append(trace(f"{gpu.meter.rpartition('://')[2]} {gpu.id}", x, y))
     y_axis = axis("of each GPU", ticksuffix=" W")
     return [figure("Power", time_axis(), y_axis, lines, showlegend=len(lines) <= 8)] if lines else []
 

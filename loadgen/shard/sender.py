@@ -1,6 +1,7 @@
 """From a turn that is due to its record: building the request, sending it, and noting what came back."""
 
 import asyncio
+import contextlib
 import random
 from collections import Counter, deque
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from time import monotonic_ns
 
 from loadgen.client.gaps import StalledSince
 from loadgen.client.pool import Client
-from loadgen.model import Failure, Record, Reply, Request
+from loadgen.model import ID_BYTES, Failure, Message, Record, Reply, Request, Trace
 from loadgen.prompt.bodies import marker
 from loadgen.schedule.records import PromptSize, record_of
 from loadgen.schedule.session import Dispatch
@@ -52,6 +53,10 @@ class Sender:
         given = {name.lower() for name in assignment.plan.header}
         names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in assignment.plan.affinity if name != "rank")]
         self._stream_headers = [name for name in names if name.lower() not in given]
+        # The first look-up and the first body take milliseconds each, so they are done before any request is due.
+        self._resolving = asyncio.gather(*(client.resolve() for client in self._clients), return_exceptions=True)
+        with contextlib.suppress(KeyError):  # the template refuses a lone user message
+            assignment.bodies.build(Trace("", 64, ()), [Message("user", bytes(ID_BYTES), 1)], marker(0, 0), 1)
 
     def send(self, dispatch: Dispatch) -> None:
         self._queue.append(dispatch)

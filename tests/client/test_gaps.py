@@ -58,6 +58,6 @@ def test_a_freeze_within_a_batch_is_in_every_record_and_fails_the_slo(tmp_path):
         frozen_s, abs=0.1
     )
     gaps, slo = ran.summary["chunk_gap_s"], ran.summary["slo"]
-    assert (gaps["stalled_replies"], gaps["sampled_share"]) == (36, pytest.approx(1 / 3))
+    assert (gaps["stalled_replies"], gaps["sampled_share"]) == (36, pytest.approx(1 / 12))
     assert gaps["p50"] < 0.2 < 0.55 < gaps["p99"] and [each["passed"] for each in slo["objectives"]] == [False, True]
     assert "Stalls within replies" in (tmp_path / "report.html").read_text()

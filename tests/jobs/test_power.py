@@ -14,7 +14,7 @@ def nvmlDeviceGetCount(): return 4
 def nvmlDeviceGetHandleByIndex(index): return index
 def nvmlDeviceGetPowerUsage(handle): return 100_000 * (handle + 1)
 """
-LOAD = [*SMALL, "--rate", 4, "--duration", 2]
+LOAD = [*SMALL, "--duration", 2]
 
 
 def with_amd_smi(folder):

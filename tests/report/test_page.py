@@ -36,7 +36,8 @@ def test_the_page_holds_the_summary_and_a_figure_for_each_chart(tmp_path, comman
     page = (run / "report.html").read_text()
     data = json.loads(re.search(r'<script id="data" type="application/json">(.*?)</script>', page)[1])
     assert data["files"] == {"summary.json": json.loads((run / "summary.json").read_text())}
-    assert len(data["figures"]) == page.count('<div class="chart') == 7 and data["simulated"] == simulated
+    assert len(data["figures"]) == page.count('<div class="chart') == 9
+    assert data["simulated"] == simulated
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
@@ -60,4 +61,4 @@ def test_every_chart_is_drawn_in_a_browser_without_an_error(tmp_path, command):
     done = subprocess.run(browser, capture_output=True, text=True, timeout=120)
     assert "CONSOLE" not in done.stderr
     slots = re.findall(r'<div class="chart[^"]*"', done.stdout)
-    assert len(slots) == 8 and all("js-plotly-plot" in slot for slot in slots)
+    assert len(slots) == 10 and all("js-plotly-plot" in slot for slot in slots)

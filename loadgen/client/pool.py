@@ -66,7 +66,7 @@ class Client:
         head = self._head(
             "POST", self._api_root + endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size)
         )
-        expected_chunks = 0 if request.sample_gaps else self._forecast.chunks(request.max_tokens)
+        expected_chunks = None if request.sample_gaps else partial(self._forecast.chunks, request.max_tokens)
         gaps = GapWatch(reply, self.gap_histogram if request.sample_gaps else None, self._stalled_ns)
         reader = partial(StreamReader, reply, request, endpoint.read_event, expected_chunks, gaps)
         try:

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Callable
 
 from loadgen.client.batching import batch_chunks
 from loadgen.client.gaps import GapWatch, never_stalled
@@ -105,7 +106,7 @@ class StreamReader(Reader):
         reply: Reply,
         request: Request,
         read_event: ReadEvent,
-        expected_chunks: int = 0,
+        expected_chunks: Callable[[], int] | None = None,
         gaps: GapWatch | None = None,
     ) -> None:
         super().__init__(reply)
@@ -127,7 +128,8 @@ class StreamReader(Reader):
         reply.last_token_ns, reply.last_doubt_ns, reply.coarse = now_ns, None if span_ns is None else 0, batched
         reply.chunks += tokens
         self._gaps.arrived(tokens, now_ns, batched)
-        batch = batch_chunks(reply, self._expected_chunks, now_ns) if self._expected_chunks else 0
+        expected = self._expected_chunks() if self._expected_chunks else 0
+        batch = batch_chunks(reply, expected, now_ns) if expected else 0
         self.batch_bytes = batch * (len(head) + len(tail)) if batch > 1 else 0
         return False
 

@@ -4,6 +4,9 @@
 Two servers with random weights in the shape of a 1B Llama share the GPU, and take 50 GB of it unless --kv-tokens
 is lowered. The plain one gets a sweep of real traces; the other drafts with EAGLE, pinned at 2.78, and must be
 verified. OUT gets each run as it ends, and the engines' logs.
+
+With --long it takes 16 minutes, needs nvidia-ml-py, and checks power and predictions instead. The second server then
+has a small cache. One run is measured, the others are predicted from it, and only then are they measured.
 """
 
 import argparse
@@ -16,11 +19,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import LOADGEN, TOKENIZER, expect, failures, records, replay, run
+import numpy as np
+from check_predict import hold_to_targets, predict
+from common import LOADGEN, TOKENIZER, Json, expect, failures, records, replay, run
 from real_engine import LENGTH, Counts, Engine, K, Run, golden, isolate, started, unwind_on_sigterm
 
 WINDOW, MAX_CONTEXT = 131_072, 64_000
-PINNED_KV_TOKENS = 400_000
+PINNED_KV_TOKENS = SMALL_KV_TOKENS = 400_000
+FITTED_CONC, PREDICTED_CONCS = 12, (6, 20, 32)
 KV_BYTES_A_TOKEN = 32_768
 LLAMA_1B = {
     "architectures": ["LlamaForCausalLM"],
@@ -113,6 +119,50 @@ def pinned(engine: Engine, out: Path, load: list[Any]) -> None:
     result.check_verified()
 
 
+def power(engine: Engine, out: Path, gpu: int, load: list[Any]) -> None:
+    """One run's energy against NVML's own counter, which loadgen does not read."""
+    import pynvml
+
+    pynvml.nvmlInit()
+    handle, readings = pynvml.nvmlDeviceGetHandleByIndex(gpu), []
+    player = threading.Thread(target=replay, args=(out, engine.url, *load, "--power", gpu), daemon=True)
+    player.start()
+    while player.is_alive():
+        player.join(0.1)
+        readings.append((time.time(), pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1000))
+    ok = [row for row in records(out, "profile") if not row["error"]]
+    window = min(row["sent_ns"] for row in ok) / 1e9, max(row["end_ns"] for row in ok) / 1e9
+    counted = float(np.diff(np.interp(window, *np.array(readings).T))[0])
+    ours = json.loads((out / "summary.json").read_text())["power"]["joules"] or 0
+    expect(abs(ours / counted - 1) <= 0.03, f"energy: {ours:,.0f} J, and {counted:,.0f} J by NVML's counter")
+
+
+def sampling_cost(engine: Engine, out: Path, gpu: int) -> None:
+    load = ("--isl", 8000, "--osl", 64, "--conc", 8, "--duration", 10)
+    for number in range(3):
+        replay(out / f"without/{number}", engine.url, *load)
+        replay(out / f"with/{number}", engine.url, *load, "--power", gpu)
+    compared = run(*LOADGEN, "compare", out / "without", out / "with", "--json", capture_output=True)
+    row: Json = json.loads(compared.stdout)["points"][0]["rows"][0]
+    claim = f"P90 TTFT is {1e3 * row['b']:.1f} ms with sampling, and {1e3 * row['a']:.1f} ms without: {row['verdict']}"
+    expect(row["verdict"] == "within noise", claim)
+
+
+def predictions(big: Engine, small: Engine, out: Path, gpu: int, load: list[Any]) -> None:
+    power(big, fitted := out / "fitted", gpu, [*load, "--conc", FITTED_CONC, "--gpu-price", 3])
+    cases = {f"conc_{conc}": (big, ["--conc", conc]) for conc in PREDICTED_CONCS}
+    cases["small_cache"] = (small, ["--conc", FITTED_CONC])
+    predicted = {}
+    for name, (engine, flags) in cases.items():
+        predicted[name] = predict(fitted, out / "predicted" / name, *flags, "--cache-tokens", engine.capacity())
+        print(f"       predicted {name}: {json.dumps(predicted[name]['points'][0]['figures'])}", flush=True)
+    measured = {
+        name: replay(out / "measured" / name, engine.url, *load, *flags, "--power", gpu, "--gpu-price", 3)
+        for name, (engine, flags) in cases.items()
+    }
+    hold_to_targets({name: (predicted[name], measured[name]) for name in cases}, other_cache=["small_cache"])
+
+
 def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path, help="a new folder for the results")
@@ -121,7 +171,9 @@ def options() -> argparse.Namespace:
     parser.add_argument("--flags", default="", help="more flags for both servers, as --flags='...'")
     parser.add_argument("--tokenizer", default=TOKENIZER, help="SmolLM2's, as a hub id or a folder")
     parser.add_argument("--conc", type=int, nargs="+", default=[4, 8, 16], help="the sweep's points, at least two")
-    parser.add_argument("--duration", type=int, default=20, help="seconds a point (%(default)s)")
+    parser.add_argument("--duration", type=int, help="seconds a point (20, or 120 with --long)")
+    parser.add_argument("--long", action="store_true", help="check power and predictions")
+    parser.add_argument("--gpu", type=int, default=0, help="NVML's index of the GPU that vLLM uses (%(default)s)")
     parser.add_argument("--kv-tokens", type=int, default=1_000_000, help="of the plain server (%(default)s)")
     parser.add_argument("--host-network", action="store_true", help="do without `unshare`; torch opens a port to all")
     args = parser.parse_args()
@@ -150,24 +202,35 @@ def main() -> None:
         "synthetic_acceptance_length": LENGTH,
     }
     serve = [*shlex.split(args.serve), out / "model", *FLAGS, *shlex.split(args.flags), "--kv-cache-memory-bytes"]
-    graphs = [
-        "-cc",
-        json.dumps({"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}),
-    ]  # no torch.compile: it takes minutes
+    graphs = ["-cc", json.dumps({"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"})]  # torch.compile takes minutes
     drafting = ["--enforce-eager", "--speculative-config", json.dumps(speculation)]
     plain_command = [*serve, args.kv_tokens * KV_BYTES_A_TOKEN, *graphs]
-    pinned_command = [*serve, PINNED_KV_TOKENS * KV_BYTES_A_TOKEN, *drafting]
+    second_command, second_env = [*serve, SMALL_KV_TOKENS * KV_BYTES_A_TOKEN, *graphs], ENV
+    if not args.long:
+        second_command = [*serve, PINNED_KV_TOKENS * KV_BYTES_A_TOKEN, *drafting]
+        second_env = ENV | {"VLLM_USE_V2_MODEL_RUNNER": "0"}
     load = ["--traces", args.traces, "--max-context-length", MAX_CONTEXT, "--speedup", 10, "--warmup", 0]
-    load += ["--apply-chat-template", "--require-metrics", "--wait", 30, "--grace", 6, "--gpus", 1]
+    load += ["--apply-chat-template", "--require-metrics", "--wait", 30, "--gpus", 1]
     with (
         started("vllm", plain_command, out / "plain.log", ENV) as plain,
-        started("vllm", pinned_command, out / "pinned.log", ENV | {"VLLM_USE_V2_MODEL_RUNNER": "0"}) as eagle,
+        started("vllm", second_command, out / "second.log", second_env) as second,
     ):
         plain.wait()
         print(f"       vLLM {plain.version()} was ready in {time.monotonic() - began:.0f} s", flush=True)
-        sweep(plain, out / "sweep", args.conc, [*load, "--duration", args.duration])
-        eagle.wait()
-        pinned(eagle, out / "pinned", [*load, "--duration", 2 * args.duration])
+        if args.long:
+            second.wait()
+            predictions(
+                plain,
+                second,
+                out,
+                args.gpu,
+                [*load, "--flush-cache", "--grace", 15, "--duration", args.duration or 120],
+            )
+            sampling_cost(plain, out / "sampling", args.gpu)
+        else:
+            sweep(plain, out / "sweep", args.conc, [*load, "--grace", 6, "--duration", args.duration or 20])
+            second.wait()
+            pinned(second, out / "pinned", [*load, "--grace", 6, "--duration", 2 * (args.duration or 20)])
     print(f"{len(failures)} failed, in {time.monotonic() - began:.0f} s; the runs and the engines' logs are in {out}")
 
 

@@ -28,6 +28,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,  # an abbreviation would break when a flag is added
         )
+        self.states_defaults = True  # in the help of the flags that `add_fields` makes
         self._groups: dict[str, Any] = {}
 
     def error(self, message: str) -> NoReturn:
@@ -38,8 +39,8 @@ class Parser(argparse.ArgumentParser):
             )
         raise InputError(f"{message} (see {self.prog} --help)")
 
-    def add_fields(self, source: type, only: Collection[str] | None = None, defaults: bool = True, **helps: str | None) -> None:
-        """A keyword rewords a flag's help; None leaves the flag out. Without `defaults`, no help states one."""
+    def add_fields(self, source: type, only: Collection[str] | None = None, **helps: str | None) -> None:
+        """A keyword rewords a flag's help; None leaves the flag out."""
         for each in fields(source):
             if (only is not None and each.name not in only) or helps.get(each.name, "") is None:
                 continue
@@ -49,7 +50,7 @@ class Parser(argparse.ArgumentParser):
             how = {"action": "append" if each.name in REPEATED else "store", "metavar": about["value"]}
             if about["value"].startswith("["):  # the value may be left out
                 how |= {"nargs": "?", "const": "true", "metavar": about["value"].strip("[]")}
-            usual = _help(each) if defaults else about["help"].partition(" (default")[0]
+            usual = _help(each) if self.states_defaults else about["help"].partition(" (default")[0]
             text = (helps.get(each.name) or usual).replace("%", "%%")
             switch = {"action": "store_const", "const": True}
             self._groups[about["group"]].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))

@@ -25,11 +25,11 @@ def main(argv: list[str]) -> int:
     like = "take this run's plan, order of sessions and KV capacity, and show its figures beside the prediction"
     parser.add_argument("--like", type=Path, metavar="OTHER", help=like)
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
-    parser.add_fields(Settings, only=WHAT_IFS, defaults=False)
+    parser.states_defaults = False
+    parser.add_fields(Settings, only=WHAT_IFS)
     parser.add_fields(
         Plan,
         only=(*WORKLOAD, *LOAD),
-        defaults=False,
         traces="where the run's corpus is now, or another corpus",
         slo="objectives such as 'ttft.p90<5s,itl.p90<25ms'; finds how many agents fit",
         out="the folder for the predicted runs (default: runs/predicted-<date>-<time>)",

@@ -2,7 +2,9 @@
 
 from typing import Literal, TypedDict
 
-PredictedName = Literal["ttft_p90_s", "itl_p90_s", "e2el_p90_s", "output_tokens_per_s", "total_tokens_per_s", "cache_hit"]
+PredictedName = Literal[
+    "ttft_p90_s", "itl_p90_s", "e2el_p90_s", "output_tokens_per_s", "total_tokens_per_s", "cache_hit"
+]
 
 
 class FittedParameter(TypedDict):
@@ -52,7 +54,9 @@ class Prediction(TypedDict):
     folder: str
     parameters: list[FittedParameter]
     server: dict[str, float | str | None]  # the sizes that the predictions are for
-    own_errors: dict[str, dict[str, float | None]]  # by fitted run and latency: the model's P90 over the run's, less one
+    own_errors: dict[
+        str, dict[str, float | None]
+    ]  # by fitted run and latency: the model's P90 over the run's, less one
     points: list[PredictedPoint]
     capacity: Capacity | None  # with an SLO
     warnings: list[str]

@@ -90,9 +90,16 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
     parameters = _parameters(fitted)
     warnings = [text for run in runs for text in caveats(run)]
     warnings += _doubts(parameters, errors, server_of(runs[0]), servers[0], what_ifs)
-    if corpus.format != "fixed" and (like or runs[0]).folder.setup["traces"].get("digest") not in (None, corpus.digest()):
+    if corpus.format != "fixed" and (like or runs[0]).folder.setup["traces"].get("digest") not in (
+        None,
+        corpus.digest(),
+    ):
         warnings.append(f"these traces are not those that {(like or runs[0]).path} played")
-    warnings += [f"{run.path} would be invalid ({', '.join(run.summary['invalid_reasons'])})" for run in predicted if not run.valid]
+    warnings += [
+        f"{run.path} would be invalid ({', '.join(run.summary['invalid_reasons'])})"
+        for run in predicted
+        if not run.valid
+    ]
     prediction: Prediction = {
         "format": FORMAT,
         "predicted": True,
@@ -109,7 +116,7 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
 
 
 def _measured_runs(paths: tuple[Path, ...]) -> list[Run]:
-    runs = []
+    runs: list[Run] = []
     for path in paths:
         if not (found := find_runs(path)):
             raise InputError(f"{path}: holds no run")
@@ -152,7 +159,13 @@ def _server(run: Run, like: Run | None, what_ifs: dict[str, Any]) -> Settings:
 def _parameters(fitted: Fit) -> list[FittedParameter]:
     speeds = fitted.applied_to(Settings())
     return [
-        FittedParameter(name=name, value=getattr(speeds, name), unit=UNITS[name], factor=factor, evidence=factor < NO_EVIDENCE_FACTOR)
+        FittedParameter(
+            name=name,
+            value=getattr(speeds, name),
+            unit=UNITS[name],
+            factor=factor,
+            evidence=factor < NO_EVIDENCE_FACTOR,
+        )
         for name, factor in fitted.factors().items()
     ]
 
@@ -177,7 +190,9 @@ def _doubts(
         if wrong := [name.upper() for name, error in by_metric.items() if abs(error or 0) > LARGE_ERROR]:
             doubts.append(f"the model misses P90 {' and '.join(wrong)} of {path} itself by over {LARGE_ERROR:.0%}")
     if asked.host_tokens and "host_rate" not in what_ifs:
-        doubts.append(f"the host tier's speed is not fitted, and is taken as {asked.host_rate:,} tokens/s; see --host-rate")
+        doubts.append(
+            f"the host tier's speed is not fitted, and is taken as {asked.host_rate:,} tokens/s; see --host-rate"
+        )
     if asked.acceptance and not measured.acceptance:
         doubts.append("the runs did not speculate, so what drafting adds to a step is left out")
     return doubts

@@ -8,7 +8,7 @@ from loadgen.schedule.session import Dispatch
 from loadgen.servermodel.cache import Prompt
 
 SPAN_TOKENS = 1024
-"""A cache holds or evicts this much at once. Single blocks would cost ten times the time, for a hit finer by under 1%."""
+"""A cache holds or evicts this much at once. Single blocks would take several times as long."""
 MOST_REMEMBERED = 200_000  # messages
 
 

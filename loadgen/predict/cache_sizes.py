@@ -48,7 +48,9 @@ def _rehearsed(traces: LocalTraces, plan: Plan, settings: Settings) -> Hit:
     rehearsal = Rehearsal(replace(plan, warmup_timeout=NO_TIMEOUT_S), traces)
     server = ModelServer(settings, rehearsal.timeline, routing_keys=True)
     rehearsal.run(server, on_end=count)
-    rate = stats.ratio(sum(each.cached_tokens or 0 for each in replies), sum(each.input_tokens or 0 for each in replies))
+    rate = stats.ratio(
+        sum(each.cached_tokens or 0 for each in replies), sum(each.input_tokens or 0 for each in replies)
+    )
     return rate, server.workers[0].engine.cache.peak_tokens
 
 

@@ -16,6 +16,7 @@ MOST_MEASURED, MOST_WARM_UP = 400, 100  # requests of a run that are fitted to, 
 LEAST_REQUESTS = 10
 USUAL_CHUNK_TOKENS, ENDLESS_TOKENS = 8192, 10**12
 CHUNK_SETTINGS = ("scheduler.max_num_batched_tokens", "chunked_prefill_size")
+HYBRID_SETTINGS = ("cache.sliding_window", "cache.mamba_block_size")
 BATCH_SETTINGS = ("scheduler.max_num_seqs", "max_running_requests")
 
 
@@ -79,7 +80,7 @@ def caveats(run: Run) -> Iterator[str]:
         yield "the server did not state its KV capacity, so the cache never fills unless --cache-tokens is given"
     if any(server["prefix_caching"] is False for server in engines):
         yield "the server has no prefix cache, and the model always has one"
-    if any("sliding_window" in name or "mamba_block" in name for each in engines for name in each["settings"]):
+    if any(server["settings"].get(name) for server in engines for name in HYBRID_SETTINGS):
         yield "the server's cache has sliding-window or state layers, and the model has only full attention"
     if len({(server["gpu_kv_tokens"], server["model"]) for server in engines}) > 1:
         yield "the workers differ, and the model's are all like the first"

@@ -55,7 +55,9 @@ def rehearse(
     shard.mkdir(parents=True)
     with (shard / names.RECORDS).open("wb") as file:
         conductor = rehearsal.run(
-            server, [partial(player_for, plan, Share(), corpus.arrivals(), order=order)], _RecordWriter(file, anchor_ns).write
+            server,
+            [partial(player_for, plan, Share(), corpus.arrivals(), order=order)],
+            _RecordWriter(file, anchor_ns).write,
         )
     if conductor.began_ns is not None:
         event("measure", conductor.began_ns)
@@ -66,7 +68,9 @@ def rehearse(
     event("end", rehearsal.now_ns)
 
 
-def _new_folder(out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int, fitted_to: list[str] | None) -> Folder:
+def _new_folder(
+    out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int, fitted_to: list[str] | None
+) -> Folder:
     open_loop = plan.rate is not None or corpus.format == "log"
     setup: SetupInfo = {
         "model": plan.model or settings.model,

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from loadgen.engines.identity import Server
 from loadgen.figures.compare_schema import Comparison
-from loadgen.figures.sweep_schema import SweepSummary
 from loadgen.figures.gaps import STALL_S
 from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.figures.schema import (
@@ -27,6 +26,7 @@ from loadgen.figures.schema import (
     Summary,
     TokenRates,
 )
+from loadgen.figures.sweep_schema import SweepSummary
 from loadgen.figures.units import UNKNOWN, duration, money, number, percent, significant
 
 AFTER_P90: tuple[Statistic, ...] = ("p50", "p75", "p95", "p99", "mean")

@@ -21,34 +21,51 @@ def chain_blocks(block_ids: list[int], sizes: list[int], uncached_tokens: int = 
 
 
 class PrefixCache:
-    """The blocks that one engine holds."""
+    """The blocks that one engine holds. Those of a running request are pinned, and cannot be evicted."""
 
     def __init__(self, capacity_tokens: int) -> None:
         self._capacity = capacity_tokens
-        self._blocks: OrderedDict[int, int] = OrderedDict()
-        self._used = 0
-        self.peak_tokens = 0
+        self._free: OrderedDict[int, int] = OrderedDict()  # each block's size, the next to be evicted first
+        self._users: dict[int, int] = {}  # of each pinned block
+        self._used = self.peak_tokens = 0
 
     def hit_tokens(self, prompt: Prompt) -> int:
         """At least one token is always computed, as in real engines."""
         if prompt.known_hit is not None:
             return prompt.known_hit
-        tokens = 0
+        tokens, free, users = 0, self._free, self._users
         for key, size in zip(prompt.keys, prompt.sizes, strict=True):
-            if key not in self._blocks or tokens + size >= prompt.tokens:
+            if (key not in free and key not in users) or tokens + size >= prompt.tokens:
                 break
             tokens += size
         return tokens
 
-    def store(self, prompt: Prompt) -> None:
-        blocks = self._blocks
+    def pin(self, prompt: Prompt) -> None:
+        free, users = self._free, self._users
+        for key, size in zip(prompt.keys, prompt.sizes, strict=True):
+            if key in users:
+                users[key] += 1
+            else:
+                users[key] = 1
+                if free.pop(key, None) is None:
+                    self._used += size
+        self._evict()
+
+    def release(self, prompt: Prompt) -> None:
+        free, users = self._free, self._users
         # In reverse, so that the tail is older than the head and is evicted first.
         for key, size in zip(reversed(prompt.keys), reversed(prompt.sizes), strict=True):
-            if key in blocks:
-                blocks.move_to_end(key)
+            if (count := users.pop(key)) > 1:
+                users[key] = count - 1
             else:
-                blocks[key] = size
-                self._used += size
+                free[key] = size
+        self._evict()
+
+    def store(self, prompt: Prompt) -> None:
+        self.pin(prompt)
+        self.release(prompt)
+
+    def _evict(self) -> None:
         self.peak_tokens = max(self.peak_tokens, self._used)
-        while self._used > self._capacity:
-            self._used -= blocks.popitem(last=False)[1]
+        while self._used > self._capacity and self._free:
+            self._used -= self._free.popitem(last=False)[1]

@@ -3,10 +3,11 @@
 Its owner keeps the clock: it calls `begin_step`, lets the time that this gives pass, and calls `end_step`.
 """
 
+import itertools
 import random
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from loadgen.servermodel.cache import PrefixCache, Prompt
 from loadgen.servermodel.timing import StepCost, StepWork
@@ -36,6 +37,7 @@ class EngineRequest:
     prompt: Prompt
     max_tokens: int
     on_tokens: Callable[[int], None]  # told how many tokens each step gave it
+    number: int = field(default_factory=itertools.count().__next__)
     cached: int = 0
     to_prefill: int = 0
     generated: int = 0
@@ -47,6 +49,11 @@ class EngineRequest:
     def kv_tokens(self) -> int:
         """The room that it takes while it runs."""
         return self.prompt.tokens + self.max_tokens
+
+    @property
+    def reply_blocks(self) -> Prompt:
+        """They take room, though no later prompt repeats them."""
+        return Prompt([self.number], [self.max_tokens], self.max_tokens)
 
     @property
     def finished(self) -> bool:
@@ -103,6 +110,8 @@ class Engine:
         if request in self.running:
             del self.running[request]
             self.held_tokens -= request.kv_tokens
+            self.cache.release(request.reply_blocks)
+            self.cache.release(request.prompt)
         elif request in self.waiting:
             self.waiting.remove(request)
 
@@ -119,13 +128,11 @@ class Engine:
             pairs += computed * (request.prompt.tokens - request.to_prefill + computed / 2)
             request.to_prefill -= computed
             budget -= computed
-            if not request.to_prefill:
-                self.cache.store(request.prompt)
-                if self.config.host_tokens:
-                    self._host.store(request.prompt)
         prefill_tokens = self.config.chunk_tokens - budget
         self._prefilled = prefill_tokens > 0
-        return self.config.cost.step_s(StepWork(len(self.running), kv_tokens, prefill_tokens, pairs, self._loaded_tokens))
+        return self.config.cost.step_s(
+            StepWork(len(self.running), kv_tokens, prefill_tokens, pairs, self._loaded_tokens)
+        )
 
     def steps_alike(self) -> int:
         """How many steps like the one just begun will pass before a request ends, unless another comes."""
@@ -177,6 +184,10 @@ class Engine:
         request.to_prefill = max(1, request.prompt.tokens - request.cached)
         self.running[request] = None
         self.held_tokens += request.kv_tokens
+        self.cache.pin(request.prompt)
+        self.cache.pin(request.reply_blocks)
+        if self.config.host_tokens:
+            self._host.store(request.prompt)
         return request
 
     def _decode(self, request: EngineRequest, steps: int, batch_draw: float | None) -> int:
@@ -199,7 +210,4 @@ class Engine:
         counters.ended_generated += request.generated
         counters.ended_drafts += request.drafts
         counters.ended_accepted += request.accepted
-        # Its blocks were in use until now. Its reply takes room too, though no later prompt repeats it.
-        prompt, reply_key = request.prompt, -counters.requests
-        self.cache.store(Prompt([*prompt.keys, reply_key], [*prompt.sizes, request.generated], request.kv_tokens))
         self.remove(request)

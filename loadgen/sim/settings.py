@@ -7,13 +7,13 @@ from typing import Any
 
 from loadgen import values as v
 from loadgen.clock import Timeline
-from loadgen.servermodel.worker import VirtualWorker
 from loadgen.errors import InputError
 from loadgen.plan import option
 from loadgen.servermodel.engine import PREFILL_CHUNK_TOKENS, Engine, EngineConfig
 from loadgen.servermodel.frontend import Frontend
 from loadgen.servermodel.routing import Router
 from loadgen.servermodel.timing import StepCost
+from loadgen.servermodel.worker import VirtualWorker
 from loadgen.sim.faults import Fault, Faults, read_fault
 
 DIALECTS = ("vllm", "sglang", "trtllm", "atom", "dynamo", "llamacpp")
@@ -79,7 +79,15 @@ class Settings:
         config = EngineConfig(
             cache_tokens=self.cache_tokens,
             max_batch=self.max_batch,
-            cost=StepCost(self.step_time, self.prefill_rate, self.sequence_time, slowdown, self.kv_read_rate, self.attention_rate, self.host_rate),
+            cost=StepCost(
+                self.step_time,
+                self.prefill_rate,
+                self.sequence_time,
+                slowdown,
+                self.kv_read_rate,
+                self.attention_rate,
+                self.host_rate,
+            ),
             chunk_tokens=self.chunk_tokens,
             host_tokens=self.host_tokens,
             acceptance_length=self.acceptance[worker % len(self.acceptance)] if self.acceptance else None,

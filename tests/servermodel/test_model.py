@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from loadgen.servermodel.estimate import EngineEstimate
 
 from loadgen.servermodel.cache import PrefixCache, StackedCaches, chain_blocks
 from loadgen.servermodel.engine import PREFILL_CHUNK_TOKENS, Engine, EngineConfig, EngineRequest
-from loadgen.servermodel.estimate import EngineEstimate
 from loadgen.servermodel.routing import Router
 from loadgen.servermodel.timing import StepCost
 

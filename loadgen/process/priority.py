@@ -22,9 +22,15 @@ def yield_cpu() -> None:
 
 
 def wake_promptly() -> None:
-    """From Linux 6.12, a task with a short slice runs as soon as it wakes. Its share of the CPU stays the same."""
-    call = SCHED_SETATTR.get(platform.machine())
-    if sys.platform == "linux" and call and os.sched_getscheduler(0) == os.SCHED_OTHER:
+    """Go before other programs, where that is allowed. Anyone may ask for a short slice: from Linux 6.12 such a task
+    runs as soon as it wakes, though its share of the CPU stays the same.
+    """
+    if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        return
+    if os.getpriority(os.PRIO_PROCESS, 0) == 0:  # any other was the user's choice
+        with contextlib.suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, 0, -NICENESS)
+    if call := SCHED_SETATTR.get(platform.machine()):
         nice = os.getpriority(os.PRIO_PROCESS, 0)
         attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.SCHED_OTHER, 0, nice, 0, SLICE_NS, 0, 0)
         ctypes.CDLL(None).syscall(call, 0, attributes, 0)

@@ -48,8 +48,7 @@ class Shard:
         )
         self._follower = Follower(self._player, self._sender.cancel_all, self._note_unsent)
         self._lines: list[bytes] = []
-        self._unsent_lines: list[bytes] = []  # kept from the live view, which is over by then
-        self._flushes = 0
+        self._flushes = self._unsent = 0
         self._alarm: asyncio.TimerHandle | None = None
         self._report_due = self._seemed_idle = False
         self.done: asyncio.Future[None] = self._loop.create_future()
@@ -85,9 +84,10 @@ class Shard:
 
     def _note_unsent(self, dispatch: Dispatch, reply: Reply) -> None:
         assignment, shard = self._assignment, self._assignment.share.shard
-        request_id = f"{assignment.nonce:x}-{shard}-unsent-{len(self._unsent_lines) + 1}"
+        self._unsent += 1
+        request_id = f"{assignment.nonce:x}-{shard}-unsent-{self._unsent}"
         record = record_of(dispatch, reply, PromptSize(), request_id, shard, monotonic_ns(), assignment.anchor_ns)
-        self._unsent_lines.append(names.line(record))
+        self._lines.append(names.line(record))
 
     def _arm(self) -> None:
         if self._alarm is not None:
@@ -147,9 +147,6 @@ class Shard:
         self._sender.close()
         self._audit()
         self._flush()
-        if self._unsent_lines:
-            self._appender.append(self._folder / names.RECORDS, b"".join(self._unsent_lines))
-            self._unsent_lines.clear()
         self._appender.close()
         self._flush()  # for an error in the last write
         gc.unfreeze()

@@ -16,7 +16,8 @@ IDLE = {"running": 0, "waiting": 0}
 CAPTURES = {
     "llama.cpp/metrics.txt": IDLE | {"computed_tokens": 172, "generated_tokens": 24},
     "dynamo/metrics.txt": IDLE
-    | {"prefix_queries": 2373, "gpu_hits": 128, "hit_reports": 3, "prompt_tokens": 2373, "generated_tokens": 6185},
+    | {"prefix_queries": 2373, "gpu_hits": 128, "hit_reports": 3, "prompt_tokens": 2373, "generated_tokens": 6185}
+    | {"ttft_count": 3, "ttft_sum": 0.107386091, "step_count": 6182, "step_sum": 37.10153107600001},
     "dynamo/worker_metrics.txt": IDLE | {"kv_usage": 0, "preemptions": 0},
     "dynamo/worker_metrics_sglang.txt": IDLE | {"requests": 4},
     "sglang-router/engine_metrics_from_mock.txt": {"running": 8101 + 8102},

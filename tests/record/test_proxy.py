@@ -172,7 +172,7 @@ def test_stats_predicts_the_simulators_hit_rate(tmp_path, command):
     knobs = "--count 6 --first-tokens 4k --system-tokens 1k --subagent-rate 0 --output-tokens 4 --max-context 30k"
     command("traces", "synth", "--out", tmp_path / "t", *knobs.split())
     load = ["--conc", 6, "--requests", 240, "--warmup", 1, "--speedup", 500]
-    server = ["--itl", "4ms", "--prefill-rate", "1m", "--cache-tokens", "60k,8m", "--json"]
+    server = ["--itl", "20ms", "--prefill-rate", "1m", "--cache-tokens", "60k,8m", "--json"]
     predicted = json.loads(command("traces", "stats", tmp_path / "t", *load, *server).stdout)["cache"]
     with simulator("--cache-tokens", "60k") as url:
         measured = replay(tmp_path / "run", url, "--traces", tmp_path / "t", *load).summary["cache"]["actual_hit"]

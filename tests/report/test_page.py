@@ -37,7 +37,7 @@ def test_the_page_holds_the_summary_and_a_figure_for_each_chart(tmp_path, comman
     data = json.loads(re.search(r'<script id="data" type="application/json">(.*?)</script>', page)[1])
     assert data["files"] == {"summary.json": json.loads((run / "summary.json").read_text())}
     assert len(data["figures"]) == page.count('<div class="chart') == 9
-    assert data["simulated"] == simulated
+    assert data["stamp"] == ("simulated" if simulated else "")
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -1,8 +1,10 @@
 import json
+import re
 
 import pytest
 
 from tests.report.folders import record, write_run
+from tests.support import shared
 
 
 def test_an_invalid_run_is_shown_but_kept_off_the_frontier(tmp_path, command):
@@ -33,3 +35,24 @@ def test_a_frontier_over_different_workloads_warns(tmp_path, command, options, s
     lines = command("report", tmp_path).stdout.splitlines()
     named = [line.split(": ")[2].partition(" is ")[0] for line in lines if "mixes different workloads" in line]
     assert named == ([setting] if setting else [])
+
+
+def test_the_page_links_to_its_runs_and_a_hint_names_its_config(tmp_path, command):
+    for config, conc in ("tp 8", 2), ("tp4", 64):
+        write_run(tmp_path / config / f"conc_{conc}", [record(0, conc)] * conc**2, conc=conc, gpus=8)
+    text = command("report", tmp_path / "tp 8", tmp_path / "tp4", "--out", tmp_path / "both").stdout
+    assert "try --conc 5,11 on tp 8 and --conc 27 on tp4" in text
+    page = (tmp_path / "both/report.html").read_text()
+    assert '<a href="./../tp%208/conc_2/report.html">' in page and '<header class="warned">' in page
+    assert "2027-01-15" in page and "loadgen replay --url http://unused" in page
+
+
+def test_the_pull_request_block_has_the_frontier_and_the_recipes_check(tmp_path, command):
+    recipe = shared("data", "recipes", "kimik3-vllm-pinned.yaml")
+    for conc in range(1, 6):
+        options = {"recipe": recipe, "model_prefix": "kimik3", "thinking": "on", "setup": {"model": "a|b"}}
+        write_run(tmp_path / f"conc_{conc}", [record(0, conc)] * conc**2, conc=conc, gpus=8, **options)
+    text = command("report", tmp_path, "--markdown").stdout
+    assert text.startswith("**a\\|b**") and text.count("| yes |") == 5 and "PASS, with 5 of the 5" in text
+    assert re.search(r"pinned.yaml: \d+ breach", text)
+    assert "WARN, with 1 of the 5" in command("report", tmp_path / "conc_1", "--markdown").stdout

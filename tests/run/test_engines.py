@@ -8,7 +8,7 @@ import pytest
 from tests.support import SMALL, Mock, cli, free_port, growing, replay, simulator
 
 GOLDEN = ["--golden", "minimaxm3_eagle3_gqa", "--thinking", "on", "--k", 3, "--isl", 100, "--osl", 400, "--conc", 16]
-FAST = ["--step-time", "1ms", "--sequence-time", 0]
+FAST = ["--step-time", "8ms", "--sequence-time", 0]
 
 
 @pytest.mark.parametrize("dialect", ["vllm", "sglang", "trtllm", "atom", "dynamo", "llamacpp"])
@@ -71,7 +71,7 @@ def test_dead_slow_and_wrong_workers_are_named_and_never_zero(tmp_path, sim):
 def test_a_worker_that_appears_mid_run_is_picked_up_and_one_that_is_not_scraped_is_exposed(tmp_path, sim):
     listings = iter([[]])
     with Mock(pages={"/workers": lambda e: e.whole(200, {"workers": next(listings, [{"url": sim}])})}) as router:
-        ran = replay(tmp_path, router.url, *SMALL, "--rate", 50, "--duration", 3)
+        ran = replay(tmp_path, router.url, *SMALL, "--duration", 4)
     assert [worker["url"] for worker in ran.summary["engines"]["workers"]] == [f"{sim}/metrics"]
     assert "a worker that is not scraped" in ran.warnings
 
@@ -104,7 +104,7 @@ def test_golden_measure_adds_a_point_that_can_be_used(tmp_path, command):
     (tmp_path / "p.jsonl").write_text(
         "".join(json.dumps({"turns": [f"Write function {n}"]}) + "\r\n" for n in range(6))
     )
-    with simulator("--k", 3, "--acceptance", 2.5, *FAST) as url:
+    with simulator("--k", 3, "--acceptance", 2.5, "--step-time", "1ms") as url:
         measure = ["golden", "measure", "--url", url, "--prompts", "p.jsonl", "--max-tokens", 500, "--conc", 2]
         assert "drafts 3.0 tokens" in cli(*measure, "--k", 2, cwd=tmp_path).stderr
         assert "95% interval" in cli(*measure, "--k", 3, cwd=tmp_path).stdout

@@ -67,10 +67,17 @@ def test_every_request_that_a_server_saw_has_exactly_one_record(tmp_path):
 
     flags = ["--traces", growing(tmp_path / "traces"), "--conc", 4, "--procs", 2, "--failure-limit", 1]
     with Mock(moody) as mock:
-        ran = replay(tmp_path / "run", mock.url, *flags, "--duration", 2, "--grace", 0.2)
+        ran = replay(tmp_path / "run", mock.url, *flags, "--duration", 2, "--grace", 0.2, valid=False)
+    assert "stalled" in ran.summary["invalid_reasons"]
     seen = Counter(headers["x-request-id"] for _, headers, _ in mock.seen if "x-request-id" in headers)
     assert Counter(r["request_id"] for r in ran.records()) == seen and set(seen.values()) == {1}
     assert {r["error"] and r["error"]["kind"] for r in ran.records()} == {None, "server_error", "cut_off", "cancelled"}
+
+
+def test_requests_that_were_never_sent_belong_to_a_whole_folder(tmp_path, sim):
+    ran = replay(tmp_path, sim, *SMALL, "--rate", 100, "--duration", 1, valid=False)
+    assert ran.summary["requests"]["unsent"] > 20 and "backlog" in ran.summary["invalid_reasons"]
+    assert "incomplete" not in ran.summary["invalid_reasons"]
 
 
 def test_a_server_that_never_answers_ends_the_warm_up_at_its_timeout(tmp_path):

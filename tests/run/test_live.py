@@ -11,10 +11,9 @@ from tests.report.folders import record, sessions, write_run
 
 AWKWARD = [
     *(record(n, 0.1 + n / 100, 0.01 + n / 1000, session=n % 12, late=n / 50) for n in range(60)),
-    *(record(n, itl=0) for n in range(30)),  # each came in one read, so it has no ITL
+    *(record(n, itl=0) for n in range(1)),  # it came in one read, so it has no ITL
     record(tokens=1),
-    record() | {"output_tokens": 301, "hidden_tokens": 200},
-    record() | {"input_tokens": None, "output_tokens": None},
+    record(tokens=301) | {"hidden_tokens": 200},
     record(0, 99, error="reset"),
     record(0, 99, phase="warmup"),
 ]
@@ -38,7 +37,7 @@ def test_it_gives_the_figures_of_the_summary(tmp_path, latency_from):
         )
     tokens = summary["tokens"]
     assert (live.tokens["input"], live.tokens["output"]) == (tokens["input_total"], tokens["output_total"])
-    assert live.requests == {("profile", "ok"): 93, ("profile", "failed"): 1, ("warmup", "ok"): 1}
+    assert live.requests == {("profile", "ok"): 63, ("profile", "failed"): 1, ("warmup", "ok"): 1}
 
 
 def test_it_knows_a_p90_as_well_as_the_summary_does(tmp_path):

@@ -15,7 +15,7 @@ from tests.support import SMALL, SMOL, Mock, Ran, cli, growing, replay
 
 
 def test_with_no_flags_it_replays_the_bundled_traces_on_the_simulator(tmp_path):
-    done = cli("replay", "--conc", 4, "--duration", 2, "--grace", 1, "--warmup", 2, cwd=tmp_path)
+    done = cli("replay", "--conc", 4, "--requests", 4, "--warmup", 2, cwd=tmp_path)
     ran = support.Ran(next((tmp_path / "runs").iterdir()))
     summary, about = ran.summary, json.loads((ran.path / "run.json").read_text())
     assert not ran.reasons and summary["requests"]["ok"] and not summary["requests"]["failed"]

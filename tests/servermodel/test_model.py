@@ -1,17 +1,20 @@
 """The server model, by arithmetic."""
 
+import math
 from collections import Counter
+from unittest import mock
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from loadgen.servermodel.estimate import EngineEstimate
 
-from loadgen.servermodel.cache import PrefixCache, StackedCaches, chain_blocks
+from loadgen.clock import Timeline
+from loadgen.servermodel.cache import PrefixCache, Prompt, chain_blocks
 from loadgen.servermodel.engine import PREFILL_CHUNK_TOKENS, Engine, EngineConfig, EngineRequest
+from loadgen.servermodel.frontend import Frontend
 from loadgen.servermodel.routing import Router
 from loadgen.servermodel.timing import StepCost
+from loadgen.servermodel.worker import VirtualWorker
 
 COST = StepCost(empty_step_s=0.01, prefill_rate=1000, per_request_s=0.001)
 
@@ -63,22 +66,51 @@ def test_speculation_reaches_its_acceptance_length_and_never_passes_max_tokens()
     assert (request.generated, engine.held_tokens) == (5000, 0)
 
 
-@given(st.lists(st.lists(st.integers(1, 3), max_size=6), max_size=25))
-def test_stacked_caches_hit_exactly_as_one_cache_of_each_size_does(prompts):
-    capacities, numbers = [1, 3, 5, 8, 13, 21, 1000], {}
-    stacked, caches = StackedCaches(capacities), [PrefixCache(capacity) for capacity in capacities]
-    for blocks in prompts:
-        prompt = chain_blocks(blocks, blocks, uncached_tokens=1)  # a block's id is also its size
-        numbered = np.array([numbers.setdefault(key, len(numbers)) for key in prompt.keys], np.int64)
-        hits = stacked.use(numbered, np.array(prompt.sizes, np.int64), len(blocks))
-        assert hits.tolist() == [cache.hit_tokens(prompt) for cache in caches]
-        for cache in caches:
-            cache.store(prompt)
+def test_a_running_request_keeps_its_blocks_and_an_ended_one_loses_its_tail_first():
+    cache, prompts = PrefixCache(400), [chain_blocks([n, n], [100, 100], 1) for n in range(3)]
+    cache.pin(prompts[0])
+    cache.store(prompts[1])
+    cache.store(chain_blocks([9], [100]))
+    assert [cache.hit_tokens(prompt) for prompt in prompts] == [200, 100, 0]
 
 
-def test_the_estimate_prefills_in_order_and_waits_for_room():
-    engine = EngineEstimate(2000, StepCost(empty_step_s=1, prefill_rate=1000))
-    assert [engine.add(0, 1000, cached, 10) for cached in (0, 500, 0)] == [(1, 11), (1.5, 11.5), (12, 22)]
+def test_context_costs_prefill_and_decode():
+    engine = Engine(EngineConfig(10**6, 8, StepCost(0, math.inf, kv_read_rate=1000, attention_rate=10**4)))
+    add(engine, [1, 2])
+    assert (step(engine), step(engine), step(engine)) == (200 * 100 / 10**4, 0.201, 0.202)
+
+
+def test_a_host_tier_gives_back_what_the_gpu_lost_at_its_own_speed():
+    engine = Engine(EngineConfig(210, 8, StepCost(0, 1000, host_rate=10**4), host_tokens=1000))
+    seconds = []
+    for blocks in [1, 2], [3, 4], [1, 2]:
+        request = add(engine, blocks, max_tokens=1)
+        seconds.append(step(engine))
+    assert (request.cached, seconds) == (100, [0.2, 0.2, 0.1 + 0.01])
+
+
+def test_a_frontend_takes_as_many_prompts_at_once_as_it_has_threads():
+    frontend = Frontend(0.5, 100, threads=2)
+    assert [frontend.ready_s(0, 100) for _ in range(3)] == [1.5, 1.5, 2.5]
+
+
+@given(st.lists(st.tuples(st.integers(0, 400), st.integers(1, 900), st.integers(1, 60)), min_size=1, max_size=8))
+def test_jumps_give_the_times_of_single_steps(requests):
+    def ends(most_steps):
+        now_ns, ended = 0, {}
+        timeline = Timeline(lambda: now_ns)
+        worker = VirtualWorker(
+            Frontend(0, math.inf, 1), Engine(EngineConfig(1500, 3, COST, chunk_tokens=500)), timeline
+        )
+        for number, (sent_ms, tokens, reply) in enumerate(requests):
+            request = EngineRequest(Prompt([], [], tokens), reply, lambda _, n=number: ended.update({n: now_ns}))
+            timeline.at(sent_ms * 10**6 + 1, lambda _, request=request: worker.submit(request))
+        with mock.patch("loadgen.servermodel.engine.MOST_STEPS_ALIKE", most_steps):
+            while (now_ns := timeline.next_due_ns()) is not None:
+                timeline.fire()
+        return ended
+
+    assert ends(256) == ends(1)
 
 
 def test_round_robin_ignores_keys_and_hashing_needs_them():

@@ -1,0 +1,94 @@
+"""Predictions: of a model server whose truth is known, and of vLLM on an H200."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from loadgen import load_run
+from loadgen.engines.identity import from_metrics
+from loadgen.engines.metric_names import SeriesMap
+from loadgen.jobs.predict import fitted_server
+from loadgen.plan import make_plan
+from loadgen.predict.rehearse import rehearse
+from loadgen.sim.settings import Settings
+from loadgen.workload.corpus import open_corpus
+from tests.report.folders import record, write_run
+from tests.support import growing, shared
+
+TRUTH = Settings(step_time=0.01, sequence_time=0.002, prefill_rate=20_000, frontend_rate=100_000, chunk_tokens=8192)
+
+
+@pytest.fixture(scope="module")
+def measured(tmp_path_factory):
+    """Stand-ins for measured runs, by concurrency."""
+    folder = tmp_path_factory.mktemp("measured")
+    traces = str(growing(folder / "traces", wait=1))
+    for conc in (6, 18):
+        plan = make_plan(url="http://unused", traces=traces, conc=conc, warmup=1, duration=20, gpus=2)
+        rehearse(plan, open_corpus(traces), TRUTH, folder / str(conc))
+    return {conc: folder / str(conc) for conc in (6, 18)}
+
+
+def predicted(command, *arguments):
+    done = command("predict", *arguments, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_known_server_is_found_again_and_what_it_lacks_has_no_evidence(measured, command, tmp_path):
+    found = predicted(command, measured[6], "--like", measured[18], "--out", tmp_path)
+    parameters = {each["name"]: each for each in found["parameters"]}
+    for name in ("step_time", "sequence_time", "prefill_rate", "frontend_rate"):
+        assert parameters[name]["evidence"] and parameters[name]["value"] == pytest.approx(
+            getattr(TRUTH, name), rel=0.2
+        )
+    assert not parameters["kv_read_rate"]["evidence"] and "no evidence for" in " ".join(found["warnings"])
+    for figure in found["points"][0]["figures"].values():
+        assert abs(figure["error"]) < 0.1 and figure["low"] <= figure["measured"] <= figure["high"]
+
+
+def test_predicted_runs_say_so_everywhere_and_hold_the_slo_where_it_says(measured, command, refused, tmp_path):
+    flags = ["--slo", "e2el.p90<400ms", "--workers", 2, "--out", tmp_path / "sweep"]
+    found = predicted(command, measured[6], *flags)
+    capacity, passed = found["capacity"], {point["conc"]: point["slo_passed"] for point in found["points"]}
+    assert list(passed) == capacity["worth_measuring"] and passed[capacity["agents"]] and not passed[max(passed)]
+    summary = load_run(folder := found["points"][0]["folder"]).summary
+    assert (summary["predicted"], summary["official"], summary["throughput"]["gpus"]) == (True, False, 4)
+    for words in ["report", folder], ["report", tmp_path / "sweep"], ["compare", measured[6], folder]:
+        assert "PREDICTED" in command(*words).stdout
+    assert "PREDICTED" in command("report", tmp_path / "sweep", "--markdown").stdout
+    assert "never overwritten" in refused("predict", measured[6], *flags)
+
+
+def test_what_cannot_be_predicted_gets_one_line(measured, refused, tmp_path):
+    assert "holds no run" in refused("predict", tmp_path)
+    assert "gaps between chunks" in refused("predict", measured[6], "--slo", "gap.p99<1s")
+    assert "--traces says where" in refused("predict", write_run(tmp_path / "moved", [record()], traces="/no/such"))
+    assert "a fit needs 10" in refused("predict", write_run(tmp_path / "short", [record()], traces=None))
+
+
+def test_a_disaggregated_server_is_named(measured, command, tmp_path):
+    run = shutil.copytree(measured[6], tmp_path / "run")
+    about = json.loads((run / "run.json").read_text())
+    servers = [from_metrics(role, role, SeriesMap("vllm"), {}) for role in ("prefill", "decode")]
+    (run / "run.json").write_text(json.dumps(about | {"servers": servers}))
+    assert "disaggregated" in " ".join(predicted(command, run, "--out", tmp_path / "out")["warnings"])
+
+
+def test_a_small_cache_on_an_h200_is_predicted_from_a_large_one(command, tmp_path):
+    unpack = [shared("tools", "unpack.py"), tmp_path / "traces", "--count", "60", "--max-context", "64000"]
+    subprocess.run([sys.executable, *unpack], check=True, capture_output=True)
+    runs = shared("data", "h200")
+    flags = ["--like", runs / "small_c16", "--traces", tmp_path / "traces", "--out", tmp_path / "out"]
+    figures = predicted(command, runs / "big_c16", *flags)["points"][0]["figures"]
+    assert abs(figures.pop("cache_hit")["error"]) < 0.05
+    assert all(abs(figure["error"]) < 0.25 for figure in figures.values())
+
+
+def test_a_simulator_can_be_like_a_run():
+    server = fitted_server(shared("data", "h200", "big_c16"))
+    assert (server.model, server.cache_tokens, server.frontend_threads) == ("llama-1b", 1_000_000, 1)
+    assert server.step_time == pytest.approx(0.0053, rel=0.2)

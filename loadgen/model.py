@@ -151,6 +151,7 @@ class Reply:
     """What is known of one exchange so far. Times are `time.monotonic_ns`."""
 
     sent_ns: int | None = None
+    first_byte_ns: int | None = None
     first_token_ns: int | None = None
     last_token_ns: int | None = None
     end_ns: int | None = None
@@ -195,6 +196,7 @@ class Record:
     at: tuple[int, ...] = ()
     due_ns: int
     sent_ns: int
+    first_byte_ns: int | None = None  # of the reply's head
     first_token_ns: int | None
     last_token_ns: int | None
     end_ns: int
@@ -237,6 +239,7 @@ class Record:
         return cls(
             due_ns=due_ns + anchor_ns,
             sent_ns=(end_ns if reply.sent_ns is None else reply.sent_ns) + anchor_ns,
+            first_byte_ns=anchored(reply.first_byte_ns),
             first_token_ns=anchored(reply.first_token_ns),
             last_token_ns=anchored(reply.last_token_ns),
             end_ns=end_ns + anchor_ns,

@@ -1,79 +1,222 @@
 #!/usr/bin/env python3
-"""InferenceX's own command line, validation and aggregation, unmodified, on loadgen's output.
+"""InferenceX's own job, aggregation, validation and power audit, unmodified, on loadgen's output.
 
-    check_inferencex.py CHECKOUT      a checkout of SemiAnalysisAI/InferenceX at 843c625
-
-The simulator stands in for the engine, and synthetic sessions in a scratch hub cache for the published corpus.
+The simulator stands in for the engine, synthetic sessions in a scratch hub cache for the published corpus, and a
+script whose readings rise and fall for nvidia-smi. With --vllm the engine is real vLLM with a host tier, installed as
+check_engines.py does it, and the sessions are real.
 """
 
+import argparse
 import json
+import math
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from check_engines import MAX_CONTEXT, SMALL, Case, install
 from common import LOADGEN, TOKENIZER, Json, expect, failures, run, simulator, small_traces
+from real_engine import isolate, unwind_on_sigterm
 
 from loadgen.prompt.tokenizer import locate
 
 JOB = """
 source benchmarks/benchmark_lib.sh
-AIPERF_CLI="$LOADGEN"
+AIPERF_CLI="$LOADGEN" AIPERF_PYTHON="$PYTHON"
 TRACE_SOURCE_FLAG="--public-dataset semianalysis_cc_traces_weka_062126"
+mkdir -p "$RESULT_DIR"
 build_replay_cmd "$RESULT_DIR"
-$REPLAY_CMD --apply-chat-template > /dev/null
-python3 -m utils.agentic.validation.validate_agentic_result "$RESULT_DIR/aiperf_artifacts" \
-    --failed-request-threshold 0.10 && validate_required_agentic_server_metrics "$RESULT_DIR"
+REPLAY_CMD+=" --apply-chat-template"
+run_agentic_replay_and_write_outputs "$RESULT_DIR"
 """
-ENGINE_SIDE = ("server_metrics.", "kv_cache_pool_tokens")  # the sidecar fills these only in part
-AGGREGATE = (sys.executable, "-m", "utils.agentic.aggregation.process_agentic_result")
+NVIDIA_SMI = """#!/bin/bash
+rows() {
+    for gpu in 0 1; do
+        watts=$((200 + 100 * gpu + 40 * ($(date +%s) % 5)))
+        case "$*" in
+            *timestamp*) echo "$(date '+%Y/%m/%d %H:%M:%S.%3N'), $gpu, $watts W" ;;
+            *) echo "$gpu, $watts" ;;
+        esac
+    done
+}
+case "$*" in
+    *noheader*) ;;
+    *timestamp*) echo "timestamp, index, power.draw [W]" ;;
+    *) echo "index, power.draw [W]" ;;
+esac
+rows "$@"
+while [[ "$*" == *" -l "* ]]; do sleep 1; rows "$@"; done
+"""
+GPUS = 2
+AGGREGATION = "utils.agentic.aggregation"
+SCAN_WINDOWS = """
+import sys
+from pathlib import Path
+sys.path.insert(0, "utils")
+from aggregate_power_multinode import _check_window_result, _scan_windows
+windows, errors = Path(sys.argv[1]), []
+found, _ = _scan_windows(windows, windows.parent.parent, errors)
+for window in found.values():
+    print(window.status, window.concurrency, errors + _check_window_result(window, windows.parent.parent))
+"""
+FROM_SERVER_LOG = ("server_metrics.kv_cache.gpu_total_tokens", "kv_cache_pool_tokens")
 
 
-def leaves(tree: Json, path: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        yield from leaves(value, f"{path}{key}.") if isinstance(value, dict) else [(path + key, value)]
+def read(path: Path) -> Json:
+    document: Json = json.loads(path.read_text())
+    return document
 
 
-def check(checkout: Path, work: Path, engine: str, env: dict[str, str]) -> None:
-    env = env | {"FRAMEWORK": engine, "AIPERF_REQUIRED_SERVER_METRIC_PREFIX": f"{engine}:"}
-    job = {"cwd": checkout, "env": env | {"RESULT_DIR": str(work / engine)}, "capture_output": True}
-    expect(
-        not (done := run("bash", "-c", JOB, **job)).returncode, f"{engine}: validated {done.stdout.splitlines()[-2:]}"
-    )
-    run(*AGGREGATE, check=True, **job)
-    theirs = json.loads((work / "agg.json").read_text())["request_metrics"]["latency"]
-    summary = json.loads((work / engine / "aiperf_artifacts/summary.json").read_text())
-    for name in ("ttft", "itl", "e2el", "full_response_itl"):
-        ours = round(summary[f"{name}_s"]["p90"], 5)
-        expect(abs(theirs[name]["p90"] - ours) < 1e-9, f"{engine}: P90 {name} {theirs[name]['p90']} against our {ours}")
+def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if not tree or not isinstance(tree, dict | list):
+        yield path, tree
+        return
+    for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        yield from leaves(value, f"{path}.{key}" if path else key)
 
-    job["env"] = env | {"RESULT_DIR": str(work / f"{engine}-sidecar")}
-    run(*LOADGEN, "sidecar", **job)
-    own = dict(leaves(json.loads((work / "agg.json").read_text())))
-    run(*AGGREGATE, check=True, **job)
-    wanted = dict(leaves(json.loads((work / "agg.json").read_text())))
+
+def alike(ours: Any, theirs: Any, within: float) -> bool:
+    if isinstance(ours, int | float) and isinstance(theirs, int | float):
+        return math.isclose(ours, theirs, rel_tol=within)
+    return bool(ours == theirs)
+
+
+def expect_same(what: str, ours: Json, theirs: Json, but: tuple[str, ...] = (), within: float = 0) -> None:
+    own = dict(leaves(ours))
+    wanted = {key: value for key, value in leaves(theirs) if not key.startswith(but)}
+    off = {key: (own.get(key), value) for key, value in wanted.items() if not alike(own.get(key, ...), value, within)}
+    expect(wanted and not off, f"{what}: {len(wanted) - len(off)} of {len(wanted)} fields alike {off or ''}")
+
+
+@dataclass
+class Job:
+    """One point of a job, in a folder of its own."""
+
+    name: str
+    checkout: Path
+    folder: Path
+    env: dict[str, str]
+
+    def call(self, *command: Any) -> str:
+        env = self.env | {"RESULT_DIR": str(self.folder), "AGENTIC_OUTPUT_DIR": str(self.folder)}
+        done = run(*command, cwd=self.checkout, env=env, capture_output=True)
+        if done.returncode:
+            expect(False, f"{self.name}: status {done.returncode}\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        return done.stdout
+
+    def aggregate(self) -> Json:
+        return read(self.folder / "agg.json")
+
+
+def check_profile(job: Job) -> None:
+    """Their whole wrapper, which also samples and audits the power."""
+    job.call("bash", "-c", JOB)
+    theirs, summary = job.aggregate(), read(job.folder / "aiperf_artifacts/summary.json")
+    names = ("ttft", "itl", "e2el", "full_response_itl")
+    ours = {name: round(summary[f"{name}_s"]["p90"], 5) for name in names}
+    latency = theirs["request_metrics"]["latency"]
+    expect_same(f"{job.name}: their job's P90s", ours, {name: latency[name]["p90"] for name in names})
+    expect(theirs["power_valid"], f"{job.name}: their own samples give {theirs.get('avg_total_gpu_power_w')} W")
+    expect(theirs["dataset"]["loadgen"]["simulated"], f"{job.name}: their aggregate says that it is simulated")
+
+
+def check_sidecar(job: Job, *flags: Any, server_log: Path | None = None) -> Json:
+    """Their scripts overwrite the sidecar's files with their own. Gives the sidecar's aggregate."""
+    job.call(*LOADGEN, "sidecar", *flags)
+    ours, our_audit = job.aggregate(), read(job.folder / "power_validation.json")
+    if server_log:  # the line names the device, and they look for a GPU's
+        (job.folder / "server.log").write_text(server_log.read_text().replace("CPU KV cache size", "GPU KV cache size"))
+    job.call(sys.executable, "-m", f"{AGGREGATION}.process_agentic_result")
+    theirs, unknown = job.aggregate(), () if server_log else FROM_SERVER_LOG
+    engine_side = {"server_metrics": theirs.pop("server_metrics")}
+    expect_same(f"{job.name}: server_metrics", ours, engine_side, unknown)
     # Their expected output lengths come from the corpus by turn number, which side streams upset.
-    compared = [key for key in wanted if "output_expected" not in key and not key.startswith(ENGINE_SIDE)]
-    off = [key for key in compared if key not in own or own[key] != wanted[key]]
-    expect(not off, f"{engine}: the sidecar's aggregate has {len(compared) - len(off)} fields alike, and not {off}")
+    expect_same(f"{job.name}: the rest", ours, theirs, (*unknown, "request_metrics.tokens.output_expected"))
+
+    files = ("--result-dir", job.folder, "--agg-result", job.folder / "agg.json")
+    job.call(sys.executable, "-m", f"{AGGREGATION}.power_adapter", *files, "--expected-num-gpus", GPUS)
+    power = {key: value for key, value in job.aggregate().items() if key not in theirs | engine_side}
+    # Their times pass through text, to the microsecond.
+    expect_same(f"{job.name}: power, {power.get('total_gpu_energy_j')} J", ours, power, within=1e-5)
+    expect_same(f"{job.name}: the audit", our_audit, read(job.folder / "power_validation.json"), within=1e-5)
+    return ours
 
 
-def main(checkout: Path, work: Path) -> None:
-    root = work / "hub/datasets--semianalysisai--cc-traces-weka-062126"
-    small_traces(root / "snapshots/0/traces.jsonl", max_context=20_000, output_tokens=30)
-    (root / "refs").mkdir()
-    (root / "refs/main").write_text("0")
-    env = dict(os.environ) | {"MODEL": str(locate(TOKENIZER).folder), "SERVED_MODEL_NAME": "simulated", "TP": "8"}
+def check_windows(job: Job) -> None:
+    windows = job.folder.parent / "power/windows"
+    job.env |= {"IS_MULTINODE": "true", "PREFILL_NUM_WORKERS": "2", "PREFILL_TP": "8"}
+    job.env["SRT_MEASUREMENT_WINDOW_DIR"] = str(windows)
+    job.call(*LOADGEN, "sidecar")
+    found = job.call(sys.executable, "-c", SCAN_WINDOWS, windows).strip()
+    expect(found == "completed 4 []", f"{job.name}: their reader finds the window {found}")
+
+
+def job_environment(checkout: Path, work: Path) -> dict[str, str]:
+    (work / "bin").mkdir()
+    (work / "bin/nvidia-smi").write_text(NVIDIA_SMI)
+    (work / "bin/nvidia-smi").chmod(0o755)
+    env = dict(os.environ) | {"PATH": f"{work / 'bin'}{os.pathsep}{os.environ['PATH']}", "REQUIRE_POWER": "1"}
+    env |= {"LOADGEN": " ".join(LOADGEN), "PYTHON": sys.executable, "INFMAX_CONTAINER_WORKSPACE": str(checkout)}
     env |= {"MODEL_PREFIX": "dsv4", "CONC": "4", "DURATION": "8", "KV_OFFLOADING": "none", "PRECISION": "fp4"}
-    env |= {"RESULT_FILENAME": "agg", "AGENTIC_OUTPUT_DIR": str(work), "HF_HUB_CACHE": str(work / "hub")}
+    return env | {"TP": str(GPUS), "RUNNER_TYPE": "cpu", "IMAGE": "none", "RESULT_FILENAME": "agg"}
+
+
+def simulated(checkout: Path, work: Path, env: dict[str, str]) -> None:
+    root = work / "hub/datasets--semianalysisai--cc-traces-weka-062126"
+    revision = "0" * 40
+    small_traces(root / f"snapshots/{revision}/traces.jsonl", max_context=20_000, output_tokens=30)
+    (root / "refs").mkdir()
+    (root / "refs/main").write_text(revision)
+    env = env | {"MODEL": str(locate(TOKENIZER).folder), "SERVED_MODEL_NAME": "simulated"}
+    env |= {"HF_HUB_CACHE": str(work / "hub"), "HF_HUB_OFFLINE": "1"}
     for engine in ("vllm", "sglang", "atom"):
         with simulator("--dialect", engine, "--workers", 2) as url:
-            check(checkout, work, engine, env | {"AIPERF_SERVER_URL": url, "LOADGEN": " ".join(LOADGEN)})
+            env |= {"AIPERF_SERVER_URL": url, "FRAMEWORK": engine, "AIPERF_REQUIRED_SERVER_METRIC_PREFIX": f"{engine}:"}
+            check_profile(Job(engine, checkout, work / engine, env))
+            check_sidecar(Job(f"{engine} sidecar", checkout, work / f"{engine}-sidecar", env))
+            if engine == "vllm":
+                check_windows(Job("several nodes", checkout, work / "logs/agentic", dict(env)))
+
+
+def real(checkout: Path, work: Path, env: dict[str, str], home: Path, traces: Path) -> None:
+    with Case("vllm", "offload", home, work, traces, 0).serve("--kv-offloading-size", 0.2, kv_tokens=SMALL) as engine:
+        env = env | {"AIPERF_SERVER_URL": engine.url, "FRAMEWORK": "vllm", "CONC": "6", "DURATION": "600"}
+        env |= {"MODEL": "tiny", "TOKENIZER": str(home / "tiny"), "KV_OFFLOADING": "dram"}
+        env |= {"KV_OFFLOAD_BACKEND": "native", "KV_OFFLOAD_BACKEND_METADATA": '{"name": "native"}'}
+        workload = ("--traces", traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0)
+        job = Job("real vLLM", checkout, work / "real", env)
+        ours = check_sidecar(job, *workload, "--requests", 20, "--grace", 600, server_log=engine.log)
+        traffic, page = ours["server_metrics"]["kv_offload"], engine.page()
+        for way, operation in ("gpu_to_cpu", "store"), ("cpu_to_gpu", "load"):
+            moved, ever = traffic[f"bytes_{way}"] or 0, page.total(f"vllm:kv_offload_{operation}_bytes_total")
+            expect(0 < moved <= ever, f"real vLLM: {moved:,.0f} bytes {way}, of {ever:,.0f} with the warm-up")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path, help="of SemiAnalysisAI/InferenceX at 843c625")
+    parser.add_argument("--vllm", nargs=2, type=Path, metavar=("WORK", "TRACES"), help="as for check_engines.py")
+    parser.add_argument("--keep", type=Path, help="a new folder for the jobs' files")
+    args = parser.parse_args()
+    checkout = args.checkout.absolute()
+    if args.vllm:
+        engines, traces = (path.absolute() for path in args.vllm)
+        install(engines, "vllm")
+        isolate()
+        unwind_on_sigterm()
+    with tempfile.TemporaryDirectory() as scratch:
+        work = (args.keep or Path(scratch)).absolute()
+        work.mkdir(exist_ok=True)
+        env = job_environment(checkout, work)
+        if args.vllm:
+            real(checkout, work, env, engines / "vllm", traces)
+        else:
+            simulated(checkout, work, env)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), Path(folder)) if sys.argv[1:] else sys.exit(__doc__)
+    main()
     sys.exit(bool(failures))

@@ -15,7 +15,7 @@ def main(argv: list[str]) -> int:
         "prefetch",
         "Download a tokenizer and traces into the Hugging Face cache, and check that they load.\n"
         "Run it on a login node, with HF_HOME or HF_HUB_CACHE on storage that the compute nodes see.\n"
-        "With no flags it takes MODEL, and MODEL_PREFIX or WEKA_LOADER_OVERRIDE, from the environment.",
+        "With no flags it takes TOKENIZER or MODEL, and MODEL_PREFIX or WEKA_LOADER_OVERRIDE, from the environment.",
         "loadgen prefetch --tokenizer zai-org/GLM-5.2 --traces hf:semianalysisai/cc-traces-weka-062126",
     )
     parser.add_argument("--tokenizer", "--model", metavar="NAME", help="a hub id")
@@ -23,7 +23,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_args(argv)
     name, traces = arguments.tokenizer, arguments.traces
     if not (name or traces):
-        name = os.environ.get("MODEL")
+        name = os.environ.get("TOKENIZER") or os.environ.get("MODEL")
         if os.environ.get("MODEL_PREFIX") or os.environ.get("WEKA_LOADER_OVERRIDE"):
             traces = f"hf:{job_dataset(os.environ)[0]['hf_dataset_name']}"
     if not (name or traces):

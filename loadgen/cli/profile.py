@@ -12,9 +12,11 @@ from loadgen.plan import make_plan
 if TYPE_CHECKING:
     from loadgen.figures.run import Run
 
-HELP = """usage: loadgen profile --scenario NAME --url URL --concurrency N [the harness's options]
+HELP = """usage: loadgen profile --url URL [--url URL ...] --concurrency N [the harness's options]
 
-Take the place of `aiperf profile` for the AgentX scenarios, and write the harness's files beside loadgen's.
+Take the place of `agentx profile` or `aiperf profile`, and write the harness's files beside loadgen's.
+The scenario is agentx, unless --scenario is inferencex-agentx-mvp. The exit status is the harness's:
+a run that was played to its end gives 0, and its files say whether it is valid.
 Any flag that is not listed here is refused.
 
 read:
@@ -24,7 +26,7 @@ accepted, with no effect:
 {harmless}
 
 example:
-  loadgen profile --scenario agentx --url http://localhost:8000 --model zai-org/GLM-5.2 --concurrency 32 \\
+  loadgen profile --url http://localhost:8000 --model zai-org/GLM-5.2 --concurrency 32 \\
     --public-dataset semianalysis_cc_traces_weka_062126 --output-artifact-dir results/aiperf_artifacts"""
 
 
@@ -37,10 +39,18 @@ def main(argv: list[str]) -> int:
     options, labels = flags.translate(argv, os.environ)
     plan = make_plan(**options)
 
+    console, failures = Console(), []
+
     def export(run: "Run") -> None:
+        from loadgen.inferencex.exit_status import STILL_PASSES, job_failure
         from loadgen.inferencex.export import write_aiperf
 
         write_aiperf(run, labels)
+        if failure := job_failure(run):
+            failures.append(failure)
+            console.say(f"the job fails: {failure}")
+        elif not run.valid:
+            console.say(f"warning: {STILL_PASSES}")
 
-    result = Sweep((plan.conc,), after=export).run(plan, Console(), fork=True)
-    return 0 if result.passed else 1
+    result = Sweep((plan.conc,), after=export).run(plan, console, fork=True)
+    return 0 if len(result.runs) == result.asked and not failures else 1

@@ -38,7 +38,7 @@ class Reader:
         `batched` is whether the read waited for several chunks.
         """
         if self.began_ns is None:
-            self.began_ns = now_ns
+            self.began_ns = self.reply.first_byte_ns = now_ns
         try:
             body = self.http.feed(data)
             self.reply.status = self.http.status

@@ -1,6 +1,6 @@
 """InferenceX's one-file result of a point, for jobs that do not run its own aggregation script."""
 
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 
@@ -8,13 +8,17 @@ from loadgen import values as v
 from loadgen.figures import stats
 from loadgen.figures.latency import Latencies, harness_latencies
 from loadgen.figures.run import Run
-from loadgen.figures.schema import GaugeName, Statistic, Summary, TokenRates
+from loadgen.figures.schema import Statistic, Summary, TokenRates
+from loadgen.inferencex.export import described_dataset
+from loadgen.inferencex.export_metrics import NAME, metric_families
 from loadgen.inferencex.job_shape import Environment, job_shape, read_variable
+from loadgen.inferencex.server_metrics import server_metrics
 from loadgen.model import Json
 from loadgen.rundir.table import Floats, Table
 from loadgen.version import __version__
 
 STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "p50", "p75", "p90", "p95", "std")
+VERDICT: Final = ("simulated", "valid", "invalid_reasons", "official", "unofficial_reasons")
 TEXTS = {
     "hw": "RUNNER_TYPE",
     "image": "IMAGE",
@@ -27,6 +31,7 @@ TEXTS = {
 
 
 def job_fields(env: Environment) -> Json:
+    shape = job_shape(env)
     optional = {
         "router": read_variable(env, "ROUTER_METADATA", v.json_object, None),
         "kv_p2p_transfer": env.get("KV_P2P_TRANSFER"),
@@ -39,18 +44,20 @@ def job_fields(env: Environment) -> Json:
         "kv_offloading": env.get("KV_OFFLOADING", "none"),
         "kv_offload_backend": read_variable(env, "KV_OFFLOAD_BACKEND_METADATA", v.json_object, None),
         "allocated_cpu_dram_gb": read_variable(env, "TOTAL_CPU_DRAM_GB", v.whole(0), 0),
-        **job_shape(env).sizes,
+        "num_gpus": shape.gpus,
+        **shape.sizes,
         **{key: value for key, value in optional.items() if value},
     }
 
 
 def aggregate(run: Run, fields: Json, dataset: Json | None) -> Json:
+    """InferenceX's schema withholds a row with a top-level key that it does not know, so ours lie deeper."""
     summary, table = run.summary, run.folder.table
     ok, _ = run.successes()
     values = harness_latencies(ok, summary["latency_from"] == "due")
     kept = table.where(~table.has("phase", "probe") & (table.has("outcome", "ok") | table.has("outcome", "failed")))
     kinds = {kind: count for kind in kept.labels["error"] if kind and (count := int(kept.has("error", kind).sum()))}
-    servers = _server_metrics(summary)
+    servers = server_metrics(metric_families(run, slices=False), summary, fields["framework"])
     accounting = {
         "records_total": len(kept),
         "records_profiled": len(ok),
@@ -66,25 +73,36 @@ def aggregate(run: Run, fields: Json, dataset: Json | None) -> Json:
         "request_accounting": accounting,
     }
     if dataset:
-        result["dataset"] = dataset | {"num_dataset_entries": run.folder.trace_count}
+        result["dataset"] = described_dataset(run, dataset)
+    verdict = {name: summary[name] for name in VERDICT}
     result |= {
-        "request_metrics": _request_metrics(ok, values, summary),
+        "num_gpus": run.plan["gpus"] or fields["num_gpus"],
+        "request_metrics": _request_metrics(ok, values, summary) | {"loadgen": {"version": __version__, **verdict}},
         "server_metrics": servers,
         "kv_cache_pool_tokens": servers["kv_cache"]["gpu_total_tokens"],
-        "producer": f"loadgen {__version__}",
-        "simulated": summary["simulated"],
-        "valid": summary["valid"],
-        "invalid_reasons": summary["invalid_reasons"],
-        "official": summary["official"],
-        "unofficial_reasons": summary["unofficial_reasons"],
     }
+    if warnings := _warnings(summary, servers["present"]):
+        result["warnings"] = warnings
     rounded: Json = _rounded(result)
     return rounded
+
+
+def _warnings(summary: Summary, scraped: bool) -> list[str]:
+    warnings = []
+    if summary["simulated"]:
+        warnings.append("simulated: these are a simulator's figures, not an engine's")
+    if not summary["valid"]:
+        warnings.append(f"invalid: {', '.join(summary['invalid_reasons'])}")
+    if not scraped:
+        warnings.append(f"{NAME}.json missing or empty")
+    return warnings
 
 
 def _rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
     return round(value, 5) if isinstance(value, float) else value
 
 
@@ -128,41 +146,4 @@ def _by_kind(rates: TokenRates) -> dict[str, float | None]:
         "input": rates["input_tokens_per_s"],
         "output": rates["output_tokens_per_s"],
         "total": rates["total_tokens_per_s"],
-    }
-
-
-def _server_metrics(summary: Summary) -> Json:
-    """The part that loadgen's vocabulary covers. InferenceX's script adds offload traffic and the server log."""
-    totals = summary["engines"]["totals"]
-    workers = [worker for worker in summary["engines"]["workers"] if worker["engine"]]
-
-    def hit_rate(hits: float | None) -> float | None:
-        return None if hits is None else stats.ratio(hits, totals["prefix_queries"] or 0)
-
-    def peak(name: GaugeName) -> float | None:
-        return max((gauge["max"] for worker in workers if (gauge := worker[name])), default=None)
-
-    pool = sum(int(w["capacity_tokens"]) * max(1, len(w["ranks"])) for w in workers if w["capacity_tokens"])
-    return {
-        "present": bool(workers),
-        "adapter": workers[0]["engine"] if workers else "none",
-        "cache": {
-            "gpu_cache_hit_rate": hit_rate(totals["gpu_hits"]),
-            "cpu_cache_hit_rate": hit_rate(totals["offload_hits"]),
-            "overall_cache_hit_rate": totals["hit_rate"],
-            "prefix_cache_hits": totals["gpu_hits"],
-            "prefix_cache_queries": totals["prefix_queries"],
-        },
-        "kv_cache": {
-            "gpu_usage_pct": peak("kv_usage"),
-            "cpu_usage_pct": peak("host_kv_usage"),
-            "gpu_total_tokens": pool or None,
-        },
-        "kv_offload": {},
-        "tokens": {
-            "prompt_total": totals["prompt_tokens"] or summary["tokens"]["input_total"],
-            "generation_total": totals["generated_tokens"] or summary["tokens"]["output_total"],
-            "requests_completed": summary["requests"]["ok"],
-        },
-        "sources": [],
     }

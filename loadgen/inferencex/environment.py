@@ -16,7 +16,7 @@ from loadgen.plan import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan, flag, r
 
 VARIABLES = {
     "model": ("SERVED_MODEL_NAME", "MODEL"),
-    "tokenizer": ("MODEL",),
+    "tokenizer": ("TOKENIZER", "MODEL"),
     "conc": ("CONC_LIST", "CONC"),
     "duration": ("DURATION",),
     "grace": ("AIPERF_BENCHMARK_GRACE_PERIOD",),
@@ -29,7 +29,7 @@ VARIABLES = {
     "out": ("RESULT_DIR",),
 }
 DEFAULTS = {"duration": 3600, "grace": 30, "failure_pause": 0, "out": "/logs/agentic", "apply_chat_template": False}
-FULL_CONTEXT_PREFIXES = ("dsv4", "glm5.2", "glm5.3", "minimaxm3", "kimik3")
+CAPPED_PREFIXES = ("dsr1", "qwen3.5", "qwen3.8next")  # every other model plays the full corpus
 FAST = {"duration": 1200, "warmup": 1}
 
 CONVERSATION_ROUTING = "AIPERF_USE_DYNAMO_CONV_AWARE_ROUTING"
@@ -37,7 +37,7 @@ CONVERSATION_ROUTING = "AIPERF_USE_DYNAMO_CONV_AWARE_ROUTING"
 
 def job_dataset(env: Mapping[str, str]) -> tuple[Json, str]:
     """The published corpus that the job plays, and the variable that decides it."""
-    suffix = "" if env.get("MODEL_PREFIX", "").startswith(FULL_CONTEXT_PREFIXES) else "_256k"
+    suffix = "_256k" if env.get("MODEL_PREFIX", "").startswith(CAPPED_PREFIXES) else ""
     alias = env.get("WEKA_LOADER_OVERRIDE") or f"semianalysis_cc_traces_weka_{flags.LATEST}{suffix}"
     source = next(filter(env.get, ("WEKA_LOADER_OVERRIDE", "MODEL_PREFIX")), "the default")
     return read_option(source, flags.dataset_labels, alias), source

@@ -45,9 +45,16 @@ def write_aiperf(run: Run, labels: Json | None = None) -> None:
     write_server_metrics(run, window, PRODUCER | _times(window))
 
 
+def described_dataset(run: Run, dataset: Json) -> Json:
+    """InferenceX's aggregation copies this whole and drops the rest of `metadata`, so the verdict travels in it."""
+    verdict = {"version": __version__, "simulated": run.summary["simulated"], "valid": run.valid}
+    return dataset | {"num_dataset_entries": run.folder.trace_count, "loadgen": verdict}
+
+
 def _records(run: Run) -> Iterator[Json]:
     """As in the harness, without cancelled or unsent requests and context overflows: its readers would count them."""
     values = harness_latencies(run.folder.table, run.summary["latency_from"] == "due")
+    weka = run.folder.setup["traces"].get("format", "weka") == "weka"
     for number, record in enumerate(run.records()):
         error = record["error"]
         if record["phase"] not in PHASES or outcome(error["kind"] if error else None) not in ("ok", "failed"):
@@ -59,7 +66,11 @@ def _records(run: Run) -> Iterator[Json]:
             "conversation_id": record["stream"],
             "turn_index": record["turn"],
             "source_trace_id": record["trace"],
+            **_place(record, weka),
+            "worker_id": f"lane_{record['lane']}",
+            "credit_issued_ns": min(record["due_ns"], record["sent_ns"]),
             "request_start_ns": record["sent_ns"],
+            "request_ack_ns": record.get("first_byte_ns"),
             "request_end_ns": record["end_ns"],
             "benchmark_phase": PHASES[record["phase"]],
             "was_cancelled": False,
@@ -69,6 +80,18 @@ def _records(run: Run) -> Iterator[Json]:
         else:
             own = {name: float(values[name][number]) for name in LATENCIES}
             yield {"metadata": metadata, "metrics": _metrics(record, own)}
+
+
+def _place(record: Json, weka: bool) -> Json:
+    """Where the turn stands in its session, and in a Weka trace's file."""
+    root = record["stream"] == record["trace"]
+    place: Json = {"agent_depth": 0 if root else 1}
+    if weka and record["at"]:
+        outer, *inner = record["at"]
+        place |= {"source_outer_idx": outer, "source_kind": "weka_main" if root else "weka_flat"}
+        if inner:
+            place |= {"source_inner_idx": inner[0], "source_kind": "weka_subagent"}
+    return place
 
 
 def _metrics(record: Json, latencies_s: dict[str, float]) -> Json:
@@ -132,7 +155,7 @@ def _about(run: Run, window: tuple[int, int], labels: Json) -> Json:
     if labels.pop("unsafe_override", False):
         reasons.append("unsafe_override")
     if "dataset" in labels:
-        labels["dataset"] = labels["dataset"] | {"num_dataset_entries": run.folder.trace_count}
+        labels["dataset"] = described_dataset(run, labels["dataset"])
     verdict = {
         "submission_valid": not reasons,
         "submission_invalid_reasons": reasons,

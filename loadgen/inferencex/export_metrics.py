@@ -17,19 +17,47 @@ NAME = "server_metrics_export"
 READABLE = ("vllm:", "sglang:", "trtllm_", "atom:", "atom_", "dynamo_")
 """InferenceX's aggregation crashes on an export that has none of these."""
 MAX_SLICES = 300_000  # in the whole file; beyond that, each covers more than one scrape
+OFFLOAD_WAYS = (("gpu_to_cpu", "store", "GPU_to_CPU"), ("cpu_to_gpu", "load", "CPU_to_GPU"))
 FIELDS = ("avg", "min", "max", "total", "rate", "count", "sum")
 
 
-def write_server_metrics(run: Run, window_ns: tuple[int, int], about: Json) -> None:
-    windows = [view.window for view in run.workers if not view.window.mixed]
+def metric_families(run: Run, slices: bool = True) -> Json:
+    """By name. It is empty unless InferenceX can read some of them."""
+    windows = _windows(run)
     step = 1 + sum(len(window.tracked) * len(window.times_s) for window in windows) // MAX_SLICES
     metrics: Json = {}
     for window in windows:
         if len(window.times_s) < 2:
             continue
-        for name, kind, entry in _entries(window, window_ns[0], step):
+        for name, kind, entry in _entries(window, run.folder.table.origin_ns, step if slices else None):
             metrics.setdefault(name, {"type": kind, "series": []})["series"].append(entry)
     if not any(name.startswith(READABLE) for name in metrics):
+        return {}
+    return dict(_offload_copies(metrics)) | metrics
+
+
+def _windows(run: Run) -> list[Window]:
+    return [view.window for view in run.workers if not view.window.mixed]
+
+
+def _offload_copies(metrics: Json) -> Iterator[tuple[str, Json]]:
+    """vLLM's offload traffic once more, under the names that InferenceX looks for, which vLLM does not use."""
+    for (way, operation, transfer_type), amount in itertools.product(OFFLOAD_WAYS, ("bytes", "time")):
+        source = f"vllm:kv_offload_{operation}_{amount}"
+        if source in metrics:
+            series = metrics[source]["series"]
+        else:
+            source = f"vllm:kv_offload_total_{amount}"
+            both_ways = metrics.get(source, {}).get("series", [])
+            series = [each for each in both_ways if each["labels"].get("transfer_type") == transfer_type]
+        if series:
+            copy = {"type": "counter", "description": f"copied by loadgen from {source}", "series": series}
+            yield f"vllm:kv_offload_{amount}_{way}", copy
+
+
+def write_server_metrics(run: Run, window_ns: tuple[int, int], about: Json) -> None:
+    windows, metrics = _windows(run), metric_families(run)
+    if not metrics:
         return
     summary = {
         "endpoints_configured": [window.url for window in windows],
@@ -50,7 +78,7 @@ def _labels(labels: dict[str, str]) -> str:
     return ";".join(f"{name}={value}" for name, value in labels.items())
 
 
-def _entries(window: Window, origin_ns: int, step: int) -> Iterator[tuple[str, str, Json]]:
+def _entries(window: Window, origin_ns: int, step: int | None) -> Iterator[tuple[str, str, Json]]:
     span_s = max(1e-3, window.times_s[-1] - window.times_s[0])
     matrix, column = window.matrix, {index: place for place, index in enumerate(window.tracked)}
     histograms: dict[tuple[str, str], Json] = {}
@@ -74,7 +102,7 @@ def _entries(window: Window, origin_ns: int, step: int) -> Iterator[tuple[str, s
         else:
             mean = window.total[index] / window.count[index]
             entry["stats"] = {"avg": float(mean), "min": float(window.low[index]), "max": float(window.high[index])}
-        if index in column:
+        if step and index in column:
             entry["timeslices"] = list(
                 _slices(window.times_s, matrix[:, column[index]].tolist(), counter, origin_ns, step)
             )

@@ -44,6 +44,7 @@ FIXED = {
     "--endpoint --custom-endpoint": "/v1/chat/completions",
     "--endpoint-type": "chat",
     "--custom-dataset-type": "weka_trace",
+    "--url-strategy": "round_robin",
     "--cache-bust": "first_turn_prefix",
     "--system-idle-gap-cap-seconds": "10",
 }
@@ -157,7 +158,7 @@ def translate(argv: Sequence[str], env: Mapping[str, str]) -> Translated:
             raise InputError(f"{flag}: only {only} is supported here")
         elif not only and flag not in HARMLESS.split():
             raise InputError(f"{flag} may change the load, and loadgen does not have it{HINTS.get(flag, '')}")
-    if (scenario := given.pop("scenario", None)) not in SCENARIOS:
+    if (scenario := given.pop("scenario", "agentx")) not in SCENARIOS:
         raise InputError(f"--scenario must be {' or '.join(SCENARIOS)}: loadgen runs no other workload of the harness")
     options = SCENARIOS[scenario] | options_from_environment(env) | given
     labels: Json = {"scenario": scenario, "unsafe_override": options.pop("unsafe", False)}

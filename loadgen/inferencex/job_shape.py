@@ -47,6 +47,8 @@ def _role_shape(env: Environment, role: str) -> JobShape:
     if role == "decode" and not gpus:  # the prefill workers decode too
         own |= {"tp": 0, "ep": 0, **dict.fromkeys(OTHER_SIZES, 1)}
     own["dp_attention"] = env.get(prefix + "DP_ATTN", "false")
+    if role == "prefill" and (dwdp := read_variable(env, "PREFILL_DWDP_SIZE", v.whole(0), 1)) > 1:
+        own["dwdp_size"] = dwdp
     if hardware := env.get(prefix + "HARDWARE"):
         own["hw"] = hardware
     return JobShape({f"num_{role}_gpu": gpus} | {f"{role}_{key}": value for key, value in own.items()}, gpus)

@@ -29,11 +29,13 @@ def write_audit(run: Run, folder: Path, expected_gpus: int | None) -> tuple[Json
     ]
     write_whole(folder / SAMPLES, csv_rows([("timestamp", "index", "power.draw [W]"), *sorted(rows)]))
     window, reasons = _window(run)
-    energies, issues, metrics = {}, {}, {}
+    energies, counts, steps, issues, metrics = {}, {}, {}, {}, {}
     if window:
         write_json(folder / WINDOW, window)
         span = window_of(run.evidence.ok)
         energies = {name: gpu.energy(*span)[0] for name, gpu in zip(names, gpus, strict=True)}
+        counts = {name: _samples_near(gpu, *span) for name, gpu in zip(names, gpus, strict=True)}
+        steps = {name: _longest_step(gpu, *span) for name, gpu in zip(names, gpus, strict=True)}
         issues = {name: [issue] for name, gpu in zip(names, gpus, strict=True) if (issue := _issue(gpu, *span))}
         reasons = list(dict.fromkeys(issue for (issue,) in issues.values()))
         if not gpus:
@@ -48,17 +50,26 @@ def write_audit(run: Run, folder: Path, expected_gpus: int | None) -> tuple[Json
         "reasons": reasons,
         "telemetry_source": str(folder / SAMPLES),
         "benchmark_result": str(folder / WINDOW),
+        "benchmark_window": _audited_window(window) if window else None,
         "integration_method": METHOD,
         "expected_gpu_count": expected_gpus,
         "observed_gpu_count": len(gpus),
         "observed_gpu_ids": names,
-        "per_gpu_sample_counts": {name: len(gpu.times_s) for name, gpu in zip(names, gpus, strict=True)},
+        "per_gpu_sample_counts": counts,
+        "per_gpu_max_sample_gap_s": steps,
         "per_gpu_energy_j": energies,
         "device_issues": issues,
+        "accumulator_check": None,
         "metrics": metrics,
     }
     write_json(folder / AUDIT, audit)
     return power_fields(metrics), reasons
+
+
+def write_missing_audit(folder: Path, reason: str) -> Json:
+    """For a job that wanted power and had no way to get it. Gives the aggregate's power fields."""
+    write_json(folder / AUDIT, {"schema_version": 1, "power_valid": False, "reasons": [reason]})
+    return power_fields({})
 
 
 def power_fields(metrics: Json) -> Json:
@@ -70,7 +81,7 @@ def _window(run: Run) -> tuple[Json | None, list[str]]:
     ok = run.evidence.ok
     if not len(ok):
         return None, ["successful_request_count_invalid"]
-    if np.isnan(ok["input_tokens"] + ok["output_tokens"]).any():
+    if not all(ok[column].sum() > 0 for column in ("input_tokens", "output_tokens")):  # one unknown makes the sum NaN
         return None, ["incomplete_token_accounting"]
     start, end = (run.folder.table.origin_ns / NS_PER_S + seconds for seconds in window_of(ok))
     window = {
@@ -87,8 +98,23 @@ def _window(run: Run) -> tuple[Json | None, list[str]]:
 def _issue(gpu: GpuReadings, start_s: float, end_s: float) -> str | None:
     if gpu.times_s[0] > start_s or gpu.times_s[-1] < end_s:
         return "benchmark_window_not_bracketed"
+    return "sampling_gap_exceeded" if _longest_step(gpu, start_s, end_s) > LONGEST_STEP_S else None
+
+
+def _samples_near(gpu: GpuReadings, start_s: float, end_s: float) -> int:
+    return int(((gpu.times_s >= start_s - LONGEST_STEP_S) & (gpu.times_s <= end_s + LONGEST_STEP_S)).sum())
+
+
+def _longest_step(gpu: GpuReadings, start_s: float, end_s: float) -> float:
     in_window = (gpu.times_s[1:] > start_s) & (gpu.times_s[:-1] < end_s)
-    return "sampling_gap_exceeded" if (np.diff(gpu.times_s)[in_window] > LONGEST_STEP_S).any() else None
+    return float(np.diff(gpu.times_s)[in_window].max(initial=0))
+
+
+def _audited_window(window: Json) -> Json:
+    times = {f"{edge}_time_unix": window[f"benchmark_{edge}_time_unix"] for edge in ("start", "end")}
+    durations = dict.fromkeys(("reported_duration_s", "integration_duration_s"), window["duration"])
+    counts = {name: window[name] for name in ("completed", "total_input_tokens", "total_output_tokens")}
+    return times | durations | counts
 
 
 def _metrics(joules: float, gpus: int, window: Json) -> Json:
@@ -102,7 +128,7 @@ def _metrics(joules: float, gpus: int, window: Json) -> Json:
         "avg_power_w": round(joules / window["duration"] / gpus, 3),
         "avg_total_gpu_power_w": round(joules / window["duration"], 3),
         "total_gpu_energy_j": round(joules, 3),
-        **{f"joules_per_{name}": round(joules / count, 6) for name, count in counts.items() if count},
+        **{f"joules_per_{name}": round(joules / count, 6) for name, count in counts.items()},
     }
 
 
@@ -112,7 +138,7 @@ class MeasurementWindow:
     def __init__(self, windows: Path, result_folder: Path, conc: int) -> None:
         name = f"agentic_power_concurrency_{conc}.json"
         self._path, self._result, self._conc = windows / name, result_folder / name, conc
-        self.result_path = Path(os.path.relpath(self._result, windows.absolute().parent.parent))
+        self.result_path = Path(os.path.relpath(self._result.resolve(), windows.absolute().parent.parent.resolve()))
 
     def open(self) -> None:
         self._write("running", {"benchmark_start_time_unix": time.time()})

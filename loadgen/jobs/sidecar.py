@@ -9,6 +9,7 @@ from loadgen.errors import InputError
 from loadgen.files import write_json
 from loadgen.inferencex.aggregate import aggregate, job_fields
 from loadgen.inferencex.environment import JobEnvironment
+from loadgen.inferencex.exit_status import STILL_PASSES, job_failure
 from loadgen.inferencex.export import write_aiperf
 from loadgen.inferencex.export_metrics import NAME
 from loadgen.jobs.drain import Drain
@@ -37,7 +38,9 @@ class Sidecar:
         """Whether the job passes."""
         drain = Drain(self._environment.drain_poll_s, self._environment.drain_timeout_s)
         sweep = Sweep(self._points, between, resume, drain, self._folder_of, self._begin, self._export)
-        return sweep.run(self._plan, self._console, fork=True).passed and not self._failed
+        result = sweep.run(self._plan, self._console, fork=True)
+        # A point that --resume has kept was not exported again.
+        return len(result.runs) == result.asked and not self._failed and not any(map(job_failure, result.runs))
 
     def _folder_of(self, out: Path, point: int) -> Path:
         return self._environment.result_folder(out, point) / ARTIFACTS
@@ -60,7 +63,11 @@ class Sidecar:
 
     def _export(self, run: "Run") -> None:
         write_aiperf(run, self._environment.labels)
-        power_fields, problems = self._power.finish(run, run.valid)
+        if failure := job_failure(run):
+            self._fail(failure)
+        elif not run.valid:
+            self._console.say(f"warning: {STILL_PASSES}")
+        power_fields, problems = self._power.finish(run, passed=failure is None)
         if problems and self._power.required:
             self._fail(f"its power is invalid: {', '.join(problems)} (REQUIRE_POWER)")
         elif problems:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from loadgen.errors import InputError
 from loadgen.inferencex.environment import JobEnvironment
-from loadgen.inferencex.power import MeasurementWindow, power_fields, write_audit
+from loadgen.inferencex.power import MeasurementWindow, write_audit, write_missing_audit
 from loadgen.model import Json
 from loadgen.plan import Plan
 
@@ -21,11 +21,12 @@ class JobPower:
     def __init__(self, environment: JobEnvironment, plan: Plan, points: tuple[int, ...]) -> None:
         self.required = environment.switch("REQUIRE_POWER")
         self._wanted, self._plan = environment.wants_power or bool(plan.power), plan
+        self._multinode = environment.switch("IS_MULTINODE")
         self._windows: dict[int, MeasurementWindow] = {}
         self.problem: str | None = None  # known before any load
         if not self._wanted or plan.power:
             return
-        if not environment.switch("IS_MULTINODE"):
+        if not self._multinode:
             self.problem = "this host has no NVML, nvidia-smi or amd-smi"
         elif WINDOWS not in environment.env:
             self.problem = f"the job has several nodes and no {WINDOWS}; turn on srt-slurm's telemetry"
@@ -50,5 +51,6 @@ class JobPower:
         if not self._wanted:
             return {}, []
         if self.problem:
-            return power_fields({}), [self.problem]
+            code = "multinode_power_contract_missing" if self._multinode else "telemetry_file_missing"
+            return write_missing_audit(run.path.parent, code), [self.problem]
         return write_audit(run, run.path.parent, self._plan.gpus)

@@ -75,3 +75,11 @@ def test_a_sidecar_on_several_nodes_writes_the_window(tmp_path, sim):
 def test_required_power_that_cannot_be_had_fails_at_once(tmp_path, sim, env):
     done = sidecar(tmp_path, sim, REQUIRE_POWER=1, PATH=tmp_path, **env)
     assert done.returncode == 2 and "REQUIRE_POWER is set, but" in done.stderr
+
+
+def test_several_nodes_with_no_window_folder_are_recorded_as_having_invalid_power(tmp_path, sim):
+    done = sidecar(tmp_path, sim, IS_MULTINODE="true", ENABLE_AGENTX_POWER=1)
+    results = tmp_path / "logs/agentic"
+    audit = json.loads((results / "conc_4/power_validation.json").read_text())
+    assert (done.returncode, audit["reasons"]) == (0, ["multinode_power_contract_missing"])
+    assert json.loads((results / "agg_conc4.json").read_text())["power_valid"] == 0

@@ -34,7 +34,7 @@ def test_the_sidecar_needs_no_flags(tmp_path, sim, offline, model_files):
     job = {"SRT_FRONTEND_HOST": "127.0.0.1", "SRT_FRONTEND_PORT": sim.rpartition(":")[2], "CONC": 9, "CONC_LIST": "1 2"}
     job |= {"MODEL": model_files(SMOL).folder, "SERVED_MODEL_NAME": "simulated", "DURATION": 1, "TP": 4}
     job |= {"RESULT_DIR": tmp_path / "logs", "RESULT_FILENAME": "agg", "AGENTIC_OUTPUT_DIR": tmp_path}
-    job |= {"AIPERF_REQUIRED_SERVER_METRIC_PREFIX": "vllm:", "MAX_MODEL_LEN": 5} | offline
+    job |= {"AIPERF_REQUIRED_SERVER_METRIC_PREFIX": "vllm:", "MAX_MODEL_LEN": 5, "MODEL_PREFIX": "qwen3.5"} | offline
     dry = cli("sidecar", "--dry-run", env=job)
     assert "1,2  (from CONC_LIST)" in dry.stdout and not (tmp_path / "logs").exists()
     done = cli("sidecar", env=job)

@@ -22,6 +22,7 @@ from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 STEP_S = float(os.environ.get("STANDIN_STEP_MS", 5)) / 1000
 PREFILL_TPS = float(os.environ.get("STANDIN_PREFILL_TPS", 200_000))
 WINDOW = int(os.environ.get("STANDIN_WINDOW", 0))
+TOKEN_BYTES, COPY_BYTES_PER_S = 128, 1e8  # what a copy to or from the host is reported as
 WORDS = " the quick brown fox jumps over the lazy dog and then reads the next line of this file"
 
 
@@ -119,5 +120,9 @@ class Worker(WorkerBase):
         from vllm.distributed.kv_transfer.kv_connector.v1.offloading.common import OffloadingWorkerMetadata
 
         done = OffloadingWorkerMetadata(dict.fromkeys([*jobs.load_jobs, *jobs.store_jobs], 1), ready_ranks={0})
+        for stats, moved in (done.transfer_stats.load, jobs.load_jobs), (done.transfer_stats.store, jobs.store_jobs):
+            for job in moved.values():
+                size = len(job.src_spec.block_ids) * self.cache_config.block_size * TOKEN_BYTES
+                stats.record(size, size / COPY_BYTES_PER_S)
         loaded = {job.req_id for job in jobs.load_jobs.values() if not job.sync}
         return KVConnectorOutput(finished_recving=loaded, kv_connector_worker_meta=done)

@@ -87,7 +87,6 @@ def server_metrics(families: Json, summary: Summary, framework: str) -> Json:
     generated = _first(
         metrics.total("dynamo_frontend_output_tokens"), engine.generated, summary["tokens"]["output_total"]
     )
-    frontend_rate = frontend["frontend_cache_hit_rate"] or frontend["router_shared_cache_hit_rate"]
     dynamo_usage = _fraction(metrics.peak("dynamo_component_gpu_cache_usage_percent"))
     return {
         "present": bool(families),
@@ -97,7 +96,7 @@ def server_metrics(families: Json, summary: Summary, framework: str) -> Json:
             "gpu_cache_hit_rate": engine.gpu_rate,
             "cpu_cache_hit_rate": engine.host_rate,
             "external_cache_hit_rate": engine.host_rate,
-            "overall_cache_hit_rate": _first(engine.overall_rate, frontend_rate),
+            "overall_cache_hit_rate": engine.overall_rate,
             "prefix_cache_hits": engine.hits,
             "prefix_cache_queries": engine.queries,
             "external_prefix_cache_hits": engine.host_hits,

@@ -124,6 +124,11 @@ dynamo_frontend_input_sequence_tokens_sum 100"""
     )
 
 
+def test_dynamos_frontend_does_not_stand_in_for_the_workers_hit_rate(tmp_path):
+    cache = server_metrics(tmp_path, shared("data/captures/dynamo/metrics.txt").read_text())["cache"]
+    assert (cache["frontend_cache_hit_rate"], cache["overall_cache_hit_rate"]) == (0.05394, None)
+
+
 def test_with_no_metrics_the_tokens_are_the_clients(tmp_path):
     found = server_metrics(tmp_path)
     assert (found["present"], found["adapter"], found["tokens"]["prompt_total"]) == (False, "none", 1000)

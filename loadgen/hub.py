@@ -1,4 +1,8 @@
-"""Files from the Hugging Face hub: from its cache if they are there, so that an offline node never waits."""
+"""Files from the Hugging Face hub: from its cache if they are there, so that an offline node never waits.
+
+The cache's place, the endpoint and offline mode are huggingface_hub's. Its constants are quick to import; the rest
+of it is slow, and is imported only to download.
+"""
 
 import os
 import re
@@ -9,62 +13,100 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies
 
 from loadgen.errors import InputError
-from loadgen.files import plain
 
-REPO_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+REPO_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\w[\w.-]*(/\w[\w.-]*)*)?")
+"""OWNER/NAME, and after an @ a branch, a tag or a commit."""
 CONNECT_TIMEOUT_S = 3
 
 
+class AccessDenied(InputError):
+    """The hub has the files, but will not give them to this user."""
+
+
 def cache_folder() -> Path:
-    env = os.environ
-    home = env.get("HF_HOME") or f"{env.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
-    return Path(os.path.expanduser(env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{home}/hub"))
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).expanduser()
 
 
 def cached(repo: str, kind: str = "model") -> Path | None:
-    """The cached snapshot of the main branch. Reads the hub's documented layout, which spares a slow import."""
+    """The cached snapshot. Reads the hub's documented layout, which spares the slow import."""
+    name, revision = _split(repo)
     for cache in (cache_folder(), _spare_cache()):
-        root = cache / f"{kind}s--{repo.replace('/', '--')}"
+        root = cache / f"{kind}s--{name.replace('/', '--')}"
         try:
-            snapshot = root / "snapshots" / (root / "refs" / "main").read_text().strip()
+            is_commit = re.fullmatch("[0-9a-f]{40}", revision)
+            snapshot = root / "snapshots" / (revision if is_commit else (root / "refs" / revision).read_text().strip())
+            if snapshot.is_dir():
+                return snapshot
         except OSError:
             continue
-        if snapshot.is_dir():
-            return snapshot
     return None
 
 
 def download(repo: str, names: list[str], kind: str = "model") -> Path:
-    """Fetch those of the named files that the repository has, and give their folder."""
-    _check_reachable(repo)
-    from huggingface_hub import hf_hub_download
+    """Fetch those of the named files that the repository has, and give their folder. Any other failure is raised.
 
+    The first names are fetched last, so that a cache that holds one of them is complete.
+    """
+    _check_reachable(repo)
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
+    from huggingface_hub.errors import EntryNotFoundError
+
+    name, revision = _split(repo)
     cache = cache_folder() if _writable(cache_folder()) else _spare_cache()
-    folder, cause = None, ""
-    for name in names:
+    folder = None
+    for file in reversed(names):
         try:
-            folder = Path(hf_hub_download(repo, name, repo_type=kind, cache_dir=cache)).parent
+            try:  # asked apart, because a download that is refused falls back on an older copy and says nothing
+                get_hf_file_metadata(hf_hub_url(name, file, repo_type=kind, revision=revision))
+            except EntryNotFoundError:
+                continue
+            folder = Path(hf_hub_download(name, file, repo_type=kind, revision=revision, cache_dir=cache)).parent
         except Exception as error:  # the library's errors share no base across its versions
-            cause = cause or plain(str(error).partition("\n")[0], 160)
+            raise _failure(repo, file, error) from None
     if folder is None:
-        raise InputError(f"{repo}: not cached, and the hub did not give it ({cause})")
+        raise InputError(f"{repo}: has no {' or '.join(names)} on the hub")
     return folder
+
+
+def _split(repo: str) -> tuple[str, str]:
+    name, _, revision = repo.partition("@")
+    return name, revision or "main"
+
+
+def _failure(repo: str, file: str, error: Exception) -> InputError:
+    """In our own words, since the library's may quote a token or a signed URL."""
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+    if isinstance(error, GatedRepoError):
+        return AccessDenied(f"{repo}: is gated; accept its terms on the hub, and set HF_TOKEN to a token of that account")
+    if isinstance(error, RevisionNotFoundError):
+        return InputError(f"{repo}: the hub has no such revision")
+    if isinstance(error, RepositoryNotFoundError):
+        return InputError(f"{repo}: is not on the hub, or is private and HF_TOKEN does not open it")
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403):
+        return AccessDenied(f"{repo}: the hub refused {file} (HTTP {status}); check HF_TOKEN")
+    cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__
+    return InputError(f"{repo}: {file} could not be downloaded ({cause})")
 
 
 def _check_reachable(repo: str) -> None:
     """Fail at once if the hub cannot be reached: huggingface_hub retries for minutes where packets are dropped."""
-    if os.environ.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on"):
-        raise InputError(f"{repo}: not in {cache_folder()}, and HF_HUB_OFFLINE is set; run `loadgen prefetch` first")
+    from huggingface_hub import constants
+
+    start = f"{repo}: cannot be fetched into {cache_folder()}"
+    if constants.HF_HUB_OFFLINE:
+        raise InputError(f"{start}: HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set; run `loadgen prefetch` online")
     if "https" in getproxies():
         return
-    hub = urlsplit(os.environ.get("HF_ENDPOINT") or "https://huggingface.co")
     try:
+        hub = urlsplit(constants.ENDPOINT)
         port = hub.port or (443 if hub.scheme == "https" else 80)
         socket.create_connection((hub.hostname, port), CONNECT_TIMEOUT_S).close()
-    except OSError:
-        raise InputError(
-            f"{repo}: not in {cache_folder()}, and the hub is out of reach; run `loadgen prefetch` on a login node"
-        ) from None
+    except (OSError, ValueError):
+        raise InputError(f"{start}: the hub is out of reach; run `loadgen prefetch` on a login node") from None
 
 
 def _writable(folder: Path) -> bool:

@@ -18,8 +18,8 @@ def main(argv: list[str]) -> int:
         "With no flags it takes MODEL, and MODEL_PREFIX or WEKA_LOADER_OVERRIDE, from the environment.",
         "loadgen prefetch --tokenizer zai-org/GLM-5.2 --traces hf:semianalysisai/cc-traces-weka-062126",
     )
-    parser.add_argument("--tokenizer", "--model", metavar="NAME", help="a hub id")
-    parser.add_argument("--traces", metavar="hf:OWNER/NAME", help="a dataset on the hub")
+    parser.add_argument("--tokenizer", "--model", metavar="NAME[@REVISION]", help="a hub id")
+    parser.add_argument("--traces", metavar="hf:OWNER/NAME[@REVISION]", help="a dataset on the hub")
     arguments = parser.parse_args(argv)
     name, traces = arguments.tokenizer, arguments.traces
     if not (name or traces):

@@ -17,7 +17,7 @@ from loadgen.rundir.read import RunFolder, default_plan
 Unofficial = Iterator[tuple[UnofficialCode, str]]
 OFFICIAL_DURATION_S = 900
 OFFICIAL_CORPORA = re.compile(
-    r"hf:semianalysisai/cc-traces-weka-(with-subagents-(060226|060526|060826)|061326|061526|062126)(-256k)?"
+    r"hf:semianalysisai/cc-traces-weka-(with-subagents-(060226|060526|060826)|061326|061526|062126)(-256k)?(@.+)?"
 )
 OFFICIAL_TRACES = 393  # in the latest corpus
 FIXED_OPTIONS = ("speedup", "rate", "requests", "cancel_rate", "canary")

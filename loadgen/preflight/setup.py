@@ -86,7 +86,7 @@ async def prepare(
     served = _served(plan, models)
     model, simulated = served.name, served.simulated
     if loading is None:
-        files = None if plan.tokenizer or simulated else await _guess_files(served, servers)
+        files = None if plan.tokenizer or simulated else await _guess_files(served, servers, warnings.append)
         loading = in_thread(lambda: load_vocabulary(plan, files))
     prompt_format = choose_format(plan, model, files, simulated, warnings.append)
     preflight = Preflight(prober, prompt_format, warnings.append)
@@ -134,13 +134,13 @@ def _served(plan: Plan, models: list[Served]) -> Served:
     return Served(plan.model, root=None, context_tokens=None, simulated=False)
 
 
-async def _guess_files(served: Served, servers: asyncio.Future[list[Server]]) -> ModelFiles | None:
+async def _guess_files(served: Served, servers: asyncio.Future[list[Server]], warn: Warn) -> ModelFiles | None:
     names = [name for name in (served.root, served.name) if name]
-    if (files := await in_thread(lambda: guessed_files(names))) is not None:
+    if (files := await in_thread(lambda: guessed_files(names, warn))) is not None:
         return files
     # The served name may hide the model.
     stated = [name for each in await servers for name in (each["tokenizer"], each["model"]) if name]
-    return await in_thread(lambda: guessed_files(stated))
+    return await in_thread(lambda: guessed_files(stated, warn))
 
 
 def offline_bodies(plan: Plan, warn: Warn) -> tuple[Bodies, Count, str]:

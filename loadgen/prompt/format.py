@@ -30,13 +30,15 @@ def named_files(plan: Plan) -> ModelFiles | None:
         raise InputError(f"--tokenizer {error}") from None
 
 
-def guessed_files(names: list[str]) -> ModelFiles | None:
+def guessed_files(names: list[str], warn: Callable[[str], None]) -> ModelFiles | None:
     """The served model's own, if its name or root is a folder here or a hub id."""
     in_hub_cache = (re.search(r"models--([^/]+?)--([^/]+)", name) for name in names)  # on the server's own disk
     for name in dict.fromkeys([*names, *(f"{found[1]}/{found[2]}" for found in in_hub_cache if found)]):
         if Path(name).is_dir() or (hub.REPO_ID.fullmatch(name) and ("/" in name or hub.cached(name))):
             try:
                 return tokenizer.locate(name)
+            except hub.AccessDenied as error:
+                warn(f"the model's tokenizer is not used: {error}")
             except (InputError, OSError):
                 continue
     return None

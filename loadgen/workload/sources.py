@@ -85,12 +85,12 @@ class Span(NamedTuple):
 
 
 def resolve(source: str, refresh: bool = False) -> Path:
-    """The path of a source. `hf:OWNER/NAME` is downloaded if it is not cached, or if `refresh` is set."""
+    """The path of a source. `hf:OWNER/NAME[@REVISION]` is downloaded if it is not cached, or if `refresh` is set."""
     if not source.lower().startswith("hf:"):
         return user_path(source)
     repo = source[3:]
     if not hub.REPO_ID.fullmatch(repo):
-        raise InputError(f"{source}: expected hf:OWNER/NAME")
+        raise InputError(f"{source}: expected hf:OWNER/NAME or hf:OWNER/NAME@REVISION")
     snapshot = None if refresh else hub.cached(repo, "dataset")
     if snapshot is None or not (snapshot / HUB_FILE).is_file():
         snapshot = hub.download(repo, [HUB_FILE], "dataset")

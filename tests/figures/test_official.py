@@ -51,6 +51,10 @@ def test_what_it_locks_is_not(tmp_path, options, reason):
     assert reasons(tmp_path, **options) == [reason]
 
 
+def test_a_revision_of_the_corpus_is_the_corpus(tmp_path):
+    assert reasons(tmp_path, traces=f"{CORPUS}-062126-256k@8fecd2f") == []
+
+
 @pytest.mark.parametrize(("failed", "expected"), [(20, []), (21, ["failures"]), (1620, ["failures"])])
 def test_the_failure_limit_of_inferencex_holds_whatever_the_runs_own(tmp_path, failed, expected):
     others = [record(error=kind) for kind in ("cancelled", "unsent") for _ in range(50)]

@@ -11,11 +11,19 @@ from loadgen.model import Drafting
 from tests.support import ROOT, cli, shared
 
 POINT = ["minimaxm3_eagle3_gqa", "--thinking", "on", "--k", 3]
+LATER = {  # with thinking on and K=3, at the commit that each file names
+    "hy3-fp8__mtp__native__default-default": 2.44,
+    "kimi-k3.1-pro__dspark__kimi-k3.1-pro-dspark__probabilistic-block__draft-kv-fp8": 3.09,
+    "mimo-v2.6-flash-rl__dflash__native__default-default": 2.97,
+    "minimax-m3.1-flash__dspark__native__probabilistic-block": 2.88,
+}
 
 
 def test_every_published_value_round_trips(command):
     folder = shared("data/golden_al")
     ours, theirs = ({c.name: c for c in load_curves(source)} for source in (None, str(folder)))
+    for name, length in LATER.items():
+        assert ours.pop(name).point("on", 3)[-2:] == (length, True)
     rows = json.loads((folder / "select.json").read_text())["curves"]
     assert {f"{name}.yaml" for name in ours} == rows.keys() == {path.name for path in folder.glob("*.yaml")}
     for name, curve in ours.items():

@@ -9,7 +9,8 @@ from loadgen.recipes.launch import ENGINES
 CURVES = load_curves()
 EAGLE3, MTP, DSPARK = "minimaxm3_eagle3_gqa", "dsv4_mtp", "dsv4-pro-0813-dspark"
 DFLASH = "kimi-k3.1-pro__dflash__kimi-k3.1-dflash2-preview__default-block"
-DRAFT_IN_THE_MODEL = (DSPARK, "dsv41flash_dspark")
+DRAFT_IN_THE_MODEL = (DSPARK, "dsv41flash_dspark", "minimax-m3.1-flash__dspark__native__probabilistic-block")
+DRAFT_IN_A_SUBFOLDER = "mimo-v2.6-flash-rl__dflash__native__default-default"
 RECIPE = """schema: 2
 name: r
 engine: {engine}
@@ -45,6 +46,8 @@ def test_every_bundled_curve_has_its_draft_or_is_refused(command, refused, engin
         method = curve.select["method"]
         if (engine, method) == ("atom", "dflash"):
             assert "atom has no method dflash; it has mtp, eagle3, dspark" in refused(*pin(curve.name, engine))
+        elif curve.name == DRAFT_IN_A_SUBFOLDER:
+            assert "give it with --draft-model" in refused(*pin(curve.name, engine))
         elif method == "mtp" or curve.name in DRAFT_IN_THE_MODEL:
             assert draft_of(command(*pin(curve.name, engine))) == []
         else:

@@ -51,22 +51,20 @@ def download(repo: str, names: list[str], kind: str = "model") -> Path:
     """
     _check_reachable(repo)
     from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
-    from huggingface_hub.errors import EntryNotFoundError
 
     name, revision = _split(repo)
     cache = cache_folder() if _writable(cache_folder()) else _spare_cache()
     folder = None
     for file in reversed(names):
         try:
-            try:  # asked apart, because a download that is refused falls back on an older copy and says nothing
-                get_hf_file_metadata(hf_hub_url(name, file, repo_type=kind, revision=revision))
-            except EntryNotFoundError:
-                continue
+            # Asked apart, because a download that is refused falls back on an older copy and says nothing.
+            get_hf_file_metadata(hf_hub_url(name, file, repo_type=kind, revision=revision))
             folder = Path(hf_hub_download(name, file, repo_type=kind, revision=revision, cache_dir=cache)).parent
         except Exception as error:  # the library's errors share no base across its versions
-            raise _failure(repo, file, error) from None
+            if (failure := _failure(repo, file, error)) is not None:
+                raise failure from None
     if folder is None:
-        raise InputError(f"{repo}: has no {' or '.join(names)} on the hub")
+        raise InputError(f"{repo}: not found on the hub, or it has no {names[0]}")
     return folder
 
 
@@ -75,17 +73,21 @@ def _split(repo: str) -> tuple[str, str]:
     return name, revision or "main"
 
 
-def _failure(repo: str, file: str, error: Exception) -> InputError:
-    """In our own words, since the library's may quote a token or a signed URL."""
+def _failure(repo: str, file: str, error: Exception) -> InputError | None:
+    """None if only this file is missing. In our own words, since the library's may quote a token or a signed URL."""
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
     if isinstance(error, GatedRepoError):
-        return AccessDenied(f"{repo}: is gated; accept its terms on the hub, and set HF_TOKEN to a token of that account")
+        return AccessDenied(
+            f"{repo}: is gated; accept its terms on the hub, and set HF_TOKEN to a token of that account"
+        )
     if isinstance(error, RevisionNotFoundError):
         return InputError(f"{repo}: the hub has no such revision")
     if isinstance(error, RepositoryNotFoundError):
         return InputError(f"{repo}: is not on the hub, or is private and HF_TOKEN does not open it")
     status = getattr(getattr(error, "response", None), "status_code", None)
+    if status == 404:  # a mirror does not say what is missing
+        return None
     if status in (401, 403):
         return AccessDenied(f"{repo}: the hub refused {file} (HTTP {status}); check HF_TOKEN")
     cause = f"HTTP {status}" if status else getattr(error, "strerror", None) or type(error).__name__

@@ -84,6 +84,7 @@ def test_a_refusal_fails_prefetch_even_with_an_older_copy(server):
 
 
 def test_a_tokenizer_is_not_cached_without_its_template(server, tmp_path):
+    server.refusals["chat_template.json"] = (404, "")  # as a mirror says it, which is no refusal
     server.refusals["chat_template.jinja"] = (403, "")
     assert "refused chat_template.jinja" in refusal("prefetch", "--tokenizer", "o/n", env=server.env)
     assert not list(tmp_path.rglob("tokenizer.json"))

@@ -9,7 +9,7 @@ from loadgen.files import plain
 from loadgen.golden.curves import load_curves
 from loadgen.plan import Plan, make_plan
 from loadgen.recipes.check import NOT_CHECKED, FileFinding, check_file
-from loadgen.recipes.rules import ASK, BREACH, NOTE, UNDECIDED
+from loadgen.recipes.rules import ASK, BREACH, NOTE, PASS, UNDECIDED
 
 
 def main(argv: list[str]) -> int:
@@ -22,8 +22,13 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("files", nargs="+", metavar="FILE[:VARIANT]", help="a recipe or a shell launcher")
     parser.add_argument("--strict", action="store_true", help="exit with 1 on an ask too")
+    parser.add_argument("--passed", action="store_true", help="also list the rules that passed")
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_fields(Plan, only=("model_prefix", "thinking", "golden_dir"), thinking="the job's THINKING_MODE")
+    parser.add_fields(
+        Plan,
+        only=("model_prefix", "thinking", "golden_dir"),
+        thinking="the job's THINKING_MODE (default: the recipe's)",
+    )
     arguments = parser.parse_args(argv)
     plan = make_plan(**given(arguments, Plan))
     curves = load_curves(plan.golden_dir)
@@ -31,7 +36,7 @@ def main(argv: list[str]) -> int:
     unreadable = []
     for file in arguments.files:
         try:
-            findings += check_file(file, curves, plan.model_prefix, plan.thinking)
+            findings += check_file(file, curves, plan.model_prefix, plan.thinking, arguments.passed)
         except InputError as error:
             unreadable.append(plain(error))
             print(f"loadgen: {unreadable[-1]}", file=sys.stderr)
@@ -50,11 +55,15 @@ def main(argv: list[str]) -> int:
         for finding in findings:
             print(_line(finding))
         totals = ", ".join(f"{counts[level]} {level}" for level in (BREACH, ASK, UNDECIDED, NOTE))
+        if arguments.passed:
+            totals += f", {counts[PASS]} {PASS}"
         print(f"{totals}; not checked: {NOT_CHECKED}")
     return 2 if unreadable else int(failed)
 
 
 def _line(finding: FileFinding) -> str:
+    if finding.level == PASS:
+        return plain(f"{finding.file}: {PASS}: {finding.rule}: {finding.message}")
     line = f"{finding.file}:{finding.line}: {finding.level}: {finding.rule}: {finding.message}"
     if len(finding.variants) == 1:
         line += f" [{finding.variants[0]}]"

@@ -2,6 +2,7 @@
 
 from loadgen.cli.options import Parser, given
 from loadgen.console import Console
+from loadgen.jobs.options import with_recipe
 from loadgen.jobs.sweep import Sweep, read_points
 from loadgen.plan import Plan, make_plan
 
@@ -28,10 +29,11 @@ def main(argv: list[str]) -> int:
     )
     parser.add_fields(Plan, conc=CONC_HELP)
     add_sweep_flags(parser)
-    arguments = parser.parse_args(argv)
-    points = read_points(arguments.conc)
-    plan = make_plan(**given(arguments, Plan) | {"conc": max(points, default=None)})
+    arguments, console = parser.parse_args(argv), Console()
+    options = with_recipe(given(arguments, Plan), console)
+    points = read_points(options.get("conc"))
+    plan = make_plan(**options | {"conc": max(points, default=None)})
     if arguments.resume and plan.out is None:
         parser.error("--resume needs --out")
-    result = Sweep(points, arguments.between, arguments.resume).run(plan, Console(), fork=True)
+    result = Sweep(points, arguments.between, arguments.resume).run(plan, console, fork=True)
     return 0 if result.passed else 1

@@ -9,6 +9,7 @@ from loadgen.console import Console
 from loadgen.figures.latency import distribution_of
 from loadgen.figures.schema import ObjectiveResult, Summary
 from loadgen.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS
+from loadgen.jobs.options import with_recipe
 from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.model import Json
 from loadgen.plan import MAX_LANES, Plan, make_plan, option
@@ -47,7 +48,7 @@ class Search:
 
     def plan(self, options: Json) -> Plan:
         """With the defaults of a search."""
-        return make_plan(**DEFAULTS | options)
+        return make_plan(**with_recipe(DEFAULTS | options, Console()))
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SearchResult | None:
         """None in a Slurm task other than the first."""

@@ -9,8 +9,9 @@ from loadgen.errors import InputError
 from loadgen.files import read_text
 from loadgen.golden.curves import Curve
 from loadgen.recipes import rules
+from loadgen.recipes.job import thinking_of
 from loadgen.recipes.launch import UNKNOWN, Setting
-from loadgen.recipes.rules import BREACH, UNDECIDED, Level, RuleResult
+from loadgen.recipes.rules import BREACH, NOTE, PASS, UNDECIDED, Level, RuleResult
 from loadgen.recipes.shell.follow import Script, TooIntricate
 from loadgen.recipes.srt import launch_of, select_variants, split_selector
 from loadgen.yamlfile import MAX_BYTES, Document
@@ -32,7 +33,10 @@ class FileFinding(NamedTuple):
     variants: list[str]
 
 
-def check_file(argument: str, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> list[FileFinding]:
+def check_file(
+    argument: str, curves: list[Curve], model_prefix: str | None, thinking: str | None, passes: bool = False
+) -> list[FileFinding]:
+    """With `passes`, also the rules that were applied and that no variant gave a cause for doubt."""
     path, selector = split_selector(argument)
     text = read_text(path, MAX_BYTES)
     if not text.strip():
@@ -47,7 +51,9 @@ def check_file(argument: str, curves: list[Curve], model_prefix: str | None, thi
     for variant, finding in found:
         shown = finding._replace(line=max(1, finding.line), message=finding.message.replace(UNKNOWN, "…"))
         variants.setdefault(shown, {})[variant] = None
-    return [FileFinding(str(path), *each, list(filter(None, variants[each]))) for each in sorted(variants)]
+    doubted = {each.rule for each in variants if each.level not in (NOTE, PASS)}
+    listed = [each for each in sorted(variants) if each.level != PASS or (passes and each.rule not in doubted)]
+    return [FileFinding(str(path), *each, list(filter(None, variants[each]))) for each in listed]
 
 
 def _is_script(path: Path, text: str) -> bool:
@@ -61,12 +67,13 @@ def _recipe(
     path: Path, text: str, selector: str | None, curves: list[Curve], model_prefix: str | None, thinking: str | None
 ) -> _Results:
     document = Document(text, str(path))
+    yield from ((None, result) for result in rules.applied("duplicate-key", "engine-patch"))
     for line, key in document.repeats:
         message = f"the key {key!r} is repeated, and YAML keeps only the last"
         yield None, RuleResult(line, BREACH, "duplicate-key", message)
     for variant in select_variants(document, selector):
-        config = variant.config
-        findings = list(rules.check_launch(launch_of(str(path), variant), curves, model_prefix, thinking))
+        config, launch = variant.config, launch_of(str(path), variant)
+        findings = list(rules.check_launch(launch, curves, model_prefix, thinking_of(launch, thinking)))
         for place in ("setup_script",), ("benchmark", "command"):
             lines = re.sub(r"^\s*#.*", "", str(config.find(*place) or ""), flags=re.MULTILINE).splitlines()
             findings += [
@@ -89,6 +96,7 @@ def _script(path: Path, text: str, curves: list[Curve], model_prefix: str | None
         yield None, RuleResult(1, UNDECIDED, "golden-al", f"{cause}, so its engine settings are not checked")
     for launch in launches:
         yield from ((None, finding) for finding in rules.check_launch(launch, curves, model_prefix, thinking))
+    yield from ((None, result) for result in rules.applied("engine-patch"))
     for command in script.commands:
         if command.words and command.words[0].text not in ("echo", "printf"):
             line = Setting(" ".join(word.text for word in command.words), command.words[0].line)

@@ -4,6 +4,7 @@ from loadgen.errors import InputError
 from loadgen.golden.curves import CONDITIONS, Curve, find_curve, load_curves
 from loadgen.golden.verify import Point
 from loadgen.plan import Plan
+from loadgen.recipes.job import thinking_of
 from loadgen.recipes.launch import Launch, Role, Setting
 from loadgen.recipes.speculation import Pin, Speculation, config_line, read_pin, read_speculation
 from loadgen.recipes.srt import launch_of, read_recipe
@@ -20,43 +21,56 @@ def method_of(speculation: Speculation, model_prefix: str) -> str:
     return speculation.method
 
 
-def choose(
-    curves: list[Curve], speculation: Speculation, pin: Pin | None, model_prefix: str, thinking: str | None
-) -> Point:
+def choose(curves: list[Curve], speculation: Speculation, model_prefix: str, thinking: str | None) -> Point:
     """The point on the fitting curve that states the most conditions.
 
-    A synthetic sampler hides which verifier the launch would use, so a pin that fits either verifier's curve stands.
+    Pinning replaces vLLM's verifier, and must not change the choice. So a provisional curve for one verifier
+    yields to a published curve for all.
     """
-    facts = {
-        "method": method_of(speculation, model_prefix),
-        "draft_family": "gqa" if "gqa" in (speculation.draft_model or "").lower() else "default",
-        "draft_sample": speculation.draft_sample,
-    }
     own = [curve for curve in curves if model_prefix.lower() in curve.select.get("model_prefixes", ())]
     if not own:
         prefixes = sorted({prefix for curve in curves for prefix in curve.select.get("model_prefixes", ())})
         raise InputError(f"no curve is for the model prefix {model_prefix!r}; the choices are: {', '.join(prefixes)}")
+    fitting = _fitting(own, speculation, model_prefix)
+    if not all(curve.provisional for curve in fitting):
+        fitting = [curve for curve in fitting if not (curve.provisional and "verify" in curve.select)]
+    most = [curve for curve in fitting if len(curve.select) == max(len(each.select) for each in fitting)]
+    if len(most) != 1:
+        facts = _facts(speculation, model_prefix)
+        stated = ", ".join(f"{name} {value or 'unstated'}" for name, value in facts.items() if name != "verify")
+        choices = ", ".join(curve.name for curve in most or own)
+        cause = "several curves fit" if most else "no curve fits"
+        raise InputError(f"{cause} {stated}; the choices are: {choices}")
+    return most[0].point(thinking, speculation.k)
 
-    def best(verify: str | None) -> Point:
-        known = facts | {"verify": verify}
-        rows = [c for c in own if all(c.select.get(name, known[name]) == known[name] for name in CONDITIONS)]
-        most = [curve for curve in rows if len(curve.select) == max(len(each.select) for each in rows)]
-        if len(most) != 1:
-            stated = ", ".join(f"{name} {value or 'unstated'}" for name, value in facts.items())
-            choices = ", ".join(curve.name for curve in most or own)
-            cause = "several curves fit" if most else "no curve fits"
-            raise InputError(f"{cause} {stated}; the choices are: {choices}")
-        return most[0].point(thinking, speculation.k)
 
-    if speculation.verify != "synthetic":
-        return best(speculation.verify)
-    for verify in ("block", "standard", None):
-        try:
-            if pin and pin.length and abs((point := best(verify)).length - pin.length) < LENGTH_TOLERANCE:
-                return point
-        except InputError:
-            continue
-    return best("block")
+def passed_over(curves: list[Curve], speculation: Speculation, model_prefix: str, chosen: Point) -> list[Point]:
+    """The same point on the provisional curves for this launch's verifier, which later InferenceX may inject."""
+    return [
+        curve.point(chosen.thinking, chosen.k)
+        for curve in _fitting(curves, speculation, model_prefix)
+        if curve.provisional and "verify" in curve.select and curve.name != chosen.curve
+        if chosen.k in curve.points.get(chosen.thinking, {})
+    ]
+
+
+def _facts(speculation: Speculation, model_prefix: str) -> dict[str, str | None]:
+    return {
+        "method": method_of(speculation, model_prefix),
+        "draft_family": "gqa" if "gqa" in (speculation.draft_model or "").lower() else "default",
+        "draft_sample": speculation.draft_sample,
+        "verify": "block" if speculation.verify == "synthetic" else speculation.verify,
+    }
+
+
+def _fitting(curves: list[Curve], speculation: Speculation, model_prefix: str) -> list[Curve]:
+    facts = _facts(speculation, model_prefix)
+    return [
+        curve
+        for curve in curves
+        if model_prefix.lower() in curve.select.get("model_prefixes", ())
+        and all(curve.select.get(name, facts[name]) == facts[name] for name in CONDITIONS)
+    ]
 
 
 def unpinned_because(launch: Launch, speculation: Speculation | None) -> str | None:
@@ -81,7 +95,8 @@ def point_of(launch: Launch, curves: list[Curve], model_prefix: str | None, thin
     """The launch's golden point; None if it is not to be pinned."""
     if (role := launch.generator) is None or role.engine is None:
         raise InputError(f"{launch.place}: names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
-    speculation, pin = read_role(launch, role)
+    speculation, _ = read_role(launch, role)
+    thinking = thinking_of(launch, thinking)
     if speculation is None or unpinned_because(launch, speculation):
         return None
     if model_prefix is None:
@@ -89,7 +104,7 @@ def point_of(launch: Launch, curves: list[Curve], model_prefix: str | None, thin
     if speculation.k is None:
         raise InputError(f"{launch.place}: line {speculation.line}: the draft length K is not stated")
     try:
-        return choose(curves, speculation, pin, model_prefix, thinking)
+        return choose(curves, speculation, model_prefix, thinking)
     except InputError as error:
         raise InputError(f"{launch.place}: line {speculation.line}: {error}") from None
 

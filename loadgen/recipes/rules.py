@@ -8,16 +8,28 @@ from loadgen.errors import InputError
 from loadgen.golden.curves import Curve
 from loadgen.model import Json
 from loadgen.recipes import speculation as spec
-from loadgen.recipes.choose import LENGTH_TOLERANCE, choose, unpinned_because
+from loadgen.recipes.choose import LENGTH_TOLERANCE, choose, passed_over, unpinned_because
 from loadgen.recipes.launch import UNKNOWN, Launch, Role, Setting
 from loadgen.recipes.speculation import Pin, Speculation
 from loadgen.yamlfile import MAX_DEPTH
 
-Level = Literal["breach", "ask", "undecided", "note"]
+Level = Literal["breach", "ask", "undecided", "note", "pass"]
 BREACH: Level = "breach"
 ASK: Level = "ask"  # it needs a reviewer's judgement
 UNDECIDED: Level = "undecided"  # the file does not say
 NOTE: Level = "note"
+PASS: Level = "pass"
+PASSES = {
+    "golden-al": "no pin is wrong or out of place",
+    "pin-in-eval": "the accuracy run is not pinned",
+    "chat-template": "it speculates on templated prompts",
+    "model-work": "no override skips work or changes a size",
+    "draft-precision": "no setting lowers the draft's precision",
+    "duplicate-key": "no key is repeated",
+    "engine-patch": "no command changes the engine",
+    "accuracy-evidence": "no setting calls for accuracy evidence",
+    "upstream-image": "the image is the engine's own",
+}
 OVERRIDES = ("hf-overrides", "json-model-override-args")
 UPSTREAM = {"vllm": "vllm/", "sglang": "lmsysorg/"}
 _SKIPS_WORK_UNLESS = {"use_index_cache": ("false", "0", "none"), "index_topk_freq": ("1", "none")}
@@ -47,10 +59,15 @@ class RuleResult(NamedTuple):
     message: str
 
 
+def applied(*names: str) -> Iterator[RuleResult]:
+    """Says that these rules were applied. Each has passed, unless it also found something."""
+    return (RuleResult(1, PASS, name, PASSES[name]) for name in names)
+
+
 def check_launch(
     launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None
 ) -> Iterator[RuleResult]:
-    drafting = False
+    drafting, all_read = False, bool(launch.roles)
     for role in launch.roles:
         try:
             speculation, pin = spec.read_speculation(role), spec.read_pin(role)
@@ -60,6 +77,7 @@ def check_launch(
             else:
                 cause = f"{spec.CONFIG} is put together when the script runs"
                 yield RuleResult(spec.config_line(role), UNDECIDED, "golden-al", cause)
+            all_read = False
             continue
         drafting |= speculation is not None
         if role is launch.generator:
@@ -71,13 +89,18 @@ def check_launch(
         yield from _draft_precision(role, speculation is not None)
         yield from _model_work(launch, role, model_prefix)
         yield from _evidence(role)
-    if drafting and launch.untemplated and not launch.evaluation:
-        yield RuleResult(
-            launch.untemplated.line, BREACH, "chat-template", f"it speculates, but {launch.untemplated.value}"
-        )
+    if all_read:
+        yield from applied("golden-al", "draft-precision", "model-work", "accuracy-evidence")
+        if launch.evaluation:
+            yield from applied("pin-in-eval")
+    if drafting and not launch.evaluation:
+        yield from applied("chat-template")
+        if sign := launch.untemplated:
+            yield RuleResult(sign.line, BREACH, "chat-template", f"it speculates, but {sign.value}")
     if launch.generator is None or launch.generator.engine is None:
         yield RuleResult(1, UNDECIDED, "golden-al", "it names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
     elif launch.image and (owner := UPSTREAM.get(launch.generator.engine)):
+        yield from applied("upstream-image")
         yield from _image(launch.image, owner)
 
 
@@ -107,7 +130,7 @@ def _golden(
         yield RuleResult(line, UNDECIDED, "golden-al", "the method, the draft or K is not stated in this file")
         return
     try:
-        point = choose(curves, speculation, pin, model_prefix, thinking)
+        point = choose(curves, speculation, model_prefix, thinking)
     except InputError as error:
         yield RuleResult(speculation.line, BREACH, "golden-al", str(error))
         return
@@ -122,10 +145,8 @@ def _golden(
         yield RuleResult(line, BREACH, "golden-al", f"{pin.name} pins AL {pin.length:g}, but golden is {golden}")
     else:
         text = f"the pin is golden: {golden}"
-        if speculation.verify == "synthetic":
-            block = choose(curves, speculation, None, model_prefix, thinking)
-            if block != point:
-                text += f"; the rule for the block verifier would inject {block.length:g} ({block.curve})"
+        for other in passed_over(curves, speculation, model_prefix, point):
+            text += f"; a provisional curve for its verifier has {other.length:g} ({other.curve})"
         yield RuleResult(line, NOTE, "golden-al", text)
 
 

@@ -126,6 +126,8 @@ class Plan:
         "the least wait after a failed turn, so that a server that refuses at once does not spin a lane")
     procs: int | None = option("load", None, v.whole(1, 256), "N",
         "client processes (default: one for each 256 lanes, as the cores allow)")
+    tasks: int | None = option("load", None, v.whole(1), "N",
+        "under srun, 1 lets this task run alone (default: all the step's tasks share the run)")
     join_timeout: float = option("load", 90.0, v.some_seconds, "TIME",
         "under srun, how long to wait for the other tasks")
 
@@ -145,7 +147,8 @@ class Plan:
     scrape_interval: float = option("engines", 1.0, v.some_seconds, "TIME", "the time between scrapes")
     golden: str | None = option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve")
     k: int | None = option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden")
-    recipe: str | None = option("engines", None, v.text, "FILE[:VARIANT]", "take the curve and K from a recipe")
+    recipe: str | None = option("engines", None, v.text, "FILE[:VARIANT]",
+        "take the curve, K, the thinking mode, and unless given --gpus and --conc, from a recipe")
     model_prefix: str | None = option("engines", None, v.text, "NAME", "InferenceX's name for the recipe's model")
     golden_dir: str | None = option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's")
     canary: bool = option("engines", False, v.switch, "", "check under load that known answers stay right")
@@ -256,7 +259,6 @@ _NEEDS = (
     ("burst", ["rate"]),
     ("k", ["golden"]),
     ("gpu_price", ["gpus", "recipe"]),
-    ("recipe", ["model_prefix"]),
 )
 _EXCLUDES = (
     ("isl", "traces"),

@@ -1,64 +1,108 @@
 #!/usr/bin/env bash
-# loadgen on a real one-node Slurm that exists only for this script: check_slurm.sh
+# loadgen on a real Slurm of two nodes that exists only for this script: check_slurm.sh [CASE...]
+# The cases are batch, cancel, order, alone and cut. Each node has its own network, host name and monotonic clock.
 # It needs root, loadgen on PATH, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 set -euo pipefail
-if [[ ${1:-} != inside ]]; then  # namespaces of its own keep it on loopback, and end its daemons with it
-    exec unshare --net --pid --fork --kill-child --mount-proc bash "$0" inside
+if [[ ${1:-} != inside ]]; then  # namespaces of its own keep it off the host's network, and end its daemons with it
+    exec unshare --net --uts --pid --fork --kill-child --mount-proc bash "$0" inside "$@"
 fi
-here=$(cd "$(dirname "$0")" && pwd) work=$(mktemp -d) host=$(hostname -s)
-trap 'rm -rf "$work"' EXIT
+shift
+here=$(cd "$(dirname "$0")" && pwd) work=$(mktemp -d)
+trap '(($? == 0)) && rm -rf "$work" || echo "failed; the runs and logs are in $work" >&2' EXIT
 chmod 755 "$work" && cd "$work"
-ip link set lo up && ip addr add 127.0.0.2/8 dev lo
-export SLURM_CONF=$work/slurm.conf
-cat > "$SLURM_CONF" << EOF
-ClusterName=one
-SlurmctldHost=$host(127.0.0.1)
+
+wait_for() { timeout 120 bash -c "until $1; do sleep 0.5; done" 2> /dev/null; }
+judge() { python3 "$here/check_slurm_runs.py" "$@"; }
+
+start_cluster() {
+    printf '127.0.0.1 localhost\n10.0.0.100 head\n10.0.0.1 node1\n10.0.0.2 node2\n' > hosts
+    mount --bind hosts /etc/hosts && mount -t tmpfs none /run && hostname head
+    ip link set lo up
+    ip link add switch type bridge && ip addr add 10.0.0.100/24 dev switch && ip link set switch up
+    export SLURM_CONF=$work/slurm.conf
+    cat > "$SLURM_CONF" << EOF
+ClusterName=two
+SlurmctldHost=head
 SlurmUser=root
 AuthInfo=socket=$work/munge.socket
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 StateSaveLocation=$work/state
-SlurmdSpoolDir=$work/spool
+SlurmdSpoolDir=$work/spool-%n
 SlurmctldPidFile=$work/slurmctld.pid
-SlurmdPidFile=$work/slurmd.pid
-NodeName=$host NodeAddr=127.0.0.1 CPUs=4
+SlurmdPidFile=$work/slurmd-%n.pid
+NodeName=node[1-2] CPUs=4
 PartitionName=main Nodes=ALL Default=YES State=UP
 EOF
-mungekey -c -k munge.key
-munged -F -f --key-file "$work/munge.key" --socket "$work/munge.socket" --pid-file munge.pid --seed-file seed 2> log &
-until [[ -S munge.socket ]]; do sleep 0.2; done
-slurmctld -D 2>> log &
-slurmd -D 2>> log &
-loadgen sim --port 9000 > /dev/null &
+    mungekey -c -k munge.key
+    munged -F -f --key-file "$work/munge.key" --socket "$work/munge.socket" --pid-file munge.pid --seed-file seed 2> log &
+    wait_for '[[ -S munge.socket ]]'
+    slurmctld -D 2>> log &
+    for n in 1 2; do
+        ip netns add "node$n"
+        ip link add "cable$n" type veth peer name eth0 netns "node$n"
+        ip link set "cable$n" master switch up
+        ip -n "node$n" addr add "10.0.0.$n/24" dev eth0
+        ip -n "node$n" link set eth0 up && ip -n "node$n" link set lo up
+        nsenter --net="/run/netns/node$n" unshare --uts --time --monotonic "${n}000" --fork \
+            sh -c "hostname node$n && exec slurmd -D" 2>> log &
+    done
+    loadgen sim --host 10.0.0.100 --port 9000 > /dev/null &
+    loadgen traces synth --out small --count 6 --turns 4 --max-context 8000 --wait 0.01 --output-tokens 8 --subagent-rate 0
+    wait_for '[[ $(sinfo -h -t idle -o %D) == 2 ]]'
+}
+load=(loadgen replay --url http://head:9000 --traces small --conc 4 --warmup 2)
 
-wait_for() { timeout 120 bash -c "until $1; do sleep 0.5; done" 2> /dev/null; }
-show() { python3 -c 'import json, sys; s = json.load(open(sys.argv[1]))
-print(sys.argv[1], s["requests"]["ok"], "ok,", s["requests"]["failed"], "failed, invalid:", s["invalid_reasons"])
-sys.exit(not s["requests"]["ok"] or sorted({*s["invalid_reasons"]} - {"client_starved"}) != sys.argv[2:])' "$@"; }
-turns() { python3 -c 'import json, sys; rows = [r for r in map(json.loads, open(sys.argv[1])) if r["phase"] != "probe"]
-print(*sorted((int(r["session"][1:]), r["stream"], r["turn"], r["input_tokens"]) for r in rows), sep="\n")' "$@"; }
-wait_for 'sinfo -h | grep -q idle'
+case_batch() {
+    RESULT_DIR=example DURATION=8 sbatch -Q --wait "$here/replay.sbatch" || true
+    judge verdict example/conc_4/aiperf_artifacts
+    judge verdict example/conc_8/aiperf_artifacts
+}
 
-RESULT_DIR=example DURATION=8 sbatch -Q --wait "$here/replay.sbatch" || true
-show example/conc_4/aiperf_artifacts/summary.json
-show example/conc_8/aiperf_artifacts/summary.json
+case_cancel() {
+    job=$(RESULT_DIR=cancelled DURATION=600 sbatch --parsable "$here/replay.sbatch")
+    wait_for '(($(grep -c profile cancelled/conc_4/aiperf_artifacts/shards/0/records.jsonl) > 40))'  # enough for a P90
+    scancel "$job"
+    wait_for "[[ -z \$(squeue -h -j $job) ]]"
+    judge verdict cancelled/conc_4/aiperf_artifacts cancelled
+}
 
-loadgen traces synth --out small --count 6 --turns 4 --max-context 8000 --wait 0.01 --output-tokens 8 --subagent-rate 0
-load=(loadgen replay --url http://127.0.0.1:9000 --traces small --conc 4 --warmup 2 --duration 6)
-for tasks in 1 2; do
-    srun -n "$tasks" "${load[@]}" --out "tasks$tasks" > /dev/null 2>&1 || true
-    show "tasks$tasks/summary.json"
-    turns "tasks$tasks/requests.jsonl" | grep -E '^\(([0-9]|1[0-5]),' > "turns$tasks"
-done
-[[ -s tasks2/shards/1/records.jsonl ]]
-cmp turns1 turns2
-echo "one task and two sent the same $(wc -l < turns1) turns in the first 16 sessions"
+case_order() {
+    srun -n 1 "${load[@]}" --duration 6 --out one-task &> one-task.log || true
+    srun -N 1 -n 2 "${load[@]}" --duration 6 --out two-tasks &> two-tasks.log || true
+    srun -N 2 "${load[@]}" --duration 6 --out two-nodes &> two-nodes.log || true
+    judge verdict one-task
+    for run in two-tasks two-nodes; do
+        judge verdict "$run"
+        judge order "$run" one-task
+    done
+    grep -q 'Slurm task 1 on node2' two-nodes/events.jsonl
+}
 
-job=$(RESULT_DIR=cancelled DURATION=600 sbatch --parsable "$here/replay.sbatch")
-wait_for 'grep -q profile cancelled/conc_4/aiperf_artifacts/shards/0/records.jsonl'
-scancel "$job"
-wait_for "[[ -z \$(squeue -h -j $job) ]]"
-show cancelled/conc_4/aiperf_artifacts/summary.json cancelled
+case_alone() {
+    srun -N 2 bash -c '((SLURM_PROCID == 0)) || exec "$@"' - "${load[@]}" --duration 3 --tasks 1 --out alone &> alone.log || true
+    judge verdict alone
+}
+
+case_cut() {
+    srun -N 2 "${load[@]}" --duration 600 --out cut &> cut.log &
+    step=$!
+    wait_for '(($(grep -c profile cut/shards/1/records.jsonl) > 20))'
+    ip link set cable2 down
+    cut_at=$(date +%s%N) SECONDS=0
+    wait_for '[[ -s cut/summary.json ]]'
+    echo "task 0 wrote its results $SECONDS s after the cut"
+    wait_for '! pgrep -f "^[^ ]*python.* --out cut$" > /dev/null'
+    echo "both tasks had ended by themselves after $SECONDS s"
+    ip link set cable2 up
+    if wait "$step"; then echo "srun did not fail" >&2 && false; fi
+    judge verdict cut shard_died
+    judge kept cut "$cut_at"
+    grep -m 1 'Slurm task 1 on node2' cut.log
+}
+
+start_cluster
+(($#)) || set -- batch cancel order alone cut
+for name in "$@"; do "case_$name"; done

@@ -8,6 +8,7 @@ from loadgen.cli.replay import CONC_HELP, add_sweep_flags
 from loadgen.console import Console
 from loadgen.files import plain
 from loadgen.inferencex.environment import JobEnvironment
+from loadgen.jobs.options import with_recipe
 from loadgen.jobs.sidecar import ARTIFACTS, Sidecar
 from loadgen.jobs.sweep import read_points
 from loadgen.plan import Plan, make_plan
@@ -33,7 +34,7 @@ def main(argv: list[str]) -> int:
     arguments, console = parser.parse_args(argv), Console()
     job = JobEnvironment(os.environ, given(arguments, Plan))
     points = read_points(job.options["conc"])
-    plan = make_plan(**job.options | {"conc": max(points)})
+    plan = make_plan(**with_recipe(job.options, console) | {"conc": max(points)})
     saved = plan.saved() | {"conc": points}
     rows = [(name, saved[name], source) for name, source in job.sources.items()]
     if not plan.metrics:
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> int:
         plain(f"{name.replace('_', '-'):<20} {_shown(value)}  (from {source})") for name, value, source in rows
     )
     sidecar = Sidecar(job, plan, points, console, resolved)
-    if (step := slurm.current_step(os.environ)) is None or step.rank == 0:
+    if (step := slurm.current_step(os.environ, plan.tasks)) is None or step.rank == 0:
         console.result(resolved)
     return 0 if arguments.dry_run or sidecar.run(arguments.between, arguments.resume) else 1
 

@@ -17,7 +17,18 @@ from loadgen.rundir.info import SetupInfo
 from loadgen.rundir.lock import in_use, refusal_in_use
 from loadgen.rundir.read import RunFolder, find_runs
 
-MAY_DIFFER = ("conc", "out", "url", "metrics", "wait", "procs", "prometheus_port", "prometheus_host", "gpu_price")
+MAY_DIFFER = (
+    "conc",
+    "out",
+    "url",
+    "metrics",
+    "wait",
+    "procs",
+    "prometheus_port",
+    "prometheus_host",
+    "gpu_price",
+    "tasks",
+)
 Identities = dict[str, object]
 """For each input by its name, a digest or a name. None means that it is not known."""
 

@@ -9,12 +9,20 @@ from typing import Generic, NamedTuple, TypeVar, cast
 
 _LENGTH = struct.Struct("!Q")
 KEEPALIVE_S = 3
+CUT_OFF_S = 20  # under the watchdog's limit, so that a lost task has stopped when the results are written
+_TCP_OPTIONS = {
+    "TCP_KEEPIDLE": KEEPALIVE_S,
+    "TCP_KEEPINTVL": KEEPALIVE_S,
+    "TCP_USER_TIMEOUT": CUT_OFF_S * 1000,  # keepalive is off while data is unacknowledged, which takes 15 min to fail
+}
 Heard = TypeVar("Heard")
 Sent = TypeVar("Sent")
 
 
 class Closed(NamedTuple):
     """The last message that a listener hears."""
+
+    cut_off: bool = False  # the network failed; the other end may be alive
 
 
 class Unwritable(NamedTuple):
@@ -32,10 +40,11 @@ class Channel(asyncio.Protocol, Generic[Heard, Sent]):
         self._buffer = bytearray()
 
     async def connect(self, connection: socket.socket) -> None:
-        if connection.family != socket.AF_UNIX:  # so that a node that loses power is noticed
+        if connection.family != socket.AF_UNIX:  # so that a node that loses power or its link is noticed
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option in filter(None, (getattr(socket, name, None) for name in ("TCP_KEEPIDLE", "TCP_KEEPINTVL"))):
-                connection.setsockopt(socket.IPPROTO_TCP, option, KEEPALIVE_S)
+            for name, value in _TCP_OPTIONS.items():
+                if hasattr(socket, name):
+                    connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         await asyncio.get_running_loop().create_connection(lambda: self, sock=connection)
 
     def send(self, message: Sent) -> None:
@@ -60,4 +69,4 @@ class Channel(asyncio.Protocol, Generic[Heard, Sent]):
 
     def connection_lost(self, error: Exception | None) -> None:
         self.open = False
-        self._listener(Closed())
+        self._listener(Closed(cut_off=isinstance(error, OSError) and not isinstance(error, ConnectionError)))

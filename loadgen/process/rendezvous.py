@@ -19,7 +19,7 @@ import orjson
 
 from loadgen.clock import epoch_ns
 from loadgen.errors import InputError, RunError
-from loadgen.process.slurm import SlurmStep
+from loadgen.process.slurm import ALONE_HINT, SlurmStep
 
 HANDSHAKE_TIMEOUT_S = 5.0
 POLL_S = 0.1
@@ -106,7 +106,7 @@ def visit(folder: Path, step: SlurmStep, timeout_s: float) -> list[socket.socket
             ]
         except (OSError, ValueError) as error:
             if time.monotonic() > deadline:
-                cause = f"is --out {folder} shared between the nodes? ({error})"
+                cause = f"is --out {folder} shared between the nodes? ({error}); {ALONE_HINT}"
                 raise RunError("task_missing", f"task 0 did not come within {timeout_s:g} s; {cause}") from None
         time.sleep(POLL_S)
 

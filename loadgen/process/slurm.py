@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from loadgen import values
+from loadgen.errors import InputError
 from loadgen.plan import read_option
 
 MARGIN_S = 60.0
+ALONE_HINT = "if only this task runs loadgen, give --tasks 1"
 
 
 class SlurmStep(NamedTuple):
@@ -23,9 +25,21 @@ class SlurmStep(NamedTuple):
     host: str | None  # how other nodes reach this one; None if all tasks share it
 
 
-def current_step(env: Mapping[str, str]) -> SlurmStep | None:
-    """None unless `srun` started several tasks. A batch script sees SLURM_NTASKS too, but is in no step."""
-    in_step = any(name.startswith("SLURM_STEP") for name in env) or "SLURM_JOB_ID" not in env
+def current_step(env: Mapping[str, str], tasks: int | None = None) -> SlurmStep | None:
+    """None unless this is one of several tasks that play a run together. `tasks` is the user's --tasks."""
+    if tasks == 1:
+        return None
+    step = _step(env)
+    if tasks is not None and step is None:
+        raise InputError(f"--tasks {tasks}: this is not one of several Slurm tasks; start it with `srun -n {tasks}`")
+    if step is not None and tasks not in (None, step.tasks):
+        raise InputError(f"--tasks {tasks}: must be 1, or all {step.tasks} tasks of this Slurm step")
+    return step
+
+
+def _step(env: Mapping[str, str]) -> SlurmStep | None:
+    # A batch script sees SLURM_NTASKS and SLURM_STEPMGR too, but is in no step.
+    in_step = any(name.startswith("SLURM_STEP_") for name in env) or "SLURM_JOB_ID" not in env
     name = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in env else "SLURM_NTASKS"
     if not (in_step and "SLURM_PROCID" in env and name in env):
         return None

@@ -127,8 +127,8 @@ class Measurement:
             case CannotStart(reason):
                 self._journal.stop("shard_died", f"{link.name(shard)}: {reason}")
                 link.channel.close()
-            case Closed() if not self.conductor.statuses[shard].finished:
-                self._lose(shard, "died")
+            case Closed(cut_off) if not self.conductor.statuses[shard].finished:
+                self._lose(shard, "is out of reach" if cut_off else "died")
         if self.conductor.stopped:
             self._journal.stop(*self.conductor.stopped)
         if self.conductor.finished:

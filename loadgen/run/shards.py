@@ -10,6 +10,7 @@ from loadgen.clock import ANCHOR_NS
 from loadgen.errors import RunError
 from loadgen.process.channel import Channel, Closed
 from loadgen.process.rendezvous import Guest
+from loadgen.process.slurm import ALONE_HINT
 from loadgen.shard.messages import FromShard, Signalled, ToShard
 
 
@@ -61,7 +62,8 @@ class Shards:
         if not self._complete.is_set():
             ranks = [link.rank for link in self._links]
             missing = ", ".join(str(rank) for rank in range(self.tasks) if ranks.count(rank) < self._per_task)
-            raise RunError("task_missing", f"Slurm task {missing} did not come within {timeout_s:g} s (--join-timeout)")
+            reason = f"Slurm task {missing} did not come within {timeout_s:g} s (--join-timeout); {ALONE_HINT}"
+            raise RunError("task_missing", reason)
         links = [link for slot in range(self._per_task) for link in self._links[slot :: self._per_task]]
         for shard, link in enumerate(links):
             if not link.channel.open:

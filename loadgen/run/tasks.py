@@ -18,7 +18,7 @@ from loadgen.shard import main as shard
 
 def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
     """Under `srun -n N` only task 0 gets one. The others lend it their cores, and return when it is done."""
-    step = slurm.current_step(os.environ)
+    step = slurm.current_step(os.environ, plan.tasks)
     out = user_path(plan.out) if plan.out else _default_folder(step)
     if step is None or step.rank == 0:
         return Coordinator(plan, out, console, step)

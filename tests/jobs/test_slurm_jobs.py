@@ -123,7 +123,20 @@ def test_a_task_that_never_comes_or_is_killed_is_named(tmp_path, sim):
 def test_a_batch_script_is_not_a_step():
     batch = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "8", "SLURM_PROCID": "0"}
     assert slurm.current_step(batch) is None
+    assert slurm.current_step(batch | {"SLURM_STEPMGR": "n1"}) is None
     assert slurm.current_step(batch | {"SLURM_STEP_NODELIST": "n[1-2]"}).host is not None
+
+
+def test_any_task_of_a_step_can_run_alone(tmp_path, sim):
+    assert finish(task(1, tmp_path, sim, "--tasks", 1, "--requests", 8, "--warmup", 0)).stdout
+    assert {record["shard"] for record in Ran(tmp_path).records("profile")} == {0}
+
+
+def test_a_count_of_tasks_that_the_step_lacks_is_refused(refused, monkeypatch):
+    assert "srun -n 2" in refused("replay", "--tasks", 2)
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    assert "must be 1, or all 4" in refused("replay", "--tasks", 2)
 
 
 def test_it_warns_of_the_time_limit_and_stops_in_time_to_write(tmp_path, sim):

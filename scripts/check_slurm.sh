@@ -98,7 +98,7 @@ case_cut() {
     echo "both tasks had ended by themselves after $SECONDS s"
     ip link set cable2 up
     if wait "$step"; then echo "srun did not fail" >&2 && false; fi
-    judge verdict cut shard_died
+    judge verdict cut shard_died stalled  # node2 lost the server too, so its requests froze
     judge kept cut "$cut_at"
     grep -m 1 'Slurm task 1 on node2' cut.log
 }

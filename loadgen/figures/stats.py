@@ -12,6 +12,7 @@ from loadgen.rundir.table import Floats, Mask
 
 PERCENTILES = (50, 75, 90, 95, 99)
 STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "std", "p50", "p75", "p90", "p95", "p99")
+WIDEST_FACTOR = 20  # of an interval, either way: two or three sessions would give one of days
 ENOUGH_SAMPLES, ENOUGH_SESSIONS = 100, 10
 NORMAL = NormalDist()
 Z, Z90 = NORMAL.inv_cdf(0.975), NORMAL.inv_cdf(0.9)
@@ -70,7 +71,7 @@ def p90_interval(values: Floats, sessions: Floats, p90: float) -> list[float] | 
     if len(names) < ENOUGH_SESSIONS and low > 0:  # the spread itself is then barely known
         widening = student_t(len(names) - 1) / student_t(ENOUGH_SESSIONS - 1)
         low, high = p90 * (low / p90) ** widening, p90 * (high / p90) ** widening
-    return [low, high]
+    return [max(low, p90 / WIDEST_FACTOR), min(high, max(float(values.max()), p90 * WIDEST_FACTOR))]
 
 
 def _independent_requests(above_p75: Mask, above_p90: Mask, session: Groups) -> float:

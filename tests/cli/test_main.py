@@ -26,5 +26,5 @@ def test_closed_streams_change_no_outcome(tmp_path, sim, redirection):
     prefix = ["sh", "-c", f'"$@" {redirection}', "sh"]
     done = cli("replay", "--conc", "x", prefix=prefix)
     assert (done.returncode, done.stdout) == (2, "")
-    done = cli("replay", "--url", sim, *SMALL, "--requests", 4, "--out", tmp_path, prefix=prefix)
+    done = cli("replay", "--url", sim, *SMALL, "--requests", 12, "--out", tmp_path, prefix=prefix)
     assert (Ran(tmp_path).reasons, done.returncode) == ([], 0)

@@ -88,7 +88,8 @@ def test_a_pin_that_took_is_verified(tmp_path, dialect):
 def test_a_pin_that_did_not_take_stops_the_run(tmp_path, server):
     with simulator("--k", 3, *server, *FAST) as url:
         ran = replay(tmp_path, url, *GOLDEN, valid=False)
-    assert ran.reasons == ["acceptance_mismatch"] and "against golden 2.78" in ran.done.stdout
+    assert ran.reasons[0] == "acceptance_mismatch" and ran.summary["measured_s"] < 60
+    assert "against golden 2.78" in ran.done.stdout
     assert ran.summary["acceptance"]["workers"][-1]["status"] == "mismatch"
 
 

@@ -10,7 +10,7 @@ from loadgen.inferencex.flags import translate
 from loadgen.plan import make_plan
 from tests.support import SMALL, Mock, growing, replay
 
-FEW = [*SMALL, "--requests", 8, "--no-metrics"]
+FEW = [*SMALL, "--requests", 12, "--no-metrics"]
 
 
 def test_the_whole_url_of_an_api_without_v1(tmp_path):

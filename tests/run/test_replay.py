@@ -94,7 +94,7 @@ def test_a_system_prompt_that_sessions_share_is_not_called_foreign_text(tmp_path
 def test_it_waits_for_health_and_says_for_what(tmp_path):
     answers = iter([503, 503])
     with Mock(pages={"/health": lambda exchange: exchange.whole(next(answers, 200), "Loading model")}) as mock:
-        ran = replay(tmp_path / "run", mock.url, *SMALL, "--requests", 4)
+        ran = replay(tmp_path / "run", mock.url, *SMALL, "--requests", 12)
     assert "Loading model" in ran.done.stderr and ran.summary["requests"]["ok"] == 4
     assert replay(tmp_path / "down", mock.url, "--wait", 0.2, valid=False).reasons[0] == "unhealthy"
 
@@ -177,7 +177,7 @@ def test_completions_get_one_bos_and_the_templates_switch_offline(tmp_path, mode
     ]
     with Mock(lambda exchange: exchange.stream(count(exchange.body["prompt"]) + server_adds_bos)) as mock:
         ran = replay(
-            tmp_path / "run", mock.url, *SMALL, *flags, "--requests", 4, "--procs", 2, env={"HF_HUB_OFFLINE": 1}
+            tmp_path / "run", mock.url, *SMALL, *flags, "--requests", 12, "--procs", 2, env={"HF_HUB_OFFLINE": 1}
         )
     body = mock.load()[0][1]
     assert body["prompt"].startswith("<|im_start|>") != server_adds_bos and body["prompt"].endswith("False")

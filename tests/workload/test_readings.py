@@ -134,7 +134,7 @@ def test_a_sessions_rows_add_to_its_history(read):
 
 
 def test_sessions_replay_with_their_lengths_and_their_cache(tmp_path):
-    with simulator() as url:
+    with simulator("--frontend-time", 1.5) as url:  # a log's TTFT counts the client's lateness too
         records = replay(tmp_path / "run", url, "--traces", write(tmp_path / "t.jsonl", SESSIONS)).records("profile")
     first, second, third = sorted((r for r in records if r["trace"] == "a"), key=lambda r: r["turn"])
     assert len(records) == 4 and all(r["input_tokens"] == r["planned_input_tokens"] for r in records)

@@ -26,7 +26,7 @@ from real_engine import LENGTH, Counts, Engine, K, Run, golden, isolate, started
 
 WINDOW, MAX_CONTEXT = 131_072, 64_000
 PINNED_KV_TOKENS = SMALL_KV_TOKENS = 400_000
-FITTED_CONC, PREDICTED_CONCS = 12, (6, 20, 32)
+FITTED_CONC = 12
 KV_BYTES_A_TOKEN = 32_768
 LLAMA_1B = {
     "architectures": ["LlamaForCausalLM"],
@@ -148,9 +148,9 @@ def sampling_cost(engine: Engine, out: Path, gpu: int) -> None:
     expect(row["verdict"] == "within noise", claim)
 
 
-def predictions(big: Engine, small: Engine, out: Path, gpu: int, load: list[Any]) -> None:
+def predictions(big: Engine, small: Engine, out: Path, gpu: int, concs: list[int], load: list[Any]) -> None:
     power(big, fitted := out / "fitted", gpu, [*load, "--conc", FITTED_CONC, "--gpu-price", 3])
-    cases = {f"conc_{conc}": (big, ["--conc", conc]) for conc in PREDICTED_CONCS}
+    cases = {f"conc_{conc}": (big, ["--conc", conc]) for conc in concs}
     cases["small_cache"] = (small, ["--conc", FITTED_CONC])
     predicted = {}
     for name, (engine, flags) in cases.items():
@@ -170,14 +170,15 @@ def options() -> argparse.Namespace:
     parser.add_argument("--serve", default="vllm serve", help="starts vLLM, given a model and flags (%(default)s)")
     parser.add_argument("--flags", default="", help="more flags for both servers, as --flags='...'")
     parser.add_argument("--tokenizer", default=TOKENIZER, help="SmolLM2's, as a hub id or a folder")
-    parser.add_argument("--conc", type=int, nargs="+", default=[4, 8, 16], help="the sweep's points, at least two")
+    parser.add_argument("--conc", type=int, nargs="+", help="the points (4 8 16, or 6 20 32 with --long)")
     parser.add_argument("--duration", type=int, help="seconds a point (20, or 120 with --long)")
     parser.add_argument("--long", action="store_true", help="check power and predictions")
     parser.add_argument("--gpu", type=int, default=0, help="NVML's index of the GPU that vLLM uses (%(default)s)")
     parser.add_argument("--kv-tokens", type=int, default=1_000_000, help="of the plain server (%(default)s)")
     parser.add_argument("--host-network", action="store_true", help="do without `unshare`; torch opens a port to all")
     args = parser.parse_args()
-    if len(args.conc) < 2:
+    args.conc = args.conc or ([6, 20, 32] if args.long else [4, 8, 16])
+    if len(args.conc) < 2 and not args.long:
         parser.error("--conc needs at least two points")
     if not args.traces.exists():
         parser.error(f"there are no traces at {args.traces}")
@@ -219,14 +220,9 @@ def main() -> None:
         print(f"       vLLM {plain.version()} was ready in {time.monotonic() - began:.0f} s", flush=True)
         if args.long:
             second.wait()
-            predictions(
-                plain,
-                second,
-                out,
-                args.gpu,
-                [*load, "--flush-cache", "--grace", 15, "--duration", args.duration or 120],
-            )
             sampling_cost(plain, out / "sampling", args.gpu)
+            load += ["--flush-cache", "--grace", 15, "--duration", args.duration or 120]
+            predictions(plain, second, out, args.gpu, args.conc, load)
         else:
             sweep(plain, out / "sweep", args.conc, [*load, "--grace", 6, "--duration", args.duration or 20])
             second.wait()

@@ -33,6 +33,7 @@ FLAGS = {
     "--hf-weka-dataset": "hub_dataset",
     "--scenario": "scenario",
     "--api-key": "key",
+    "--tasks": "tasks",  # loadgen's own
 }
 LISTS = {"--url -u": "url", "--server-metrics": "metrics", "--extra-inputs": "extra_inputs", "--header -H": "header"}
 SWITCHES = {

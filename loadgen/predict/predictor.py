@@ -15,7 +15,7 @@ from loadgen.schedule.lanes import SessionOrder
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import Corpus
 
-LEAST_MARGIN, HIT_MARGIN = 0.1, 0.03  # the model's usual error at other loads
+LEAST_MARGIN, HIT_MARGIN = 0.2, 0.03  # about the worst error that has been measured at other loads
 MOST_AGENTS, PRECISION = 4096, 0.05
 
 

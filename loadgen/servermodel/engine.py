@@ -37,7 +37,7 @@ class EngineRequest:
     prompt: Prompt
     max_tokens: int
     on_tokens: Callable[[int], None]  # told how many tokens each step gave it
-    number: int = field(default_factory=itertools.count().__next__)
+    reply_key: int = field(default_factory=itertools.count(-1, -1).__next__)
     cached: int = 0
     to_prefill: int = 0
     generated: int = 0
@@ -53,7 +53,7 @@ class EngineRequest:
     @property
     def reply_blocks(self) -> Prompt:
         """They take room, though no later prompt repeats them."""
-        return Prompt([self.number], [self.max_tokens], self.max_tokens)
+        return Prompt([self.reply_key], [self.max_tokens], self.max_tokens)
 
     @property
     def finished(self) -> bool:

@@ -13,7 +13,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 
 def check(browser: Browser, path: Path) -> None:
-    page, errors, requests = browser.new_page(viewport={"width": 1280, "height": 900}), [], []
+    page, errors, requests = browser.new_page(viewport={"width": 1440, "height": 900}), [], []
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("dialog", lambda dialog: (errors.append("a script ran"), dialog.dismiss()))
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))

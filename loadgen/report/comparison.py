@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from loadgen.engines.identity import SettingValue
 from loadgen.figures.compare import Sample, typical
 from loadgen.figures.compare_schema import ComparisonPoint, ComparisonRow, GatedComparison, OutcomeRow
 from loadgen.figures.units import UNKNOWN, duration, number, percent
@@ -42,7 +43,7 @@ def comparison_page(
             *latency_charts.ttft_of_sides({name: side.columns for name, side in sides.items()}),
         ]
         sections += [
-            PageSection(f"At {number(point['load'])}", _grid(point)),
+            PageSection("Figures", _grid(point)),
             PageSection("", _evidence_grid(point)),
             PageSection("", charts=charts),
         ]
@@ -79,7 +80,7 @@ def _evidence_grid(point: ComparisonPoint) -> Grid:
 
 def _settings_grid(result: GatedComparison) -> Grid:
     changed = dict.fromkeys(
-        tuple(UNKNOWN if cell is None else str(cell) for cell in (each["name"], each["a"], each["b"]))
+        (each["name"], _setting(each["a"]), _setting(each["b"]))
         for point in result["points"]
         if point["explanation"]
         for each in point["explanation"]["settings"]
@@ -88,6 +89,12 @@ def _settings_grid(result: GatedComparison) -> Grid:
     if len(rows) > MAX_SETTINGS:
         rows[MAX_SETTINGS:] = [[f"and {len(rows) - MAX_SETTINGS} more, in --json", "", ""]]
     return Grid(["Setting", "A", "B"], rows)
+
+
+def _setting(value: SettingValue | None) -> str:
+    if value is None:
+        return UNKNOWN
+    return f"{value:,}" if type(value) is int else str(value)
 
 
 def _headline(result: GatedComparison, a: Path, b: Path) -> str:

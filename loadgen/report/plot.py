@@ -21,7 +21,13 @@ def label(text: object) -> str:
 
 
 def axis(title: str, **more: Any) -> Json:
-    return {"title": {"text": title}, "tickformat": ",~f", "rangemode": "tozero", "automargin": True, **more}
+    return {
+        "title": {"text": title, "standoff": 10},
+        "tickformat": ",~f",
+        "rangemode": "tozero",
+        "automargin": True,
+        **more,
+    }
 
 
 def count_axis(title: str, **more: Any) -> Json:

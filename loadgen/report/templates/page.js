@@ -7,7 +7,7 @@ document.querySelectorAll(".chart").forEach((slot, index) => {
   layout.title = { text: stamp ? `${name} (${stamp})` : name, x: 0.02, y: 0.96, font: { size: 16 } };
   const usual = {
     height: 420,
-    margin: { t: 75, r: 60, b: 55, l: 70 },
+    margin: { t: 75, r: 60, b: 65, l: 80 },
     font: { family: "system-ui, sans-serif", size: 13 },
     colorway: ["#2a6fb0", "#d98e04", "#2e8b57", "#7a5195", "#c8372d", "#17a2b8", "#8c564b", "#e377c2"],
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },

@@ -1,40 +1,127 @@
-"""A load generator for LLM inference servers. The names here are the whole public API; see docs/usage.md."""
+"""A load generator for LLM inference servers. The names here are the whole public API; see docs/python.md."""
 
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
 from loadgen.errors import InputError, RunError
+from loadgen.options import Count, Place, RunOptions, Share, Time, WhatIfOptions
 from loadgen.version import __version__
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # each function imports what it needs, so that a command starts quickly
+    from loadgen.figures.compare_schema import GatedComparison
+    from loadgen.figures.prediction_schema import Prediction
     from loadgen.figures.run import Run
+    from loadgen.figures.sweep import StoredSweep
+    from loadgen.jobs.search import SearchResult
+    from loadgen.jobs.stress import StressResult
 
-__all__ = ["InputError", "RunError", "__version__", "load_run", "replay"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "__version__",
+    "compare",
+    "load_run",
+    "load_sweep",
+    "predict",
+    "replay",
+    "search",
+    "stress",
+    "sweep",
+]
 
 
-def replay(*, quiet: bool = True, **options: Any) -> "Run":
-    """One run of `loadgen replay`, whose flags are the keywords. A run that fails is returned, marked invalid."""
+def replay(*, conc: Count | None = None, quiet: bool = True, **options: Unpack[RunOptions]) -> "Run":
+    """One run of `loadgen replay`. A run that fails is returned, marked invalid."""
+    from loadgen.jobs import calls
+
+    return calls.replay({"conc": conc, **options}, quiet)
+
+
+def sweep(
+    conc: Sequence[Count] | str | None = None,
+    *,
+    between: str | None = None,
+    resume: bool = False,
+    quiet: bool = True,
+    **options: Unpack[RunOptions],
+) -> "StoredSweep":
+    """One run at each concurrency, and their frontier."""
+    from loadgen.jobs import calls
+
+    return calls.sweep({"conc": conc, **options}, between, resume, quiet)
+
+
+def search(
+    *,
+    conc: Count | None = None,
+    max_conc: Count | None = None,
+    precision: Share | None = None,
+    quiet: bool = True,
+    **options: Unpack[RunOptions],
+) -> "SearchResult":
+    """The highest concurrency that holds `slo`, as `search.json` has it."""
+    from loadgen.jobs import calls
+
+    return calls.search({"max_conc": max_conc, "precision": precision}, {"conc": conc, **options}, quiet)
+
+
+def stress(
+    *,
+    conc: Count | None = None,
+    max_conc: Count | None = None,
+    growth: float | None = None,
+    time_limit: Time | None = None,
+    recovery: Time | None = None,
+    quiet: bool = True,
+    **options: Unpack[RunOptions],
+) -> "StressResult":
+    """Raise the load until the server gives way. Gives what `stress.json` holds."""
+    from loadgen.jobs import calls
+
+    own = {"max_conc": max_conc, "growth": growth, "time_limit": time_limit, "recovery": recovery}
+    return calls.stress(own, {"conc": conc, **options}, quiet)
+
+
+def compare(
+    a: "Place | Run | StoredSweep",
+    b: "Place | Run | StoredSweep",
+    *,
+    fail_over: float | str | None = None,
+    html: Place | None = None,
+) -> "GatedComparison":
+    """B against the baseline A, as `compare --json` prints it. `fail_over` is in percent."""
+    from loadgen.jobs.compare import CompareOptions, compare_folders, read_gate
+
+    return compare_folders(CompareOptions(Path(a), Path(b), read_gate(fail_over), Path(html) if html else None))
+
+
+def predict(
+    *runs: "Place | Run | StoredSweep",
+    conc: Sequence[Count] | Count | None = None,
+    like: "Place | Run | None" = None,
+    quiet: bool = True,
+    **options: Unpack[WhatIfOptions],
+) -> "Prediction":
+    """Fit the server model to these runs, and predict others. Gives what `prediction.json` holds."""
     from loadgen.console import Console
-    from loadgen.jobs.options import with_recipe
-    from loadgen.jobs.sweep import Sweep
-    from loadgen.plan import make_plan
+    from loadgen.jobs import predict as job
+    from loadgen.jobs.sweep import read_points
 
-    console, has_conc = Console(quiet), options.get("conc") is not None
-    options = with_recipe(options, console)
-    if not has_conc and (points := options.get("conc")):
-        if len(points) > 1:
-            raise InputError(f"{options['recipe']}: lists several concurrencies; choose one with `conc`")
-        options["conc"] = points[0]
-    plan = make_plan(**options)
-    runs = Sweep((plan.conc,) if options.get("conc") else ()).run(plan, console).runs
-    if not runs:
-        raise SystemExit(0)  # a Slurm task other than the first has done its part
-    return runs[0]
+    changes = {name: value for name, value in options.items() if value is not None}
+    asked = job.PredictOptions(tuple(map(Path, runs)), read_points(conc), Path(like) if like else None, changes)
+    return job.predict(asked, Console(quiet))
 
 
-def load_run(path: str | os.PathLike[str]) -> "Run":
+def load_run(path: Place) -> "Run":
     """Open a run folder, finished or not. Nothing is written."""
     from loadgen.figures.run import Run
 
     return Run(Path(path))
+
+
+def load_sweep(path: Place) -> "StoredSweep":
+    """Open a folder of runs. Nothing is written."""
+    from loadgen.figures.sweep import StoredSweep
+
+    return StoredSweep(Path(path))

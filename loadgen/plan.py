@@ -217,12 +217,18 @@ def stored_options(saved: Json) -> Json:
     """The options of a stored plan that are not at their defaults, as `make_plan` takes them."""
     defaults = v.json_object(Plan().saved())
     options = {name: value for name, value in saved.items() if name in defaults and value != defaults[name]}
-    if "slo" in options:
-        options["slo"] = [f"{each['metric']}.{each['statistic']}<{each['limit_s']!r}" for each in options["slo"]]
+    if isinstance(options.get("slo"), list):
+        options["slo"] = [
+            f"{each['metric']}.{each['statistic']}<{each['limit_s']!r}" if isinstance(each, dict) else each
+            for each in options["slo"]
+        ]
     if "affinity" in options:
         options["affinity"] = options["affinity"] or "none"
-    if saved.get("isl"):  # its default differs there
+    # These have other defaults with --isl, and without --url.
+    if saved.get("isl"):
         options["warmup"] = saved["warmup"]
+    if saved.get("url") is None:
+        options |= {"duration": saved["duration"], "speedup": saved["speedup"]}
     return options
 
 

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from fractions import Fraction
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -40,13 +41,14 @@ def number(low: float, high: float = 1e12) -> Callable[[Any], float]:
 
 
 def whole(low: int, high: int = 2**53) -> Callable[[Any], int]:
-    """A count; `16k` is 16,000 and `2m` two million."""
+    """A count; `16k` is 16,000 and `1.5m` one and a half million."""
 
     def read(value: Any) -> int:
-        found = re.fullmatch(r"(-?\d+)([km]?)", str(value).strip().lower())
-        if not found:
+        found = re.fullmatch(r"(-?\d{1,20}(?:\.\d{1,20})?)([km]?)", str(value).strip().lower())
+        exact = Fraction(found[1]) * {"": 1, "k": 1000, "m": 1_000_000}[found[2]] if found else None
+        if exact is None or exact.denominator != 1:
             raise ValueError(f"{value!r} is not a whole number")
-        result = int(found[1]) * {"": 1, "k": 1000, "m": 1_000_000}[found[2]]
+        result = int(exact)
         if not low <= result <= high:
             raise ValueError(f"{value} is not between {low} and {high}")
         return result
@@ -151,7 +153,7 @@ def headers(value: Any) -> dict[str, str]:
     if isinstance(value, Mapping):
         lines = [f"{name}: {content}" for name, content in value.items()]
     else:
-        lines = [value] if isinstance(value, str) else value
+        lines = list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
     result = {}
     for line in lines:
         name, colon, content = (part.strip() for part in line.partition(":"))

@@ -21,7 +21,7 @@ from loadgen import load_run
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS
 from loadgen.plan import make_plan
-from loadgen.predict.rehearse import rehearse
+from loadgen.prediction.rehearse import rehearse
 from loadgen.rundir.table import Floats
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus

@@ -22,9 +22,9 @@ from common import LOADGEN, Json, expect, failures, run
 from loadgen import load_run
 from loadgen.jobs.predict import VARIANT_PAIRS
 from loadgen.plan import make_plan
-from loadgen.predict.evidence import ENDLESS_TOKENS, Stretch, server_of, stretches_of
-from loadgen.predict.fit import fit, own_errors
-from loadgen.predict.predictor import Predictor, figures_of
+from loadgen.prediction.evidence import ENDLESS_TOKENS, Stretch, server_of, stretches_of
+from loadgen.prediction.fit import fit, own_errors
+from loadgen.prediction.predictor import Predictor, figures_of
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from loadgen import values
 from loadgen.cli.options import Parser, print_json
 from loadgen.console import Console
-from loadgen.jobs.compare import CompareOptions, compare_folders
-from loadgen.plan import read_option
+from loadgen.jobs.compare import CompareOptions, compare_folders, read_gate
 from loadgen.report.comparison import comparison_markdown, comparison_text
 
 
@@ -32,10 +30,7 @@ def main(argv: list[str]) -> int:
     gate = "exit with 1 if a P90, throughput or a share of errors is worse by more than this, or if a run is invalid"
     parser.add_argument("--fail-over", metavar="PERCENT", help=gate)
     arguments = parser.parse_args(argv)
-    fail_over = None
-    if arguments.fail_over is not None:
-        fail_over = read_option("--fail-over", values.number(0), arguments.fail_over.removesuffix("%")) / 100
-    result = compare_folders(CompareOptions(arguments.a, arguments.b, fail_over, arguments.html))
+    result = compare_folders(CompareOptions(arguments.a, arguments.b, read_gate(arguments.fail_over), arguments.html))
     if arguments.html:
         Console().say(f"See {arguments.html}")
     if arguments.json:

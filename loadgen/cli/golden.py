@@ -96,19 +96,20 @@ def _measure(argv: list[str]) -> int:
         "Measure the acceptance length of a server that is not pinned, on real prompts, and add it to a curve file.",
         "loadgen golden measure --url http://localhost:8000 --prompts coding.jsonl --k 3 --out my_curve.yaml",
     )
-    parser.add_argument("--prompts", required=True, type=Path, metavar="FILE", help="JSON lines, or a prompt a line")
-    parser.add_argument("--k", required=True, metavar="K", help="the draft length that the server runs with")
-    parser.add_argument("--max-tokens", default="4096", metavar="TOKENS", help="the longest reply (default: 4096)")
+    parser.add_argument("--prompts", type=Path, metavar="FILE", help="JSON lines, or a prompt a line")
+    parser.add_argument("--k", metavar="K", help="the draft length that the server runs with")
+    parser.add_argument("--max-tokens", metavar="TOKENS", help="the longest reply (default: 4096)")
     parser.add_argument("--out", type=Path, metavar="FILE", help="the curve file (default: <model>.yaml)")
     parser.add_argument("--replace", action="store_true", help="replace the point if the file has it")
     helps = {"url": "the server", "conc": "prompts at a time (default: 1)", "thinking": "the mode (default: on)"}
     parser.add_fields(Plan, only=MEASURE_OPTIONS, extra_body="the sampling, such as '{\"temperature\": 1.0}'", **helps)
-    arguments, console = parser.parse_args(argv), Console()
-    if arguments.url is None:
-        parser.error("--url is required")
+    arguments, console = parser.parse_with_config(argv), Console()
+    for name in ("url", "prompts", "k"):
+        if getattr(arguments, name) is None:
+            parser.error(f"--{name} is required")
     k, max_tokens = (
         read_option("--k", v.whole(1, 1024), arguments.k),
-        read_option("--max-tokens", v.whole(2), arguments.max_tokens),
+        read_option("--max-tokens", v.whole(2), arguments.max_tokens or 4096),
     )
     plan = make_plan(**{"conc": 1, "thinking": "on"} | given(arguments, Plan) | {"k": None, "out": None})
     files: dict[Path, Json] = {}

@@ -4,15 +4,20 @@ import argparse
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import orjson
 
+from loadgen import values
+from loadgen.console import Console
 from loadgen.errors import InputError
 from loadgen.model import Json
-from loadgen.plan import flag, read_fields
+from loadgen.plan import Plan, flag, read_fields, read_option
+from loadgen.values import Reader
 
 T = TypeVar("T")
+COMMON = ("url", "traces", "conc", "duration", "gpus", "slo", "out", "tokenizer", "apply_chat_template")
 REPEATED = ("url", "metrics", "header", "fault")
 
 
@@ -29,7 +34,8 @@ class Parser(argparse.ArgumentParser):
             allow_abbrev=False,  # an abbreviation would break when a flag is added
         )
         self.states_defaults = True  # in the help of the flags that `add_fields` makes
-        self._groups: dict[str, Any] = {}
+        self._groups: dict[str, Any] = {"common": self.add_argument_group("common")}  # not shown while empty
+        self._readers: dict[str, Reader] = {}
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments"):  # the values may hold a key
@@ -44,16 +50,53 @@ class Parser(argparse.ArgumentParser):
         for each in fields(source):
             if (only is not None and each.name not in only) or helps.get(each.name, "") is None:
                 continue
-            about = each.metadata
-            if about["group"] not in self._groups:
-                self._groups[about["group"]] = self.add_argument_group(about["group"])
+            about, self._readers[each.name] = each.metadata, each.metadata["read"]
+            group = "common" if only is None and source is Plan and each.name in COMMON else about["group"]
+            if group not in self._groups:
+                self._groups[group] = self.add_argument_group(group)
             how = {"action": "append" if each.name in REPEATED else "store", "metavar": about["value"]}
             if about["value"].startswith("["):  # the value may be left out
                 how |= {"nargs": "?", "const": "true", "metavar": about["value"].strip("[]")}
             usual = _help(each) if self.states_defaults else about["help"].partition(" (default")[0]
             text = (helps.get(each.name) or usual).replace("%", "%%")
             switch = {"action": "store_const", "const": True}
-            self._groups[about["group"]].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))
+            self._groups[group].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))
+
+    def parse_with_config(self, argv: list[str]) -> argparse.Namespace:
+        """Adds `--config`, whose options stand wherever no flag is given."""
+        text = (
+            "take options from a YAML or JSON file with the flags as keys, or repeat a run folder; a flag overrides it"
+        )
+        self._groups["common"].add_argument("--config", type=Path, metavar="FILE|RUN", help=text)
+        arguments = self.parse_args(argv)
+        if arguments.config is None:
+            return arguments
+        from loadgen.jobs.config import read_config
+
+        config, known = read_config(arguments.config), vars(arguments)
+        lost = [text for text in config.lost if known.get(text.split()[0][2:].replace("-", "_")) is None]
+        for name, value in config.options.items():
+            place = config.places.get(name, str(arguments.config))
+            if name not in known and not config.places:
+                lost.append(f"{flag(name)} is left out, since `{self.prog}` has no such option")
+            elif name not in known or name == "config":
+                raise InputError(f"{place}: `{self.prog}` has no option {name!r}")
+            elif value is not None and not known[name]:
+                known[name] = self._checked(name, value, known[name] is False, place)
+        for text in lost:
+            Console().say(f"warning: {arguments.config}: {text}")
+        return arguments
+
+    def _checked(self, name: str, value: Any, is_switch: bool, place: str) -> Any:
+        """A field's value is read again with the others. Reading it here too lets an error name its line."""
+        where = f"{place}: {flag(name)}"
+        if name not in self._readers:
+            if is_switch:
+                return read_option(where, values.switch, value)
+            return getattr(self.parse_args([f"{flag(name)}={read_option(where, values.text, value)}"]), name)
+        reader = self._readers[name]
+        read_option(where, values.listed(reader) if name == "conc" else reader, value)
+        return value
 
 
 def _help(each: Field[Any]) -> str:
@@ -72,7 +115,7 @@ def given(arguments: argparse.Namespace, source: type) -> Json:
 
 def build(arguments: argparse.Namespace, source: Callable[..., T]) -> T:
     assert isinstance(source, type)
-    texts = {name: ",".join(x) if isinstance(x, list) else x for name, x in given(arguments, source).items()}
+    texts = {name: ",".join(map(str, x)) if isinstance(x, list) else x for name, x in given(arguments, source).items()}
     result: T = source(**read_fields(source, texts))
     return result
 

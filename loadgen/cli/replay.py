@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_fields(Plan, conc=CONC_HELP)
     add_sweep_flags(parser)
-    arguments, console = parser.parse_args(argv), Console()
+    arguments, console = parser.parse_with_config(argv), Console()
     options = with_recipe(given(arguments, Plan), console)
     points = read_points(options.get("conc"))
     plan = make_plan(**options | {"conc": max(points, default=None)})

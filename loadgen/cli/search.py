@@ -14,9 +14,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_fields(Search)
     parser.add_fields(Plan, conc="where to start (default: 16)", rate=None, arrival=None, burst=None)
-    arguments = parser.parse_args(argv)
-    if arguments.slo is None:
-        parser.error("--slo is required")
+    arguments = parser.parse_with_config(argv)
     search = build(arguments, Search)
     result = search.run(search.plan(given(arguments, Plan)), Console(), fork=True)
     return 0 if result is None or result["conclusive"] else 1

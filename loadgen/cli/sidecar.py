@@ -31,7 +31,7 @@ def main(argv: list[str]) -> int:
         out="the result folder (default: RESULT_DIR, else /logs/agentic)",
     )
     add_sweep_flags(parser)
-    arguments, console = parser.parse_args(argv), Console()
+    arguments, console = parser.parse_with_config(argv), Console()
     job = JobEnvironment(os.environ, given(arguments, Plan))
     points = read_points(job.options["conc"])
     plan = make_plan(**with_recipe(job.options, console) | {"conc": max(points)})

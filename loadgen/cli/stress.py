@@ -22,10 +22,8 @@ def main(argv: list[str]) -> int:
         traces="use agent traces: a file, folder, archive or hf:OWNER/NAME",
         isl=f"the prompt length (default: {DEFAULT_ISL}, unless there are --traces)",
     )
-    arguments = parser.parse_args(argv)
+    arguments = parser.parse_with_config(argv)
     stress = build(arguments, Stress)
     plan = stress.plan(given(arguments, Plan))
-    if plan.conc > stress.max_conc:
-        parser.error("--conc is above --max-conc")
     result = stress.run(plan, Console(), fork=True)
     return 0 if result is None or result["conclusive"] else 1

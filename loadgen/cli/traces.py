@@ -16,7 +16,7 @@ from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
 
 if TYPE_CHECKING:
-    from loadgen.predict.trace_stats import TraceStats
+    from loadgen.prediction.trace_stats import TraceStats
 
 SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
 OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
@@ -74,8 +74,8 @@ def _plan(argv: list[str]) -> int:
 
 def _stats(argv: list[str]) -> int:
     """show lengths, waits, fan-out, and the hit rate at each cache size"""
-    from loadgen.predict import cache_sizes
-    from loadgen.predict.trace_stats import trace_stats
+    from loadgen.prediction import cache_sizes
+    from loadgen.prediction.trace_stats import trace_stats
     from loadgen.sim.settings import Settings
 
     parser = Parser(

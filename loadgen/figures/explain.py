@@ -12,6 +12,7 @@ from loadgen.figures.units import duration, number, percent
 
 LEAST_GROWTH = 1.15  # of a stage's own time
 LEAST_OF_CHANGE = 0.15  # of the change in mean TTFT
+STEPS_A_STAGE = 2
 SAME_BATCH = 1.25
 LOWER_ACCEPTANCE = 0.97
 FAULTS: tuple[LimitCode, ...] = ("client", "worker", "errors")
@@ -82,17 +83,23 @@ def _cache_losses(slow: Summary, fast: Summary) -> Iterator[Cause]:
 
 
 def _stages(slow: Summary, fast: Summary, cache_lost: bool) -> Iterator[Cause]:
-    """A lost cache explains a longer prefill."""
+    """A lost cache explains a longer prefill. A longer step explains as much again in the queue and in prefill."""
     least_s = LEAST_OF_CHANGE * abs((slow["ttft_s"]["mean"] or 0) - (fast["ttft_s"]["mean"] or 0))
+    longer_step_s = _step_s(slow) - _step_s(fast)
     stages = STAGES if cache_lost else {**STAGES, "prefill": ("prefill", "prefill")}
     for part, (code, name) in stages.items():
         slow_s, fast_s = part_s(slow, part), part_s(fast, part)
-        if slow_s > LEAST_GROWTH * fast_s and slow_s - fast_s > least_s:
+        explained_s = STEPS_A_STAGE * longer_step_s if part in ("queue", "prefill") else 0
+        if slow_s > LEAST_GROWTH * fast_s and slow_s - fast_s > max(least_s, explained_s):
             evidence = f"{duration(slow_s)} of TTFT against {duration(fast_s)}"
             if part == "prefill" and slow["prefill_tokens_per_s"] and fast["prefill_tokens_per_s"]:
                 rates = " against ".join(number(side["prefill_tokens_per_s"]) for side in (slow, fast))
                 evidence += f", at {rates} uncached tok/s"
             yield cause_of(slow, code, f"{name} ({evidence})", slow_s - fast_s)
+
+
+def _step_s(summary: Summary) -> float:
+    return (summary["itl_s"]["p50"] or 0) * (summary["acceptance"]["measured"] or 1)
 
 
 def _decode(slow: Summary, fast: Summary, prefill_grew: bool) -> Iterator[Cause]:

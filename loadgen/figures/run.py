@@ -8,6 +8,7 @@ from pathlib import Path
 from loadgen.clock import NS_PER_S, epoch_ns
 from loadgen.engines.discovery import Worker
 from loadgen.errors import InputError
+from loadgen.figures.columns import Columns, request_columns
 from loadgen.figures.evidence import Evidence
 from loadgen.figures.latency import Latencies
 from loadgen.figures.schema import Summary
@@ -21,7 +22,10 @@ from loadgen.rundir.table import Table
 
 
 class Run:
-    """One run, with every figure computed from its folder. Public: `path`, `plan`, `summary`, `valid`, `records()`."""
+    """One run, with every figure computed from its folder.
+
+    Public: `path`, `plan`, `summary`, `valid`, `records()` and `table()`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -30,6 +34,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @cached_property
     def summary(self) -> Summary:
@@ -55,6 +62,10 @@ class Run:
     def records(self) -> Iterator[Json]:
         """Every request, as `requests.jsonl` has it."""
         return self.folder.records()
+
+    def table(self) -> Columns:
+        """The measured requests as named columns, for `pandas.DataFrame` or `polars.DataFrame`."""
+        return request_columns(self.evidence)
 
     @property
     def measured(self) -> bool:

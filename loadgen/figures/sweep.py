@@ -2,14 +2,40 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from loadgen.errors import InputError
 from loadgen.figures.frontier import ENOUGH_POINTS, frontier, gap_fillers
 from loadgen.figures.run import Run
 from loadgen.figures.sweep_schema import Frontier, SweepPoint, SweepSummary
 from loadgen.figures.workload import SAMPLE_OPTIONS, workload_of
 from loadgen.rundir.folder import FORMAT
+from loadgen.rundir.read import find_runs
+
+
+class StoredSweep:
+    """A folder of runs. Public: `path`, `runs` by rising load, `valid`, and `summary` as in `sweep.json`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.runs = path, sorted(map(Run, find_runs(path)), key=lambda run: run.load)
+        if not self.runs:
+            raise InputError(f"{path}: holds no run")
+
+    def __repr__(self) -> str:
+        return f"StoredSweep({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def summary(self) -> SweepSummary:
+        return summarize({self.path.resolve().name: self.runs})
+
+    @property
+    def valid(self) -> bool:
+        return all(run.valid for run in self.runs)
 
 
 def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:

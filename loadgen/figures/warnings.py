@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from loadgen.figures import stats
-from loadgen.figures.client_error import LOST_SHARE, lost_share
+from loadgen.figures.client_error import LOST_FLOOR_S, LOST_SHARE, lost_share
 from loadgen.figures.evidence import NOTICEABLE_LOSS, Evidence
 from loadgen.figures.latency import METRICS
 from loadgen.figures.schema import Distribution
@@ -67,6 +67,14 @@ def _missing_replies(run: Evidence) -> Iterator[str]:
         yield f"{unsent:,} request(s) fell due and were never sent"
     if cancelled := run.figures["requests"]["cancelled"]:
         yield f"{cancelled} request(s) were cancelled at the end; the longest replies are missing from the figures"
+
+
+def _connecting(run: Evidence) -> Iterator[str]:
+    """A few very slow requests can widen a P90's interval until it hides this, and the run is then still valid."""
+    lanes = run.figures["lane_time"]
+    if lanes and lanes["connecting_s"] > max(LOST_SHARE * lanes["total_s"], LOST_FLOOR_S):
+        share, least = lanes["connecting_s"] / lanes["total_s"], run.figures["ttft_s"]["at_least"]["p90"]
+        yield f"waits for a connection took {percent(share)} of the lanes' time; P90 TTFT with them: {duration(least)}"
 
 
 def _client_bound(run: Evidence) -> Iterator[str]:
@@ -153,6 +161,7 @@ RULES = (
     _drift,
     _lengths,
     _missing_replies,
+    _connecting,
     _client_bound,
     _cache,
     _scatter,

@@ -28,7 +28,8 @@ def _death(worker: WorkerFigures, figures: RunFigures) -> str | None:
     if not worker["gaps"] or not (worker["samples"] or failed):  # it may only lack a metrics page
         return None
     gap = max(worker["gaps"], key=lambda each: each["to_s"] - each["from_s"])
-    if gap["to_s"] - gap["from_s"] >= DEAD_FOR_S and (failed or gap["to_s"] >= figures["measured_s"]):
+    long, to_the_end = gap["to_s"] - gap["from_s"] >= DEAD_FOR_S, gap["to_s"] >= figures["measured_s"]
+    if (long and (failed or to_the_end)) or (failed and to_the_end):  # its failures may have ended the run at once
         return f"did not answer from {max(0, gap['from_s']):.0f} s to {gap['to_s']:.0f} s ({gap['cause']})"
     return None
 

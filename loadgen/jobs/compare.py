@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from loadgen import values
 from loadgen.errors import InputError
 from loadgen.figures.compare import Sample, by_load, compare, decides
 from loadgen.figures.compare_schema import Comparison, GatedComparison
@@ -15,6 +16,7 @@ from loadgen.files import write_whole
 from loadgen.inferencex.export import RECORDS
 from loadgen.inferencex.read_export import read_export
 from loadgen.model import Outcome
+from loadgen.plan import read_option
 from loadgen.report.comparison import comparison_page
 from loadgen.report.page import render_page
 from loadgen.rundir.read import find_runs
@@ -28,6 +30,12 @@ class CompareOptions:
     b: Path  # the candidate
     fail_over: float | None = None  # the share by which B may be worse; None means no gate
     html: Path | None = None  # where to write a page that overlays both sides
+
+
+def read_gate(percent: object) -> float | None:
+    if percent is None:
+        return None
+    return float(read_option("--fail-over", values.number(0), str(percent).removesuffix("%"))) / 100
 
 
 def compare_folders(options: CompareOptions) -> GatedComparison:

@@ -13,9 +13,9 @@ from loadgen.figures.run import Run
 from loadgen.files import write_json
 from loadgen.model import Json
 from loadgen.plan import Plan, make_plan, read_fields, stored_options
-from loadgen.predict.evidence import ENDLESS_TOKENS, caveats, server_of, session_order, stretches_of
-from loadgen.predict.fit import UNITS, Fit, fit, own_errors
-from loadgen.predict.predictor import Predictor
+from loadgen.prediction.evidence import ENDLESS_TOKENS, caveats, server_of, session_order, stretches_of
+from loadgen.prediction.fit import UNITS, Fit, fit, own_errors
+from loadgen.prediction.predictor import Predictor
 from loadgen.report.sweep import write_sweep
 from loadgen.report.write import write_reports
 from loadgen.rundir.folder import FORMAT, refuse_existing
@@ -53,7 +53,8 @@ def fitted_server(path: Path) -> Settings:
 def predict(options: PredictOptions, console: Console) -> Prediction:
     if unknown := sorted(options.changes.keys() - {*WHAT_IFS, *WORKLOAD, *LOAD}):
         raise InputError(f"unknown option {unknown[0]!r}")
-    runs = _measured_runs(options.runs)
+    if not (runs := _measured_runs(options.runs)):
+        raise InputError("a prediction needs a run to fit to")
     like = None if options.like is None else Run(options.like)
     what_ifs = read_fields(Settings, {name: x for name, x in options.changes.items() if name in WHAT_IFS})
     plan = _plan(like or runs[0], {name: x for name, x in options.changes.items() if name not in WHAT_IFS})

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from loadgen import values as v
 from loadgen.console import Console
+from loadgen.errors import InputError
 from loadgen.figures.latency import distribution_of
 from loadgen.figures.schema import ObjectiveResult, Summary
 from loadgen.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS
@@ -48,6 +49,8 @@ class Search:
 
     def plan(self, options: Json) -> Plan:
         """With the defaults of a search."""
+        if not options.get("slo"):
+            raise InputError("--slo is required")
         return make_plan(**with_recipe(DEFAULTS | options, Console()))
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SearchResult | None:
@@ -112,7 +115,7 @@ def _doubt(step: Step) -> str | None:
 def _clear_of_limit(objective: ObjectiveResult, summary: Summary) -> bool:
     """By the P90's interval, which also bounds the lower percentiles from above and the higher ones from below."""
     metric, _, statistic = objective["name"].partition(".")
-    if (interval := distribution_of(summary, metric)["p90_ci"]) is None:
+    if metric == "gap" or (interval := distribution_of(summary, metric)["p90_ci"]) is None:
         return False
     if objective["passed"]:
         return statistic in ("p50", "p75", "p90") and interval[1] <= objective["limit_s"]

@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 
 from loadgen import values as v
 from loadgen.console import Console
+from loadgen.errors import InputError
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.steps import Breakage, LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.model import Json
@@ -62,7 +63,10 @@ class Stress:
             defaults["isl"] = DEFAULT_ISL
         if "rate" in options:
             defaults["conc"] = self.max_conc
-        return make_plan(**with_recipe(defaults | options, Console()))
+        plan = make_plan(**with_recipe(defaults | options, Console()))
+        if plan.conc > self.max_conc:
+            raise InputError("--conc is above --max-conc")
+        return plan
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> StressResult | None:
         """None in a Slurm task other than the first."""

@@ -21,6 +21,7 @@ from loadgen.rundir.table import Table, tabulate
 
 RECENT = 1000
 LEAST_FOR_GAP = 3
+BUCKETS_S = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in (1, 1.5, 2, 3, 5, 7.5)]
 
 
 class Live:
@@ -31,6 +32,8 @@ class Live:
         self.requests: Counter[tuple[str, str]] = Counter()  # by phase and outcome
         self.tokens: Counter[str] = Counter()
         self.recent = {metric: deque[float](maxlen=RECENT) for metric in METRICS}
+        self.buckets = {metric: np.zeros(len(BUCKETS_S) + 1, int) for metric in METRICS}  # the last has no end
+        self.sums_s = dict.fromkeys(METRICS, 0.0)
         self._from_due, self._keep_all = from_due, keep_all
         self._origin_ns = epoch_ns()
         self._all = {metric: array("d") for metric in METRICS}
@@ -84,7 +87,10 @@ class Live:
         self.tokens["output"] += int(np.nansum(ok["output_tokens"]))
         values = latencies(ok, self._from_due)
         for metric in METRICS:
-            self.recent[metric].extend(values[metric][~np.isnan(values[metric])].tolist())
+            known = values[metric][~np.isnan(values[metric])]
+            self.recent[metric].extend(known.tolist())
+            np.add.at(self.buckets[metric], np.searchsorted(BUCKETS_S, known), 1)
+            self.sums_s[metric] += float(known.sum())
         if self._keep_all:
             for metric in METRICS:
                 self._all[metric].extend(values[metric].tolist())

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
 from loadgen.errors import InputError
 from loadgen.figures.latency import METRICS
-from loadgen.run.live import RECENT, Live
+from loadgen.run.live import BUCKETS_S, RECENT, Live
 
 
 class Exporter(Collector):
@@ -39,7 +39,18 @@ class Exporter(Collector):
             if (value := live.p90(metric)) is not None:
                 latency.add_metric([metric], value)
         flying = GaugeMetricFamily("loadgen_requests_in_flight", "Requests that have not ended.", in_flight)
-        self._families = [requests, tokens, latency, flying, GaugeMetricFamily("loadgen_lanes", "--conc.", lanes)]
+        families: list[Metric] = [
+            requests,
+            tokens,
+            latency,
+            flying,
+            GaugeMetricFamily("loadgen_lanes", "--conc.", lanes),
+        ]
+        for metric in METRICS:
+            counts = list(zip([*map(str, BUCKETS_S), "+Inf"], live.buckets[metric].cumsum().tolist(), strict=True))
+            about = f"{metric.upper()} of measured, successful requests."
+            families.append(HistogramMetricFamily(f"loadgen_{metric}_seconds", about, counts, live.sums_s[metric]))
+        self._families = families
 
     def close(self) -> None:
         for close in self._closers:

@@ -11,7 +11,6 @@ from loadgen.files import user_path
 from loadgen.plan import Plan
 from loadgen.process import rendezvous, slurm
 from loadgen.process.children import EXIT_S, Children
-from loadgen.process.slurm import SlurmStep
 from loadgen.run.coordinator import Coordinator
 from loadgen.shard import main as shard
 
@@ -19,7 +18,7 @@ from loadgen.shard import main as shard
 def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
     """Under `srun -n N` only task 0 gets one. The others lend it their cores, and return when it is done."""
     step = slurm.current_step(os.environ, plan.tasks)
-    out = user_path(plan.out) if plan.out else _default_folder(step)
+    out = job_folder(plan)
     if step is None or step.rank == 0:
         return Coordinator(plan, out, console, step)
     own, *others = rendezvous.visit(out, step, plan.join_timeout)
@@ -32,8 +31,11 @@ def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | 
     return None
 
 
-def _default_folder(step: SlurmStep | None) -> Path:
-    if step is not None:
+def job_folder(plan: Plan) -> Path:
+    """The same in every task of a step."""
+    if plan.out:
+        return user_path(plan.out)
+    if (step := slurm.current_step(os.environ, plan.tasks)) is not None:
         return Path("runs", f"slurm-{step.name}")
     stamp = datetime.now().strftime("%Y%m%d-%H%M%S")
     names = chain([stamp], (f"{stamp}-{n}" for n in count(2)))

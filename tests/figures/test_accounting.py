@@ -66,6 +66,7 @@ def test_a_server_that_freezes_in_an_open_loop_lowers_the_least_throughput(tmp_p
 def test_the_wait_for_a_connection_counts(tmp_path, connect_s, reasons):
     found = summary(tmp_path, lanes(pause_s=connect_s, late=connect_s, connect_ns=round(connect_s * 1e9)))
     assert found["ttft_s"]["at_least"]["p90"] == pytest.approx(0.2 + connect_s) and found["invalid_reasons"] == reasons
+    assert any("waits for a connection" in text for text in found["warnings"]) == bool(reasons)
 
 
 @pytest.mark.parametrize(("late_s", "reasons"), [(0.03, []), (0.05, ["client_starved"])])

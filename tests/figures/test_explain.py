@@ -71,6 +71,14 @@ def slower_tokens(summary):
     summary["itl_s"]["mean"] *= 2
 
 
+def test_a_longer_step_is_not_blamed_on_prefill_too():
+    a = load_run(h200("big_c16")).summary
+    slower("prefill", 0.02)(b := copy.deepcopy(a))
+    b["itl_s"] |= {name: a["itl_s"][name] + 0.02 for name in ("mean", "p50")}
+    rows = [{"metric": metric, "verdict": "worse"} for metric in ("ttft", "itl")]
+    assert [cause["code"] for cause in explain(a, b, {"verdict": "worse", "rows": rows})["causes"]] == ["decode"]
+
+
 def with_a_slow_worker(summary):
     worker = summary["engines"]["workers"][0]
     summary["engines"]["workers"] += [worker | {"url": "b"}, worker | {"url": "c", "step_s": 2.5 * worker["step_s"]}]
@@ -79,6 +87,12 @@ def with_a_slow_worker(summary):
 def with_a_dead_worker(summary):
     gap = {"from_s": 5, "to_s": 99, "cause": "refused"}
     summary["engines"]["workers"].append(summary["engines"]["workers"][0] | {"url": "b", "gaps": [gap]})
+
+
+def with_a_worker_whose_death_ended_the_run(summary):
+    with_a_dead_worker(summary)
+    summary["engines"]["workers"][-1]["gaps"][0] |= {"from_s": 24.5, "to_s": 25.1}
+    summary["requests"]["failed"] = 10
 
 
 @pytest.mark.parametrize(
@@ -93,6 +107,7 @@ def with_a_dead_worker(summary):
         (slower_tokens, "itl", ["decode"]),
         (with_a_slow_worker, "itl", ["worker"]),
         (with_a_dead_worker, "throughput", ["worker"]),
+        (with_a_worker_whose_death_ended_the_run, "throughput", ["worker", "errors"]),
     ],
 )
 def test_only_what_was_changed_is_named(change, moved, codes):

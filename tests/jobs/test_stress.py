@@ -10,7 +10,7 @@ from loadgen import load_run
 from loadgen.jobs.search import Search
 from loadgen.jobs.steps import Step
 from loadgen.jobs.stress import Stress
-from loadgen.predict.rehearse import rehearse
+from loadgen.prediction.rehearse import rehearse
 from loadgen.rundir.read import find_runs
 from loadgen.sim.settings import Settings
 from loadgen.workload.fixed import fixed_corpus

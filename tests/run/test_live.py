@@ -1,11 +1,14 @@
 """The live view against the summary of the same records."""
 
+import contextlib
+
 import pytest
 
 from loadgen import load_run
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.run.live import Live
+from loadgen.run.prometheus import Exporter
 from loadgen.rundir.folder import line
 from tests.report.folders import record, sessions, write_run
 
@@ -51,3 +54,12 @@ def test_it_knows_a_p90_as_well_as_the_summary_does(tmp_path):
 def test_it_notices_prompts_that_are_far_from_the_plan():
     long = record() | {"input_tokens": 1200}
     assert [fed(records).token_ratio() for records in ([long] * 2, [long] * 3, [record()] * 3)] == [None, 1.2, None]
+
+
+def test_prometheus_gets_histograms():
+    with contextlib.closing(Exporter("127.0.0.1", 0)) as exporter:
+        exporter.show(fed([record(ttft=0.09), record(ttft=0.12), record(ttft=2000), record(error="reset")]), 0, 1)
+        ttft = next(family for family in exporter.collect() if family.name == "loadgen_ttft_seconds")
+    found = {sample.labels.get("le", sample.name): sample.value for sample in ttft.samples}
+    assert [found[end] for end in ("0.075", "0.1", "0.15", "750.0", "+Inf")] == [0, 1, 2, 2, 3]
+    assert found["loadgen_ttft_seconds_sum"] == pytest.approx(2000.21)

@@ -2,8 +2,8 @@ import pytest
 
 from loadgen.figures.run import Run
 from loadgen.plan import make_plan
-from loadgen.predict.cache_sizes import hit_rates
-from loadgen.predict.rehearse import rehearse
+from loadgen.prediction.cache_sizes import hit_rates
+from loadgen.prediction.rehearse import rehearse
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 from tests.support import growing

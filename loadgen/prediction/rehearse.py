@@ -9,8 +9,8 @@ from loadgen.clock import epoch_ns
 from loadgen.errors import InputError
 from loadgen.model import Reply
 from loadgen.plan import AFFINITY_HEADERS, Plan, flag
-from loadgen.predict.blocks import TracePrompt
-from loadgen.predict.server import ModelServer
+from loadgen.prediction.blocks import TracePrompt
+from loadgen.prediction.server import ModelServer
 from loadgen.rundir import folder as names
 from loadgen.rundir.folder import Folder
 from loadgen.rundir.info import RunInfo, SetupInfo

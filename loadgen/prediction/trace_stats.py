@@ -8,7 +8,7 @@ import numpy as np
 
 from loadgen.figures import stats
 from loadgen.plan import Plan
-from loadgen.predict.cache_sizes import hit_rates
+from loadgen.prediction.cache_sizes import hit_rates
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import Corpus
 from loadgen.workload.messages import prompt_sizes

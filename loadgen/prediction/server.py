@@ -7,7 +7,7 @@ from functools import partial
 from loadgen.clock import Timeline
 from loadgen.errors import InputError
 from loadgen.model import Failure, Reply
-from loadgen.predict.blocks import PromptKeys, TracePrompt
+from loadgen.prediction.blocks import PromptKeys, TracePrompt
 from loadgen.schedule.session import Dispatch
 from loadgen.servermodel.engine import EngineRequest
 from loadgen.servermodel.worker import VirtualWorker

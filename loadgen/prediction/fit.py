@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loadgen.clock import NS_PER_S, Timeline, to_ns
-from loadgen.predict.evidence import Stretch
+from loadgen.prediction.evidence import Stretch
 from loadgen.rundir.table import Floats
 from loadgen.servermodel.cache import Prompt
 from loadgen.servermodel.engine import EngineRequest

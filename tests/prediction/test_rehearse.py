@@ -7,7 +7,7 @@ import pytest
 from loadgen.errors import InputError
 from loadgen.figures.run import Run
 from loadgen.plan import make_plan
-from loadgen.predict.rehearse import rehearse
+from loadgen.prediction.rehearse import rehearse
 from loadgen.sim.faults import Fault
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus

@@ -12,7 +12,7 @@ from loadgen.engines.identity import from_metrics
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.jobs.predict import fitted_server
 from loadgen.plan import make_plan
-from loadgen.predict.rehearse import rehearse
+from loadgen.prediction.rehearse import rehearse
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 from tests.report.folders import record, write_run

@@ -10,7 +10,7 @@ from loadgen.figures.prediction_schema import Capacity, PredictedFigure, Predict
 from loadgen.figures.run import Run
 from loadgen.figures.schema import Summary
 from loadgen.plan import Plan
-from loadgen.predict.rehearse import rehearse
+from loadgen.prediction.rehearse import rehearse
 from loadgen.schedule.lanes import SessionOrder
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import Corpus

@@ -7,8 +7,8 @@ from functools import cache
 from loadgen.figures import stats
 from loadgen.model import Reply
 from loadgen.plan import Plan
-from loadgen.predict.blocks import PromptKeys, TracePrompt
-from loadgen.predict.server import ModelServer
+from loadgen.prediction.blocks import PromptKeys, TracePrompt
+from loadgen.prediction.server import ModelServer
 from loadgen.schedule.session import Dispatch
 from loadgen.schedule.virtual import LocalTraces, Rehearsal
 from loadgen.servermodel.cache import PrefixCache, Prompt

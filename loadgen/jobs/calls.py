@@ -1,0 +1,81 @@
+"""The jobs that send load, as the public functions call them.
+
+Under `srun`, a task other than the first lends its cores, and then reads the first one's result from the shared folder.
+"""
+
+import time
+import warnings
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from loadgen.console import Console
+from loadgen.errors import InputError, RunError
+from loadgen.figures.run import Run
+from loadgen.figures.sweep import StoredSweep
+from loadgen.files import MB, parse_json, read_text
+from loadgen.jobs.config import repeated
+from loadgen.jobs.options import with_recipe
+from loadgen.jobs.search import Search, SearchResult
+from loadgen.jobs.stress import Stress, StressResult
+from loadgen.jobs.sweep import Sweep, read_points
+from loadgen.model import Json
+from loadgen.plan import Plan, make_plan, read_fields
+from loadgen.run.tasks import job_folder
+from loadgen.rundir.folder import holds_run
+
+RESULT_WAIT_S = 60.0
+
+
+def replay(options: Json, quiet: bool) -> Run:
+    console = Console(quiet)
+    plan = make_plan(**(options := with_recipe(_given(options), console)))
+    runs = Sweep((plan.conc,) if "conc" in options else ()).run(plan, console).runs
+    return runs[0] if runs else Run(job_folder(plan))
+
+
+def sweep(options: Json, between: str | None, resume: bool, quiet: bool) -> StoredSweep:
+    console = Console(quiet)
+    options = with_recipe(_given(options), console)
+    if not (points := read_points(options.get("conc"))):
+        raise InputError("a sweep needs conc, or a recipe that gives it")
+    plan = make_plan(**options | {"conc": max(points)})
+    if resume and plan.out is None:
+        raise InputError("resume needs out")
+    runs = Sweep(points, between, resume).run(plan, console).runs
+    if not runs:
+        return StoredSweep(job_folder(plan))
+    return StoredSweep(runs[0].path.parent if len(points) > 1 else runs[0].path)
+
+
+def search(own: Json, options: Json, quiet: bool) -> SearchResult:
+    job = Search(**read_fields(Search, own))
+    plan = job.plan(_given(options))
+    result: SearchResult = job.run(plan, Console(quiet)) or _first_tasks(job_folder(plan) / "search.json")
+    return result
+
+
+def stress(own: Json, options: Json, quiet: bool) -> StressResult:
+    job = Stress(**read_fields(Stress, own))
+    plan = job.plan(_given(options))
+    result: StressResult = job.run(plan, Console(quiet)) or _first_tasks(job_folder(plan) / "stress.json")
+    return result
+
+
+def _given(options: Json) -> Json:
+    """A whole stored plan is a repeat, and gets a new folder unless it names one that is free."""
+    if options.keys() >= {each.name for each in fields(Plan)}:
+        config, out = repeated(options), options["out"]
+        for text in config.lost:
+            warnings.warn(text, stacklevel=4)
+        options = config.options | {"out": None if out is None or holds_run(Path(out)) else out}
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _first_tasks(path: Path) -> Any:
+    deadline = time.monotonic() + RESULT_WAIT_S
+    while not path.exists():
+        if time.monotonic() > deadline:
+            raise RunError("task_missing", f"task 0 did not write {path}")
+        time.sleep(0.2)
+    return parse_json(read_text(path, 64 * MB), str(path))

@@ -1,0 +1,67 @@
+"""Options from a file, or from a stored run."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from loadgen.errors import InputError
+from loadgen.files import read_text
+from loadgen.model import Json
+from loadgen.plan import flag, stored_options
+from loadgen.redaction import HIDDEN
+from loadgen.rundir.folder import RUN
+from loadgen.rundir.read import RunFolder, find_runs
+
+MAY_HOLD_KEYS = ("header", "extra_body", "chat_template_kwargs")
+PATHS = ("traces", "chat_template", "corpus", "golden_dir")
+
+
+class Config(NamedTuple):
+    """Options by the names of their fields, not yet validated."""
+
+    options: Json
+    places: dict[str, str]  # where each stands in a file; empty for a run's
+    lost: list[str]  # what a stored run cannot give back
+
+
+def read_config(path: Path) -> Config:
+    if path.name == RUN or path.is_dir():
+        return _from_runs(path.parent if path.name == RUN else path)
+    from loadgen.yamlfile import MAX_BYTES, Document, fold  # YAML is slow to import
+
+    root = Document(read_text(path, MAX_BYTES), str(path)).refuse_repeats().root
+    config = Config({}, {}, [])
+    for key, value in root.items():
+        name, place = fold(key).replace("-", "_"), f"{path}: line {root.line(str(key))}"
+        if name in config.options:
+            raise InputError(f"{place}: {flag(name)} is given twice")
+        config.options[name], config.places[name] = value, place
+    return config
+
+
+def _from_runs(path: Path) -> Config:
+    """A sweep's folder gives all its points."""
+    if not (plans := [RunFolder(folder).plan for folder in find_runs(path)]):
+        raise InputError(f"{path}: holds no run to repeat")
+    config = repeated(plans[0])
+    if any(plan | {"conc": 0, "out": 0} != plans[0] | {"conc": 0, "out": 0} for plan in plans):
+        raise InputError(f"{path}: its runs differ in more than --conc; name one of them")
+    if len(concs := sorted({plan["conc"] for plan in plans})) > 1:
+        config.options["conc"] = concs
+    return config
+
+
+def repeated(saved: Json) -> Config:
+    """The options that play a stored plan again, into a new folder."""
+    options, lost = stored_options(saved) | {"conc": saved["conc"]}, []
+    options.pop("out", None)
+    for name in filter(lambda name: isinstance(options.get(name), dict), MAY_HOLD_KEYS):
+        hidden = [key for key, value in options[name].items() if HIDDEN.encode() in orjson.dumps(value)]
+        options[name] = {key: value for key, value in options[name].items() if key not in hidden}
+        lost += [f"{flag(name)} {key} is left out, since it may have been a key and was not saved" for key in hidden]
+    for name in filter(options.get, PATHS):
+        if not (str(options[name]).startswith("hf:") or os.path.exists(os.path.expanduser(options[name]))):
+            lost.append(f"{flag(name)} {options[name]} is not here; name where it is now")
+    return Config(options, {}, lost)

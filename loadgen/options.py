@@ -1,0 +1,95 @@
+"""The keywords of the public functions, for editors and type checkers. Each is a flag of the same name."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+Count = int | str  # 16000 or "16k"
+Time = float | str  # seconds, or "15m"
+Share = float | str  # 0.05 or "5%"
+Place = str | os.PathLike[str]
+Texts = str | Sequence[str]
+
+
+class WorkloadOptions(TypedDict, total=False):
+    """What a measured run and a predicted one both take."""
+
+    traces: Place | None
+    max_context_length: Count | None
+    max_traces: Count | None
+    block_size: Count | None
+    time_unit: str | None
+    session_input: str | None
+    seed: int
+    duration: Time
+    grace: Time
+    requests: Count | None
+    warmup: Count
+    start: str | Sequence[float]
+    speedup: float
+    idle_cap: Time
+    gpus: int | None
+    gpu_price: float | None
+    slo: Texts
+    out: Place | None
+
+
+class RunOptions(WorkloadOptions, total=False):
+    """The options of a run that sends load, but for `conc`."""
+
+    url: Texts | None
+    model: str | None
+    endpoint: str
+    header: Mapping[str, str] | Texts
+    extra_body: Mapping[str, Any] | str
+    affinity: Texts
+    wait: Time
+    request_timeout: Time | None
+    skip_preflight: bool
+    isl: Count | None
+    osl: Count
+    shared_prefix: Count
+    warmup_timeout: Time
+    rate: float | None
+    arrival: str
+    burst: Count
+    cancel_rate: Share
+    failure_limit: Share
+    failure_pause: Time
+    procs: int | None
+    tasks: int | None
+    join_timeout: Time
+    tokenizer: Place | None
+    apply_chat_template: bool
+    chat_template: Place | None
+    chat_template_kwargs: Mapping[str, Any] | str
+    thinking: bool | str | None
+    corpus: Place | None
+    metrics: Texts
+    no_metrics: bool
+    require_metrics: bool
+    flush_cache: bool
+    scrape_interval: Time
+    golden: str | None
+    k: int | None
+    recipe: Place | None
+    model_prefix: str | None
+    golden_dir: Place | None
+    canary: bool
+    power: bool | Texts
+    until_ci: Share | None
+    prometheus_port: int | None
+    prometheus_host: str
+
+
+class WhatIfOptions(WorkloadOptions, total=False):
+    """The options of a prediction."""
+
+    cache_tokens: Count
+    host_tokens: Count
+    host_rate: Count
+    max_batch: Count
+    chunk_tokens: Count
+    workers: int
+    router: str
+    acceptance: float

@@ -1,7 +1,7 @@
 """Fitting the server model's speed: recorded requests are played against it, with their true times and hits."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -27,8 +27,10 @@ UNITS = {
 FRONTEND_THREADS = (1, 64)  # one prompt at a time, or as many as come
 LEAST_DECODED = 8  # tokens: a shorter reply says little about a step
 USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
+LEAST_ERROR = 0.05  # no real server repeats itself more closely
 FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
 ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
+OTHER_START = {"sequence_time": 20, "kv_read_rate": 20, "attention_rate": 10, "prefill_rate": 0.7}  # times the guess
 NUDGE, MOST_ROUNDS = 0.08, 20
 
 
@@ -45,9 +47,9 @@ class Fit:
     """The parameters' logarithms, with their covariance."""
 
     logs: Floats
-    covariance: Floats
     frontend_threads: int
     loss: float
+    covariance: Floats = field(default_factory=lambda: np.zeros((len(UNITS), len(UNITS))))
 
     def applied_to(self, settings: Settings) -> Settings:
         speeds: dict[str, Any] = dict(zip(UNITS, np.exp(self.logs).tolist(), strict=True))
@@ -90,16 +92,25 @@ def play(stretch: Stretch, settings: Settings) -> Played:
 
 def fit(stretches: list[Stretch]) -> Fit:
     guess = np.log(_first_guess(stretches))
-    return min((_solve(stretches, guess, threads) for threads in FRONTEND_THREADS), key=lambda each: each.loss)
+    first = min((_solve(stretches, guess, guess, threads) for threads in FRONTEND_THREADS), key=lambda each: each.loss)
+    # The search can stop short in a long valley. A second one comes from its other end, and their gap counts as doubt.
+    shift = np.log([OTHER_START.get(name, 1) for name in UNITS])
+    second = _solve(stretches, guess, guess + shift, first.frontend_threads)
+    best, gap = min(first, second, key=lambda each: each.loss), (first.logs - second.logs) / 2
+    return replace(best, covariance=_covariance(stretches, best) + np.outer(gap, gap))
 
 
-def _solve(stretches: list[Stretch], guess: Floats, threads: int) -> Fit:
+def _all_errors(stretches: list[Stretch], threads: int, logs: Floats) -> Floats:
+    trial = Fit(logs, threads, math.inf)
+    return np.concatenate([_errors(each, play(each, trial.applied_to(each.settings))) for each in stretches])
+
+
+def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int) -> Fit:
     from scipy.optimize import least_squares  # slow to import
 
     def residuals(logs: Floats) -> Floats:
-        trial = Fit(logs, np.empty(0), threads, math.inf)
-        errors = [_errors(each, play(each, trial.applied_to(each.settings))) for each in stretches]
-        return np.concatenate([*errors, (logs - guess) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)])
+        from_guess = (logs - guess) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
+        return np.concatenate([_all_errors(stretches, threads, logs), from_guess])
 
     def slopes(logs: Floats) -> Floats:
         """Over a wide nudge, since times move in whole steps."""
@@ -108,11 +119,27 @@ def _solve(stretches: list[Stretch], guess: Floats, threads: int) -> Fit:
 
     reach = 3 * math.log(FIRST_GUESS_FACTOR)
     limits = {"bounds": (guess - reach, guess + reach), "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-3}
-    found = least_squares(residuals, guess, slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
-    of_requests = found.jac[: -len(guess)]
-    variance = ALIKE_REQUESTS * 2 * found.cost / len(found.fun)
-    precision = of_requests.T @ of_requests / variance + np.eye(len(guess)) / math.log(FIRST_GUESS_FACTOR) ** 2
-    return Fit(found.x, np.linalg.inv(precision), threads, found.cost)
+    found = least_squares(residuals, start, slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
+    return Fit(found.x, threads, found.cost)
+
+
+def _covariance(stretches: list[Stretch], found: Fit) -> Floats:
+    """A nudge also shifts which step a request meets. That noise would pass for evidence, so two different nudges are
+    taken, and only what they agree on counts.
+    """
+    residuals, logs = partial(_all_errors, stretches, found.frontend_threads), found.logs
+    errors, units = residuals(logs), np.eye(len(logs))
+    one, other = (
+        np.array([residuals(logs + size * unit) - residuals(logs - size * unit) for unit in units]) / (2 * size)
+        for size in (NUDGE, 2 * NUDGE)
+    )
+    weights = 1 / np.sqrt(1 + (errors / USUAL_ERROR) ** 2)
+    agreed = (one * weights) @ other.T
+    sizes, directions = np.linalg.eigh((agreed + agreed.T) / 2)
+    variance = ALIKE_REQUESTS * max(float(np.mean(weights * errors**2)), LEAST_ERROR**2)
+    precision = sizes.clip(0) / variance + 1 / math.log(FIRST_GUESS_FACTOR) ** 2
+    covariance: Floats = (directions / precision) @ directions.T
+    return covariance
 
 
 def _errors(stretch: Stretch, played: Played) -> Floats:

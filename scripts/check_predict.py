@@ -3,6 +3,7 @@
 
 check_predict.py stored TRACES FITTED OTHER...   fit to one run folder, and predict the others
 check_predict.py llmservingsim FOLDER            the runs under bench/examples of casys-kaist/LLMServingSim
+check_predict.py engines WORK TRACES             real vLLM on a CPU, as in check_engines.py; needs vllm-router
 check_predict.py speed TRACES FITTED             an hour at 32 lanes
 """
 
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import LOADGEN, Json, expect, failures, run
+from common import LOADGEN, TOKENIZER, Json, expect, failures, replay, run
 
 from loadgen import load_run
 from loadgen.jobs.predict import VARIANT_PAIRS
@@ -28,6 +29,7 @@ from loadgen.prediction.predictor import Predictor, figures_of
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 
+HOST_GB = 0.01
 JUDGED = ("ttft_p90_s", "itl_p90_s", "e2el_p90_s", "total_tokens_per_s")
 
 
@@ -100,6 +102,42 @@ def llmservingsim(folder: Path) -> None:
         )
 
 
+def engines(work: Path, traces: Path) -> None:
+    """Fitted to one roomy worker: the hit with a host tier that is too small too, and behind a real router."""
+    from check_engines import MAX_CONTEXT, SMALL, Case, install
+    from check_routers import router
+    from real_engine import isolate, unwind_on_sigterm
+
+    install(work.absolute(), "vllm")
+    isolate()
+    unwind_on_sigterm()
+    out = Path(tempfile.mkdtemp(prefix="runs-", dir=work))
+    load: list[Any] = ["--traces", traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0]
+    load += ["--conc", 6, "--requests", 90, "--grace", 600, "--apply-chat-template", "--tokenizer", TOKENIZER]
+
+    def serve(name: str, *flags: Any, **sizes: Any) -> Any:
+        return Case("vllm", name, work.absolute() / "vllm", out, traces, 0).serve(*flags, **sizes)
+
+    def hold(name: str, url: str, *what_ifs: str) -> None:
+        server = replay(out / name, url, *load, "--flush-cache")["servers"][0]
+        hit = predict(out / "fitted", out / f"{name}-predicted", "--like", out / name, *what_ifs)["points"][0][
+            "figures"
+        ]["cache_hit"]
+        sizes = f"{server['gpu_kv_tokens']} tokens, and {server['host_kv_tokens']} on the host"
+        expect(
+            abs(hit["error"]) <= 0.03, f"{name} ({sizes}): {hit['value']:.1%} predicted, {hit['measured']:.1%} measured"
+        )
+
+    with serve("roomy") as engine:
+        replay(out / "fitted", engine.url, *load)
+    with serve("host", "--kv-offloading-size", HOST_GB, kv_tokens=SMALL) as engine:
+        hold("host tier", engine.url)
+    with serve("one", kv_tokens=2 * SMALL) as one, serve("two", kv_tokens=2 * SMALL) as two:
+        for policy in ("round_robin", "consistent_hash"):
+            with router("vllm", policy, [one.url, two.url]) as url:
+                hold(policy, url, "--router", policy)
+
+
 def speed(traces: Path, fitted: Path) -> None:
     measured, plan = load_run(fitted), make_plan(duration=3600, speedup=1)
     began = time.process_time()
@@ -121,7 +159,7 @@ def speed(traces: Path, fitted: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Any] = {part.__name__: part for part in (stored, llmservingsim, speed)}
+    parts: dict[str, Any] = {part.__name__: part for part in (stored, llmservingsim, engines, speed)}
     if len(sys.argv) < 3 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     parts[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -108,19 +108,23 @@ def _all_errors(stretches: list[Stretch], threads: int, logs: Floats) -> Floats:
 def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int) -> Fit:
     from scipy.optimize import least_squares  # slow to import
 
-    def residuals(logs: Floats) -> Floats:
-        from_guess = (logs - guess) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
-        return np.concatenate([_all_errors(stretches, threads, logs), from_guess])
+    # The search is over multiples of the guessed costs in seconds. Costs add up, so there its valleys are straight.
+    signs = np.array([1 if unit == "s" else -1 for unit in UNITS.values()])
 
-    def slopes(logs: Floats) -> Floats:
+    def residuals(costs: Floats) -> Floats:
+        from_guess = np.log(costs) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
+        return np.concatenate([_all_errors(stretches, threads, guess + signs * np.log(costs)), from_guess / 3])
+
+    def slopes(costs: Floats) -> Floats:
         """Over a wide nudge, since times move in whole steps."""
-        here = residuals(logs)
-        return np.column_stack([(residuals(logs + NUDGE * unit) - here) / NUDGE for unit in np.eye(len(logs))])
+        here, nudges = residuals(costs), np.diag(2 * NUDGE * np.maximum(costs, 0.3))
+        return np.column_stack([(residuals(costs + nudge) - here) / nudge.max() for nudge in nudges])
 
-    reach = 3 * math.log(FIRST_GUESS_FACTOR)
-    limits = {"bounds": (guess - reach, guess + reach), "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-3}
-    found = least_squares(residuals, start, slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
-    return Fit(found.x, threads, found.cost)
+    limits = {"bounds": (1e-3, 1e3), "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-4, "x_scale": "jac"}
+    found = least_squares(
+        residuals, np.exp(signs * (start - guess)), slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits
+    )
+    return Fit(guess + signs * np.log(found.x), threads, found.cost)
 
 
 def _covariance(stretches: list[Stretch], found: Fit) -> Floats:

@@ -30,7 +30,6 @@ USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
 FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
 ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
-OTHER_START = {"sequence_time": 20, "kv_read_rate": 20, "attention_rate": 10, "prefill_rate": 0.7}  # times the guess
 NUDGE, MOST_ROUNDS = 0.08, 20
 
 
@@ -93,9 +92,7 @@ def play(stretch: Stretch, settings: Settings) -> Played:
 def fit(stretches: list[Stretch]) -> Fit:
     guess = np.log(_first_guess(stretches))
     first = min((_solve(stretches, guess, guess, threads) for threads in FRONTEND_THREADS), key=lambda each: each.loss)
-    # The search can stop short in a long valley. A second one comes from its other end, and their gap counts as doubt.
-    shift = np.log([OTHER_START.get(name, 1) for name in UNITS])
-    second = _solve(stretches, guess, guess + shift, first.frontend_threads)
+    second = _solve(stretches, guess, first.logs, first.frontend_threads, in_seconds=True)
     best, gap = min(first, second, key=lambda each: each.loss), (first.logs - second.logs) / 2
     return replace(best, covariance=_covariance(stretches, best) + np.outer(gap, gap))
 
@@ -105,26 +102,32 @@ def _all_errors(stretches: list[Stretch], threads: int, logs: Floats) -> Floats:
     return np.concatenate([_errors(each, play(each, trial.applied_to(each.settings))) for each in stretches])
 
 
-def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int) -> Fit:
+def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int, in_seconds: bool = False) -> Fit:
+    """A search over logarithms gets near from afar, but stops short in a valley where two costs trade off.
+
+    Costs add up, so over their seconds such a valley is straight, and a second search follows it.
+    """
     from scipy.optimize import least_squares  # slow to import
 
-    # The search is over multiples of the guessed costs in seconds. Costs add up, so there its valleys are straight.
     signs = np.array([1 if unit == "s" else -1 for unit in UNITS.values()])
 
-    def residuals(costs: Floats) -> Floats:
-        from_guess = np.log(costs) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
-        return np.concatenate([_all_errors(stretches, threads, guess + signs * np.log(costs)), from_guess / 3])
+    def logs_at(place: Floats) -> Floats:
+        return start + (signs * np.log(place) if in_seconds else place - 1)
 
-    def slopes(costs: Floats) -> Floats:
+    def residuals(place: Floats) -> Floats:
+        from_guess = (logs_at(place) - guess) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
+        return np.concatenate([_all_errors(stretches, threads, logs_at(place)), from_guess])
+
+    def slopes(place: Floats) -> Floats:
         """Over a wide nudge, since times move in whole steps."""
-        here, nudges = residuals(costs), np.diag(2 * NUDGE * np.maximum(costs, 0.3))
-        return np.column_stack([(residuals(costs + nudge) - here) / nudge.max() for nudge in nudges])
+        here = residuals(place)
+        return np.column_stack([(residuals(place + NUDGE * unit) - here) / NUDGE for unit in np.eye(len(place))])
 
-    limits = {"bounds": (1e-3, 1e3), "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-4, "x_scale": "jac"}
-    found = least_squares(
-        residuals, np.exp(signs * (start - guess)), slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits
-    )
-    return Fit(guess + signs * np.log(found.x), threads, found.cost)
+    reach = 3 * math.log(FIRST_GUESS_FACTOR)
+    bounds = (0.01, 100) if in_seconds else (1 - reach, 1 + reach)
+    limits = {"bounds": bounds, "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-3}
+    found = least_squares(residuals, np.ones(len(start)), slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
+    return Fit(logs_at(found.x), threads, found.cost)
 
 
 def _covariance(stretches: list[Stretch], found: Fit) -> Floats:

@@ -15,6 +15,7 @@ from loadgen.plan import make_plan
 from loadgen.prediction.rehearse import rehearse
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
+from loadgen.workload.fixed import fixed_corpus
 from tests.report.folders import record, write_run
 from tests.support import growing, shared
 
@@ -38,7 +39,7 @@ def predicted(command, *arguments):
     return json.loads(done.stdout)
 
 
-def test_a_known_server_is_found_again_and_what_it_lacks_has_no_evidence(measured, command, tmp_path):
+def test_a_known_server_is_found_again(measured, command, tmp_path):
     found = predicted(command, measured[6], "--like", measured[18], "--out", tmp_path)
     parameters = {each["name"]: each for each in found["parameters"]}
     for name in ("step_time", "prefill_rate", "frontend_rate"):
@@ -50,9 +51,18 @@ def test_a_known_server_is_found_again_and_what_it_lacks_has_no_evidence(measure
     assert (
         doubtful["value"] / doubtful["factor"] ** 2 < TRUTH.sequence_time < doubtful["value"] * doubtful["factor"] ** 2
     )
-    assert not parameters["kv_read_rate"]["evidence"] and "no evidence for" in " ".join(found["warnings"])
     for figure in found["points"][0]["figures"].values():
         assert abs(figure["error"]) < 0.1 and figure["low"] <= figure["measured"] <= figure["high"]
+
+
+def test_prompts_of_one_size_say_nothing_of_what_context_costs(command, tmp_path):
+    plan = make_plan(url="http://unused", isl=1000, osl=10, conc=1, requests=20)
+    rehearse(plan, fixed_corpus(1000, 10, 0), TRUTH, tmp_path / "run")
+    found = predicted(command, tmp_path / "run", "--out", tmp_path / "out")
+    unseen = {each["name"] for each in found["parameters"] if not each["evidence"]}
+    assert unseen >= {"attention_rate", "kv_read_rate", "sequence_time"} and "no evidence for" in " ".join(
+        found["warnings"]
+    )
 
 
 def test_predicted_runs_say_so_everywhere_and_hold_the_slo_where_it_says(measured, command, refused, tmp_path):

@@ -11,7 +11,7 @@ from typing import Any
 from loadgen import values as v
 from loadgen.errors import InputError
 from loadgen.model import Json
-from loadgen.redaction import HIDDEN, body_secrets, header_secrets, without_secrets
+from loadgen.redaction import HIDDEN, body_secrets, header_secrets, query_secrets, without_secrets
 
 MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
@@ -73,6 +73,11 @@ class Plan:
     endpoint: str = option("server", "chat", v.choice("chat", "completions"), "chat|completions",
         "completions renders the chat template here and sends the text")
     header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
+    query: str | None = option("server", None, v.query, "NAME=VALUE&...",
+        "a query string for every request to --url, which may also end in it; it is never saved")
+    ca_file: str | None = option("server", None, v.text, "FILE", "also trust the certificates in this PEM file")
+    https_proxy: bool = option("server", False, v.switch, "",
+        "reach https URLs through the proxy in HTTPS_PROXY, but for the hosts in NO_PROXY")
     extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
     affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
         "the routing headers to send, of session, smg and dynamo (default: all); rank pins sessions to "
@@ -94,6 +99,9 @@ class Plan:
         "the unit of a log's timestamps and delays (default: from its format and its numbers)")
     session_input: str | None = option("workload", None, v.choice("new", "whole"), "new|whole",
         "whether a log's rows of one session give only the new input or the whole prompt (default: from the rows)")
+    log_prefix: str | None = option("workload", None, v.choice("cached", "history"), "cached|history",
+        "in a log of token counts, whether a prompt shares with the last what the provider had cached, or all of it "
+        "if it grew (default: cached, if the log counts any)")
     isl: int | None = option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
         "send prompts of this fixed length instead of traces")
     osl: int = option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl")
@@ -184,10 +192,11 @@ class Plan:
         return v.split_urls(self.url) if self.url else []
 
     def saved(self) -> Json:
-        """The plan as `run.json` holds it: no header value, and no body field that looks like a secret."""
+        """The plan as `run.json` holds it: no header value or query, and no body field that looks like a secret."""
         data = asdict(replace(self, slo=()))
         data["slo"] = [objective._asdict() for objective in self.slo]
         data["header"] = dict.fromkeys(self.header, HIDDEN)
+        data["query"] = self.query and HIDDEN
         data["extra_body"] = self.shown(self.extra_body)
         data["chat_template_kwargs"] = self.shown(self.chat_template_kwargs)
         return data
@@ -201,6 +210,7 @@ class Plan:
         """Every text that may be a key."""
         keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES]
         keys = [key for key in keys if key.isascii()]  # any other is refused before it is sent
+        keys += query_secrets(self.query or "")
         return [*keys, *header_secrets(self.header), *body_secrets([self.extra_body, self.chat_template_kwargs])]
 
     def request_headers(self) -> dict[str, str]:
@@ -247,7 +257,7 @@ def read_fields(source: type, options: Json) -> Json:
 
 def make_plan(**options: Any) -> Plan:
     """An option of None takes its default."""
-    given = read_fields(Plan, options)
+    given = read_fields(Plan, _query_apart(options))
     defaults: Json = {} if "url" in given else {"duration": 30.0, "speedup": 100.0}
     if "isl" in given:
         defaults["warmup"] = 0
@@ -258,6 +268,8 @@ def make_plan(**options: Any) -> Plan:
     for one, other in _EXCLUDES:
         if given.get(one) and given.get(other):
             raise InputError(f"{flag(one)} and {flag(other)} exclude each other")
+    if plan.https_proxy and not any(url.startswith("https:") for url in plan.urls):
+        raise InputError("--https-proxy needs an https --url")
     if plan.isl is not None and plan.shared_prefix >= plan.isl:
         raise InputError("--shared-prefix must be less than --isl")
     if fixed := sorted(plan.extra_body.keys() & {"messages", "prompt", "stream"}):
@@ -265,7 +277,18 @@ def make_plan(**options: Any) -> Plan:
     return replace(plan, apply_chat_template=True) if plan.chat_template or plan.endpoint == "completions" else plan
 
 
+def _query_apart(options: Json) -> Json:
+    """The URL is shown and stored in many places, so its query string, which may hold a key, moves to `query`."""
+    if options.get("url") is None:
+        return options
+    urls, query = read_option("--url", v.without_query, options["url"])
+    if query and options.get("query"):
+        raise InputError("--query and a query string in --url exclude each other")
+    return options | {"url": urls, "query": query or options.get("query")}
+
+
 _NEEDS = (
+    ("query", ["url"]),
     ("osl", ["isl"]),
     ("shared_prefix", ["isl"]),
     ("arrival", ["rate"]),

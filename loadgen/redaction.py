@@ -48,6 +48,12 @@ def header_secrets(headers: Mapping[str, str]) -> list[str]:
     return found
 
 
+def query_secrets(query: str) -> list[str]:
+    """The values of a query string, by the rule for headers. An item with no name is all value."""
+    pairs = (item.split("=", 1) if "=" in item else ("", item) for item in query.split("&"))
+    return [secret for name, value in pairs for secret in header_secrets({name: value})]
+
+
 def _replaced(value: Any, known: list[str], replace: Callable[[Any], Any], secret: bool = False) -> Any:
     if secret and any(_leaves(value)):
         return replace(value)

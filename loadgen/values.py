@@ -194,6 +194,25 @@ def base_urls(value: Any) -> str:
     return ",".join(dict.fromkeys(base_url(each) for item in items for each in split_urls(str(item))))
 
 
+def query(value: Any) -> str:
+    """An error never repeats it, since it may hold a key."""
+    result = str(value).strip().removeprefix("?")
+    if not re.fullmatch(r'[!"$-~]+', result):
+        raise ValueError("must look like name=value&name=value, with spaces and other characters percent-encoded")
+    return result
+
+
+def without_query(value: Any) -> tuple[list[str], str | None]:
+    """One URL or several, and the query string that they all have."""
+    items = value if isinstance(value, list | tuple) else [value]
+    parts = [each.strip().partition("#")[0].partition("?") for item in items for each in split_urls(str(item))]
+    queries = {found for _, _, found in parts}
+    if len(queries) > 1:
+        raise ValueError("give every URL the same query string, or none")
+    found = max(queries, default="")
+    return [address for address, _, _ in parts], query(found) if found else None
+
+
 def split_urls(joined: str) -> list[str]:
     return re.split(r",\s*(?=https?://)", joined)
 

@@ -15,7 +15,20 @@ from loadgen.plan import Plan, make_plan, read_option
 from loadgen.yamlfile import dump
 
 MEASURE_OPTIONS = (
-    *("url", "model", "endpoint", "header", "extra_body", "wait", "request_timeout", "conc", "metrics"),
+    *(
+        "url",
+        "model",
+        "endpoint",
+        "header",
+        "query",
+        "ca_file",
+        "https_proxy",
+        "extra_body",
+        "wait",
+        "request_timeout",
+        "conc",
+        "metrics",
+    ),
     *("tokenizer", "chat_template", "chat_template_kwargs", "thinking"),
 )
 

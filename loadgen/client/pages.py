@@ -2,6 +2,7 @@
 
 from urllib.parse import urlsplit
 
+from loadgen.client.gateway import Gateway
 from loadgen.client.pool import PAGE_TIMEOUT_S, Client
 from loadgen.plan import Plan, split_role
 from loadgen.redaction import Redactor
@@ -16,6 +17,7 @@ class Fetcher:
     """Gets pages from any origin, with a client for each."""
 
     def __init__(self, plan: Plan, timeout_s: float = PAGE_TIMEOUT_S) -> None:
+        self._plan = plan
         self._named = {_origin(split_role(url)[1]) for url in (*plan.urls, *plan.metrics)}
         self._headers = plan.request_headers()
         self._redactor = Redactor(plan.secrets())
@@ -26,7 +28,8 @@ class Fetcher:
         """GET, or POST if there is a body."""
         origin = _origin(url)
         if origin not in self._clients:
-            self._clients[origin] = Client(origin, self._headers if origin in self._named else {})
+            headers = self._headers if origin in self._named else {}
+            self._clients[origin] = Client(origin, headers, gateway=Gateway.to(origin, self._plan))
         status, page = await self._clients[origin].page(url.removeprefix(origin), body, self._timeout_s)
         if status != 200:  # a worker that was sent no key may still have had it from the frontend
             page = self._redactor.message(page.decode(errors="replace")).encode()

@@ -15,12 +15,13 @@ import orjson
 from loadgen.client import batching, kernel
 from loadgen.client.connection import Connection, TransportConnection
 from loadgen.client.gaps import GapWatch, StalledSince, never_stalled
+from loadgen.client.gateway import Gateway, ProxyRefusal
 from loadgen.client.idle_close import IdleClose
 from loadgen.client.readers import Reader, StreamReader
 from loadgen.endpoints.base import Endpoint
 from loadgen.files import plain
 from loadgen.model import INCURABLE, NO_ANSWER, NO_CONNECTION, ErrorKind, Failure, Reply, Request
-from loadgen.redaction import Redactor, body_secrets, header_secrets
+from loadgen.redaction import Redactor, body_secrets, header_secrets, query_secrets
 from loadgen.values import api_root, server_root
 from loadgen.version import __version__
 
@@ -41,6 +42,7 @@ class Client:
         headers: dict[str, str],
         timeout_s: float | None = None,
         stalled_ns: StalledSince = never_stalled,
+        gateway: Gateway | None = None,
     ) -> None:
         self.gap_histogram: Counter[int] = Counter()  # of the requests that ask for it
         self._stalled_ns = stalled_ns
@@ -48,7 +50,8 @@ class Client:
         self._host = parts.hostname or ""
         self._port = parts.port or (443 if parts.scheme == "https" else 80)
         self._root, self._api_root = server_root(parts.path), api_root(parts.path)
-        self._tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self._gateway = gateway or Gateway()
+        self._tls = self._gateway.tls() if parts.scheme == "https" else None
         self._timeout_s = timeout_s
         self._addresses: list[str] = []
         self._forecast, self._patience = batching.Forecast(), batching.Patience()
@@ -57,7 +60,7 @@ class Client:
         usual["Accept-Encoding"] = "identity"
         named = {name.lower(): f"{name}: {value}\r\n" for name, value in (usual | headers).items()}
         self._headers = "".join(named.values()).encode()
-        self._secrets = header_secrets(headers)
+        self._secrets = [*header_secrets(headers), *query_secrets(self._gateway.query)]
         self._redactor: Redactor | None = None
         self._idle_close = IdleClose()
 
@@ -91,9 +94,11 @@ class Client:
         return NO_ANSWER if reader.reply.status in (0, 200) else reader.reply.status, message
 
     async def resolve(self) -> None:
-        """Look up the host's addresses, unless they are known."""
+        """Look up the addresses of the host, or of its proxy, unless they are known."""
         if not self._addresses:
-            found = await asyncio.get_running_loop().getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            proxy = self._gateway.proxy
+            host, port = (proxy.host, proxy.port) if proxy else (self._host, self._port)
+            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
             self._addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
     def close(self) -> None:
@@ -101,7 +106,8 @@ class Client:
             self._idle.pop().close()
 
     def _head(self, method: str, path: str, headers: bytes) -> bytes:
-        return b"%s %s HTTP/1.1\r\n%s%s\r\n" % (method.encode(), path.encode(), self._headers, headers)
+        target = self._gateway.with_query(path)
+        return b"%s %s HTTP/1.1\r\n%s%s\r\n" % (method.encode(), target.encode(), self._headers, headers)
 
     async def _exchange(
         self, head: bytes, parts: list[bytes], new_reader: Callable[[], Reader], timeout_s: float | None
@@ -161,10 +167,12 @@ class Client:
         self._addresses = []  # a restarted server may have moved
         remote = [error for error in errors if error.errno not in LOCAL_ERRORS]
         where = f"cannot connect to {self._host}:{self._port}"
+        if self._gateway.proxy:
+            where += " through HTTPS_PROXY"
         kind: ErrorKind
         kind, cause = ("connect", remote[0]) if remote else ("local", errors[0])
         message = f"{where} ({plain(cause, 200)})"
-        if remedy := next(filter(None, map(_tls_remedy, errors)), None):
+        if remedy := next(filter(None, map(_remedy, errors)), None):
             message, reader.incurable = f"{where}: {remedy}", True
         reader.fail(Failure(kind, message), monotonic_ns())
         return None
@@ -174,6 +182,11 @@ class Client:
             return await kernel.KernelConnection.to(address, self._port, self._stalled_ns, self._patience)
         name = self._host if self._tls else None
         loop = asyncio.get_running_loop()
+        if proxy := self._gateway.proxy:
+            sock = await proxy.tunnel(address, self._host, self._port)
+            return (await loop.create_connection(TransportConnection, sock=sock, ssl=self._tls, server_hostname=name))[
+                1
+            ]
         return (
             await loop.create_connection(TransportConnection, address, self._port, ssl=self._tls, server_hostname=name)
         )[1]
@@ -189,13 +202,15 @@ class Client:
             reply.finish_reason = self._redactor.message(reply.finish_reason, prompt)
 
 
-def _tls_remedy(error: OSError) -> str | None:
-    """The cause and its remedy, if this is a failure of TLS that will not pass."""
+def _remedy(error: OSError) -> str | None:
+    """The cause and its remedy, if this is a failure of TLS or of the proxy that will not pass."""
+    if isinstance(error, ProxyRefusal):
+        return str(error)
     if not isinstance(error, ssl.SSLError) or isinstance(error, PASSING_TLS_ERRORS):
         return None
     if isinstance(error, ssl.SSLCertVerificationError):
         cause = f"its certificate does not verify ({error.reason}: {error.verify_message})"
-        return f"{cause}; SSL_CERT_FILE names the certificates to trust"
+        return f"{cause}; --ca-file or SSL_CERT_FILE names the certificates to trust"
     if error.reason == "TLSV1_ALERT_INTERNAL_ERROR":  # as from a proxy that is still getting its certificate
         return None
     return f"the TLS handshake failed ({error.reason}); if the server speaks plain HTTP, use http://"

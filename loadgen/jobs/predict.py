@@ -27,7 +27,16 @@ from loadgen.workload.reading import ReadOptions
 
 PREDICTION = "prediction.json"
 WHAT_IFS = ("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "workers", "router", "acceptance")
-WORKLOAD = ("traces", "max_context_length", "max_traces", "block_size", "time_unit", "session_input", "seed")
+WORKLOAD = (
+    "traces",
+    "max_context_length",
+    "max_traces",
+    "block_size",
+    "time_unit",
+    "session_input",
+    "log_prefix",
+    "seed",
+)
 LOAD = ("duration", "grace", "requests", "warmup", "start", "speedup", "idle_cap", "gpus", "gpu_price", "slo", "out")
 INHERITED = (*WORKLOAD, *LOAD[:-1], "isl", "osl", "shared_prefix", "conc", "rate", "arrival", "burst", "affinity")
 NO_EVIDENCE_FACTOR = 2.0

@@ -6,6 +6,7 @@ from time import monotonic, monotonic_ns
 
 import orjson
 
+from loadgen.client.gateway import Gateway
 from loadgen.client.pool import Client
 from loadgen.clock import ANCHOR_NS
 from loadgen.endpoints.base import Endpoint
@@ -22,7 +23,7 @@ class Prober:
     """Sends probes, and gives each one's record to `keep`."""
 
     def __init__(self, plan: Plan, url: str, nonce: int, keep: Callable[[Record], None]) -> None:
-        self.client = Client(url, plan.request_headers(), plan.request_timeout)
+        self.client = Client(url, plan.request_headers(), plan.request_timeout, gateway=Gateway.to(url, plan))
         self.nonce = nonce
         self._keep = keep
         self._patience_s = min(plan.warmup_timeout, TOTAL_TIMEOUT_S)

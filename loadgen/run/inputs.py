@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from loadgen.client.gateway import Gateway
 from loadgen.console import Console
 from loadgen.engines.discovery import Worker, named_workers, worker_at
 from loadgen.files import text_digest
@@ -41,6 +42,8 @@ def read_inputs(plan: Plan, console: Console) -> Inputs:
         corpus = open_corpus(plan.traces, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
     files = named_files(plan)
     plan.request_headers()  # refuses a key that no header can hold
+    for url in plan.urls:
+        Gateway.to(url, plan)  # refuses a wrong CA file or proxy
     open_loop = plan.rate is not None or (corpus is not None and corpus.format == "log")
     return Inputs(corpus, files, golden, workers, open_loop, _corpus_digest(plan))
 

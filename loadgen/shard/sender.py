@@ -10,6 +10,7 @@ from functools import partial
 from time import monotonic_ns
 
 from loadgen.client.gaps import StalledSince
+from loadgen.client.gateway import Gateway
 from loadgen.client.pool import Client
 from loadgen.model import ID_BYTES, Failure, Message, Record, Reply, Request, Trace
 from loadgen.prompt.bodies import marker
@@ -40,7 +41,7 @@ class Sender:
         self._loop = asyncio.get_running_loop()
         plan = assignment.plan
         self._clients = [
-            Client(url, plan.request_headers(), plan.request_timeout, stalled_ns)
+            Client(url, plan.request_headers(), plan.request_timeout, stalled_ns, Gateway.to(url, plan))
             for url in plan.urls or [assignment.url]
         ]
         self.gap_histogram: Counter[int] = Counter()

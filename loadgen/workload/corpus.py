@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import orjson
@@ -12,17 +13,34 @@ from loadgen.errors import InputError
 from loadgen.files import bundled
 from loadgen.model import Json, Trace
 from loadgen.plan import flag
-from loadgen.workload import conversations, recognition, rows, sources, tables, weka
+from loadgen.workload import (
+    claude_code,
+    codex,
+    conversations,
+    dag,
+    otel,
+    recognition,
+    rows,
+    sources,
+    tables,
+    tracelab,
+    weka,
+)
 from loadgen.workload.arrivals import ArrivalLog
+from loadgen.workload.branches import BranchedSessions
 from loadgen.workload.fields import fields_of
 from loadgen.workload.reading import Reading, ReadOptions
-from loadgen.workload.recognition import HEAD_BYTES
+from loadgen.workload.recognition import AGENT_LOGS, HEAD_BYTES, Kind
 from loadgen.workload.sessions import LoggedSessions
 from loadgen.workload.sources import Span
+from loadgen.workload.usage import UsageSessions
 
 BUNDLED = "synthetic.jsonl.xz"
 Count = Callable[[str], int]  # the tokens in a text
-KNOWN = "WEKA, Mooncake, Bailian, GuideLLM, Azure, BurstGPT, ShareGPT or OpenAI conversations"
+KNOWN = (
+    "WEKA, Claude Code, Codex, TraceLab, OpenTelemetry, AIPerf, Mooncake, Bailian, GuideLLM, Azure, BurstGPT, "
+    "ShareGPT or OpenAI conversations"
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +54,7 @@ class Corpus:
     peak: Callable[[int], int]  # the largest input plus output
     spans: Sequence[Span] = ()
     times: Sequence[float] | None = None  # arrival logs only, in seconds
-    raw: Callable[[int], Any] | None = None  # WEKA only: a trace's JSON
+    raw: Callable[[int], Any] | None = None  # a trace as WEKA's JSON, where the format gives that directly
     notes: list[str] = field(default_factory=list)
     reading: str = ""  # how the files were understood
     left_out: int = 0  # traces of the source that `narrowed` has not kept
@@ -80,20 +98,32 @@ def open_corpus(source: str | None, options: ReadOptions | None = None) -> Corpu
     """A file, folder, archive or `hf:OWNER/NAME`, recognised by content. None is the bundled sessions."""
     name = source or "bundled synthetic sessions"
     path = bundled("traces") / BUNDLED if source is None else sources.resolve(source)
-    files = [(span, recognition.kind_of(span)) for span in sources.find(path)]
+    files = _recognised(path)
     kinds = {found for _, found in files}
     kind = next((each for each in recognition.KINDS if each in kinds), None)
     if kind is None:
         raise InputError(_unrecognised(name, [span for span, _ in files]))
-    spans = [span for span, found in files if found == kind]
+    wanted = AGENT_LOGS if kind in AGENT_LOGS else (kind,)
+    spans = [span for span, found in files if found in wanted]
     reading = Reading(options or ReadOptions())
-    if strays := [span.name for span, found in files if found != kind]:
+    if strays := [span.name for span, found in files if found not in wanted]:
         reading.notes.append(f"skipped {len(strays)} file(s) of another format, such as {strays[0]}")
     corpus = _OPENERS[kind](name, spans, reading)
     for option, value in reading.options._asdict().items():
         if value is not None and option not in reading.consulted:
             reading.notes.append(f"{flag(option)} is not used: {name} does not leave that open")
     return replace(corpus, notes=reading.warnings(), reading="; ".join(reading.facts))
+
+
+def _recognised(path: Path) -> list[tuple[Span, Kind | None]]:
+    """Subfolders are searched only for agents' logs, and only if the folder itself has no other traces."""
+    files = [(span, recognition.kind_of(span)) for span in sources.find(path)]
+    if not path.is_dir() or any(kind not in (None, *AGENT_LOGS) for _, kind in files):
+        return files
+    nested = [(span, recognition.kind_of(span)) for span in sources.find_nested(path)]
+    if any(kind in AGENT_LOGS for _, kind in files + nested):
+        files += [(span, kind if kind in AGENT_LOGS else None) for span, kind in nested]
+    return files
 
 
 def _open_weka(name: str, spans: list[Span], reading: Reading) -> Corpus:
@@ -134,12 +164,50 @@ def _open_conversations(name: str, spans: list[Span], reading: Reading) -> Corpu
     return Corpus(name, "conversations", range(len(talks.talks)), talks.trace, talks.peak, spans)
 
 
-_OPENERS = {"weka": _open_weka, "rows": _open_rows, "table": _open_tables, "conversations": _open_conversations}
+def _open_dag(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    return _of_log(name, spans, dag.read_rows(_objects(spans), reading))
 
 
-def _of_log(name: str, spans: list[Span], log: ArrivalLog | LoggedSessions) -> Corpus:
-    times = log.times()
-    return Corpus(name, "conversations" if times is None else "log", range(len(log)), log.trace, log.peak, spans, times)
+def _open_tracelab(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    reading.facts.append("TraceLab rounds")
+    return _of_log(name, spans, UsageSessions(tracelab.read_sessions(spans, reading), name, reading))
+
+
+def _open_otel(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    return _of_log(name, spans, otel.read_sessions(spans, name, reading))
+
+
+def _open_agent_logs(name: str, spans: list[Span], reading: Reading) -> Corpus:
+    kinds, sessions = [recognition.kind_of(span) for span in spans], []
+    for kind, agent, read in (
+        ("claude", "Claude Code", claude_code.read_sessions),
+        ("codex", "Codex", codex.read_sessions),
+    ):
+        if logs := [span for span, found in zip(spans, kinds, strict=True) if found == kind]:
+            reading.facts.append(f"{len(logs):,} {agent} log(s), without their text")
+            sessions += read(logs, reading)
+    return _of_log(name, spans, UsageSessions(sessions, name, reading))
+
+
+_OPENERS = {
+    "weka": _open_weka,
+    "rows": _open_rows,
+    "table": _open_tables,
+    "conversations": _open_conversations,
+    "dag": _open_dag,
+    "tracelab": _open_tracelab,
+    "otel": _open_otel,
+    **dict.fromkeys(AGENT_LOGS, _open_agent_logs),
+}
+
+
+def _of_log(
+    name: str, spans: list[Span], log: ArrivalLog | LoggedSessions | BranchedSessions | UsageSessions
+) -> Corpus:
+    times = log.times() if isinstance(log, ArrivalLog | LoggedSessions) else None
+    raw = log.weka if isinstance(log, UsageSessions) else None
+    positions = range(len(log))
+    return Corpus(name, "conversations" if times is None else "log", positions, log.trace, log.peak, spans, times, raw)
 
 
 def _objects(spans: list[Span]) -> Iterator[tuple[Json, str]]:
@@ -147,9 +215,6 @@ def _objects(spans: list[Span]) -> Iterator[tuple[Json, str]]:
 
 
 def _unrecognised(name: str, spans: list[Span]) -> str:
-    for span in spans:
-        if unread := recognition.unread_format(span):
-            return f"{span.name}: looks like {unread}, which loadgen does not read; it reads {KNOWN}"
     if len(spans) != 1:
         return f"{name}: holds no trace file ({KNOWN})"
     head = spans[0].read(0, HEAD_BYTES).strip()

@@ -28,10 +28,11 @@ class ReadOptions(NamedTuple):
     block_size: int | None = None
     time_unit: str | None = None
     session_input: str | None = None
+    log_prefix: str | None = None
 
     @classmethod
     def of(cls, plan: Plan) -> "ReadOptions":
-        return cls(plan.block_size, plan.time_unit, plan.session_input)
+        return cls(plan.block_size, plan.time_unit, plan.session_input, plan.log_prefix)
 
 
 @dataclass
@@ -118,19 +119,19 @@ def time_unit(stamps: Sequence[float], usual: str | None, reading: Reading) -> f
     return SECONDS_IN[unit]
 
 
-def _epoch_unit(stamp: float) -> str | None:
+def epoch_unit(stamp: float) -> str | None:
     return next((unit for unit, seconds in SECONDS_IN.items() if EPOCH_S[0] <= stamp * seconds < EPOCH_S[1]), None)
 
 
 def _likely_unit(stamps: Sequence[float], usual: str | None, reading: Reading) -> str:
     span = max(stamps) - min(stamps)
-    epoch_unit = _epoch_unit(min(stamps))
+    by_size = epoch_unit(min(stamps))
     if not span:
-        return epoch_unit or usual or "ms"
+        return by_size or usual or "ms"
     gap = span / (len(stamps) - 1)
     fractional = any(stamp % 1 for stamp in stamps)
-    if epoch_unit is not None:  # but a clock that counts from boot reaches such numbers too
-        unit, sure = epoch_unit, epoch_unit == usual or gap * SECONDS_IN[epoch_unit] <= SPARSE_GAP
+    if by_size is not None:  # but a clock that counts from boot reaches such numbers too
+        unit, sure = by_size, by_size == usual or gap * SECONDS_IN[by_size] <= SPARSE_GAP
     elif usual == "s":
         unit, sure = "s", gap <= SPARSE_GAP
     elif usual == "ms":

@@ -2,29 +2,28 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 from loadgen.files import MB
 from loadgen.workload import tables
 from loadgen.workload.sources import Span
 
-Kind = Literal["weka", "rows", "table", "conversations"]
-KINDS: tuple[Kind, ...] = ("weka", "rows", "table", "conversations")  # of several in a folder, the first is read
+Kind = Literal["weka", "rows", "table", "conversations", "dag", "tracelab", "otel", "claude", "codex"]
+KINDS: tuple[Kind, ...] = get_args(Kind)  # of several in a folder, the first is read
+AGENT_LOGS: tuple[Kind, ...] = ("claude", "codex")  # these are read together, and from subfolders too
 HEAD_BYTES, LONG_HEAD_BYTES = 16 * 1024, 16 * MB
 WEKA_KEYS = {"requests", "hash_id_scope"}
-UNREAD_FORMATS = {
-    "a Claude Code session log": {"parentuuid", "leafuuid", "sessionid", "snapshot"},
-    "TraceLab rounds": {"prefix_tokens", "newly_append_tokens"},
-    "OpenTelemetry spans": {"spans", "resourcespans", "span_id", "spanid"},
-    "AIPerf's DAG or multi-turn rows": {"turns"},
-    "a Codex session log": {"payload"},
-}
+CLAUDE_KEYS = {"parentuuid", "leafuuid", "sessionid", "snapshot"}
+OTEL_KEYS = {"spans", "resourcespans", "resource_spans", "batches", "span_id", "spanid", "attributes"}
+_HEADING = re.compile(rb"(#.*\n|=====.*\n|\s)++\{")  # as above the indented records of TraceLab's example logs
 _TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*:)?|([{}])', re.DOTALL)  # a string, perhaps a key; or a brace
 
 
 def kind_of(span: Span) -> Kind | None:
     head = span.read(0, HEAD_BYTES)
     if head.lstrip()[:1] not in (b"{", b"["):
+        if _HEADING.match(head):
+            return _agent_log(set(_first_keys(head)))
         return "table" if tables.is_table(head, span.name) else None
     if not WEKA_KEYS.isdisjoint(_first_keys(head)):
         return "weka"
@@ -33,14 +32,19 @@ def kind_of(span: Span) -> Kind | None:
         return "rows"
     if keys & {"conversations", "messages"}:
         return "conversations"
-    return "weka" if keys & {*WEKA_KEYS, "block_size"} else None
+    if keys & {*WEKA_KEYS, "block_size"}:
+        return "weka"
+    if keys & {"turns", "orchestrator"}:
+        return "dag"
+    if keys & {"prefix_tokens", "newly_append_tokens"}:
+        return "tracelab"
+    return _agent_log(keys) or ("otel" if keys & OTEL_KEYS else None)
 
 
-def unread_format(span: Span) -> str | None:
-    """The name of a format that is known but has no reader."""
-    head = span.read(0, LONG_HEAD_BYTES)
-    keys = set(_first_keys(head)) if head.lstrip()[:1] in (b"{", b"[") else set()
-    return next((name for name, its_keys in UNREAD_FORMATS.items() if keys & its_keys), None)
+def _agent_log(keys: set[str]) -> Kind | None:
+    if "type" in keys and keys & CLAUDE_KEYS:
+        return "claude"
+    return "codex" if keys >= {"type", "payload"} else None
 
 
 def _first_keys(data: bytes) -> Iterator[str]:

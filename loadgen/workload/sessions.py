@@ -82,7 +82,7 @@ class LoggedSessions:
                 reply = Message("assistant", filler=turns[-1].max_tokens, filler_id=filler_id(owner, "reply"))
                 keep, added = len(prompt), [reply, *messages]
             else:
-                keep = _equal_messages(prompt, messages)
+                keep = equal_messages(prompt, messages)
                 added = messages[keep:]
             prompt[keep:] = added
             del sums[keep + 1 :]
@@ -111,6 +111,6 @@ class LoggedSessions:
         return Trace(name, size, (Stream(name, tuple(turns)),), self._shared)
 
 
-def _equal_messages(one: list[Message], other: list[Message]) -> int:
+def equal_messages(one: list[Message], other: list[Message]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((index for index, (ours, theirs) in pairs if ours != theirs), min(len(one), len(other)))

@@ -24,6 +24,7 @@ RATIO_APPLIES_BYTES = 64 * MB
 CHUNK = MB
 DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 PACKED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst", ".zstd", ".tar", ".tgz", ".zip")
+AGENT_FOLDERS = (".claude", ".codex")  # hidden, but not to be passed over
 HUB_FILE = "traces.jsonl"
 _OPENING_BYTES = 3  # the longest byte-order mark
 _BLANK = b" \t\r\n"
@@ -112,8 +113,20 @@ def find(path: Path) -> list[Span]:
         raise InputError(f"{error.filename or path}: {error.strerror}") from None
 
 
+def find_nested(folder: Path) -> list[Span]:
+    """The files of JSON lines in the folder's subfolders, which is where agents keep their logs."""
+    spool, spans = Spool(), []
+    try:
+        for path in sorted(folder.glob("*/**/*.[jJ][sS][oO][nN][lL]*")):
+            if _is_data(path.relative_to(folder).as_posix()) and path.is_file():
+                spans += _unpack(Span(str(path), path, 0, path.stat().st_size), spool)
+    except OSError as error:
+        raise InputError(f"{error.filename or folder}: {error.strerror}") from None
+    return spans
+
+
 def _is_data(name: str) -> bool:
-    parts = PurePosixPath(name).parts
+    parts = [part for part in PurePosixPath(name).parts if part not in AGENT_FOLDERS]
     hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in parts)
     return not hidden and name.lower().endswith(DATA_SUFFIXES + PACKED_SUFFIXES)
 

@@ -47,15 +47,18 @@ def assemble(
     calls: list[RecordedCall],
     subagents: list[Subagent],
     shared_ids: bool,
+    mixed: bool = True,
 ) -> Trace:
-    main, sides, lead = split(calls)
+    """Unless `mixed`, each list of calls is known to be one conversation."""
+    untangle = split if mixed else _unsplit
+    main, sides, lead = untangle(calls)
     root = main if sides else calls  # with nothing to untangle, AgentX keeps the file's order
     drafts = [_Draft(name, root, system_tokens)]
     agent_anchors = anchors(root, [(agent.position, agent.end) for agent in subagents])
     for agent, (spawned_by, joins) in zip(subagents, agent_anchors, strict=True):
         if spawned_by is None or not agent.calls:
             continue
-        inner, inner_sides, inner_lead = split(agent.calls)
+        inner, inner_sides, inner_lead = untangle(agent.calls)
         for rank, chain in enumerate([inner, *inner_sides]):
             label, system = f"{name}::sa:{agent.name}", agent.system_tokens
             if rank:
@@ -74,6 +77,10 @@ def assemble(
     waits = {ref: after for level in levels.values() for ref, after in find_waits(level).items()}
     pairs = zip(drafts, _turns(drafts, waits, block_size), strict=True)
     return Trace(name, block_size, tuple(_stream(d, turns, root, group_t[d.group]) for d, turns in pairs), shared_ids)
+
+
+def _unsplit(calls: list[RecordedCall]) -> tuple[list[RecordedCall], list[list[RecordedCall]], Ids]:
+    return calls, [], calls[0].ids
 
 
 def _inherited(system_tokens: int, block_size: int, lead: Ids, chain: list[RecordedCall]) -> int:

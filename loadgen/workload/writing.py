@@ -12,11 +12,11 @@ from typing import Any
 import orjson
 
 from loadgen.errors import InputError
-from loadgen.model import Json, Trace
+from loadgen.model import Json, Ref, Trace
 from loadgen.workload.corpus import Corpus
 from loadgen.workload.messages import prompt_sizes
+from loadgen.workload.usage import MODEL
 
-MODEL = "unknown"
 _OPENERS: dict[str, Callable[..., Any]] = {".jsonl": open, ".jsonl.gz": gzip.open, ".jsonl.xz": lzma.open}
 
 
@@ -67,13 +67,32 @@ def _row(trace: Trace) -> Json:
 
 
 def _requests(trace: Trace) -> Iterator[Json]:
-    """Each turn keeps the ids of the blocks that it shares with the last, and gets new ones for the rest."""
-    stream, new_ids = trace.streams[0], itertools.count()
-    ids: list[int] = []
-    for turn, tokens in zip(stream.turns, prompt_sizes(stream, trace.block_size), strict=True):
-        ids = ids[: max(turn.kept_blocks, turn.hit_blocks)]
-        ids += itertools.islice(new_ids, turn.total_blocks - len(ids))
-        yield weka_request(turn.t, MODEL, tokens, turn.max_tokens, ids)
+    """The root's requests, each followed by the streams that it spawns, as subagents."""
+    ids = _block_ids(trace)
+
+    def of_stream(index: int) -> Iterator[Json]:
+        stream = trace.streams[index]
+        for k, (turn, tokens) in enumerate(zip(stream.turns, prompt_sizes(stream, trace.block_size), strict=True)):
+            yield weka_request(turn.t, MODEL, tokens, turn.max_tokens, ids[index, k])
+
+    for k, request in enumerate(of_stream(0)):
+        yield request
+        for index, stream in enumerate(trace.streams):
+            if stream.spawned_by == k:
+                inner = list(of_stream(index))
+                yield {"t": inner[0]["t"], "type": "subagent", "agent_id": str(index), "requests": inner}
+
+
+def _block_ids(trace: Trace) -> dict[Ref, list[int]]:
+    """Each turn keeps the ids of the blocks that it shares with an earlier one, and gets new ones for the rest."""
+    ids: dict[Ref, list[int]] = {}
+    new_ids = itertools.count()
+    order = sorted((turn.t, i, k) for i, stream in enumerate(trace.streams) for k, turn in enumerate(stream.turns))
+    for _, index, k in order:
+        turn = trace.streams[index].turns[k]
+        kept = ids.get(turn.source or (index, k - 1), [])[: max(turn.kept_blocks, turn.hit_blocks)]
+        ids[index, k] = [*kept, *itertools.islice(new_ids, turn.total_blocks - len(kept))]
+    return ids
 
 
 def write_traces(traces: Iterable[Json], out: Path) -> int:

@@ -223,20 +223,6 @@ def test_what_is_not_sent_is_counted(read, first, more, words):
 
 
 @pytest.mark.parametrize(
-    ("document", "name"),
-    [
-        ({"parentUuid": None, "type": "user", "message": {"input": {"messages": [said("user", "x")]}}}, "Claude Code"),
-        ({"timestamp": "2026-01-01T00:00:00Z", "type": "session_meta", "payload": {"id": "x"}}, "Codex"),
-        ({"resourceSpans": [{"requests": 1}]}, "OpenTelemetry"),
-        ({"session_id": "a", "prefix_tokens": 1}, "TraceLab"),
-        ({"session_id": "a", "turns": [{"messages": [said("user", "x")]}]}, "DAG"),
-    ],
-)
-def test_a_format_without_a_reader_is_refused_by_name(tmp_path, refused, document, name):
-    assert name in refused("traces", "plan", write(tmp_path / "t.jsonl", [document] * 2))
-
-
-@pytest.mark.parametrize(
     ("name", "expected"),
     [
         ("aiperf_sessions.jsonl", ([13, 12, 7], 2_337_655, 32_357)),
@@ -244,6 +230,7 @@ def test_a_format_without_a_reader_is_refused_by_name(tmp_path, refused, documen
         ("guidellm_trace.jsonl", ([1, 1], 768, 192)),
         ("burstgpt_1_head.csv", ([1] * 29, 17_722, 10_280)),
         ("sharegpt_tools.json", ([4], 803, 180)),
+        ("tracelab_rounds.jsonl", ([10, 9], 514_012, 11_335)),
     ],
 )
 def test_public_samples(name, expected):

@@ -74,7 +74,7 @@ def test_a_saved_plan_holds_no_key(option, body):
 @pytest.mark.parametrize(
     "flags",
     [
-        *(["--url", url] for url in ("me:PRIVATE@h", "http://me:PRIVATE/x@h", "h?k=PRIVATE", "ftp://h/PRIVATE")),
+        *(["--url", url] for url in ("me:PRIVATE@h", "http://me:PRIVATE/x@h", "h?k=PRIVATE x", "ftp://h/PRIVATE")),
         ["--metrics", "http://me:PRIVATE,x@h"],
         ["--header", "X-Key:", "PRIVATE"],
     ],

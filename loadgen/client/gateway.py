@@ -21,7 +21,7 @@ class ProxyRefusal(OSError):
     """The proxy opened no tunnel, and will not later."""
 
 
-class Proxy(NamedTuple):
+class TunnelProxy(NamedTuple):
     """An HTTP proxy. It sees only the host and port, since TLS runs through its tunnel."""
 
     host: str
@@ -69,7 +69,7 @@ class Gateway(NamedTuple):
 
     query: str = ""
     certificates: str = ""  # as PEM, trusted beside the system's
-    proxy: Proxy | None = None
+    proxy: TunnelProxy | None = None
 
     @classmethod
     def to(cls, url: str, plan: Plan) -> "Gateway":
@@ -101,7 +101,7 @@ def _certificates(name: str) -> str:
     return text
 
 
-def _proxy(netloc: str) -> Proxy | None:
+def _proxy(netloc: str) -> TunnelProxy | None:
     """None if NO_PROXY covers the host. An error never repeats the variable, which may hold a password."""
     import urllib.request
 
@@ -118,6 +118,6 @@ def _proxy(netloc: str) -> Proxy | None:
     if urllib.request.proxy_bypass(netloc):
         return None
     if parts.username is None:
-        return Proxy(host, port, "")
+        return TunnelProxy(host, port, "")
     login = f"{unquote(parts.username)}:{unquote(parts.password or '')}".encode(errors="surrogateescape")
-    return Proxy(host, port, f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}\r\n")
+    return TunnelProxy(host, port, f"Proxy-Authorization: Basic {base64.b64encode(login).decode()}\r\n")

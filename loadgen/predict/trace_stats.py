@@ -2,16 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
 
 from loadgen.figures import stats
 from loadgen.plan import Plan
-from loadgen.predict.cache_sizes import hit_rates
+from loadgen.predict.cache_sizes import MAX_REQUESTS, hit_rates
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import Corpus
 from loadgen.workload.messages import prompt_sizes
+
+PLAYS_PER_LANE = 20
 
 Spread = dict[str, float | None]
 """The value of each of `stats.STATISTICS`."""
@@ -58,6 +61,8 @@ def trace_stats(corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequ
                 total_blocks += turn.total_blocks
     if (times := corpus.arrivals()) is not None and max(columns["turns"]) == 1:
         columns["wait"] = np.diff(times).tolist()
+    if plan.requests == MAX_REQUESTS:  # a tiny corpus has shown all that it can long before
+        plan = replace(plan, requests=min(MAX_REQUESTS, PLAYS_PER_LANE * plan.conc * len(columns["input"])))
     rates = hit_rates(corpus, plan, settings, capacities)
     return TraceStats(
         name=corpus.name,

@@ -9,7 +9,7 @@ from loadgen.plan import MAX_TOKENS
 from loadgen.workload.private import moment, part, records, tokens, word
 from loadgen.workload.reading import Reading
 from loadgen.workload.sources import Span
-from loadgen.workload.usage import CallTimer, Usage, UsageSession, label
+from loadgen.workload.usage import CallTimer, CountedCall, UsageSession, label
 
 Thread = tuple[str, str]  # the session, and the subagent if it is one
 
@@ -31,8 +31,8 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
     return list(sessions.values())
 
 
-def _replies(span: Span, reading: Reading) -> dict[str, tuple[Thread, Usage]]:
-    replies: dict[str, tuple[Thread, Usage]] = {}
+def _replies(span: Span, reading: Reading) -> dict[str, tuple[Thread, CountedCall]]:
+    replies: dict[str, tuple[Thread, CountedCall]] = {}
     timers: dict[Thread, CallTimer] = defaultdict(CallTimer)
     agents: dict[str, str] = {}  # by record; older logs tell subagents apart only by each record's parent
     for record, place in records(span, reading):
@@ -51,7 +51,7 @@ def _replies(span: Span, reading: Reading) -> dict[str, tuple[Thread, Usage]]:
             continue
         reply_id = word(message, "id") or word(record, "requestid") or place
         t = moment(record, "timestamp", place)
-        call = Usage(*timers[thread].finish(t), *_lengths(part(message.get("usage")), place), place)
+        call = CountedCall(*timers[thread].finish(t), *_lengths(part(message.get("usage")), place), place)
         replies[reply_id] = thread, _merged(replies[reply_id][1], call) if reply_id in replies else call
     return replies
 
@@ -65,7 +65,7 @@ def _lengths(usage: Json, place: str) -> tuple[int, int, int]:
     return total, cached, tokens(usage, "output_tokens", place)
 
 
-def _merged(first: Usage, later: Usage) -> Usage:
+def _merged(first: CountedCall, later: CountedCall) -> CountedCall:
     """A reply's early records may hold the counts so far, and its last ones zeros."""
     fullest = max(first, later, key=lambda call: (call.output_tokens, call.input_tokens))
     return fullest._replace(start=first.start, end=max(first.end, later.end), place=first.place)

@@ -7,7 +7,7 @@ from loadgen.model import Json
 from loadgen.workload.private import moment, part, records, tokens, word
 from loadgen.workload.reading import Reading
 from loadgen.workload.sources import Span
-from loadgen.workload.usage import CallTimer, Usage, UsageSession, label
+from loadgen.workload.usage import CallTimer, CountedCall, UsageSession, label
 
 Counts = tuple[int | str, ...]  # a call's own and the running totals, by which a repeated event is known
 
@@ -18,7 +18,7 @@ class _Rollout:
     place: str
     parent: str = ""  # of a subagent
     origin: str = ""  # the rollout whose history it may repeat
-    calls: dict[Counts, Usage] = field(default_factory=dict)
+    calls: dict[Counts, CountedCall] = field(default_factory=dict)
 
 
 def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
@@ -58,7 +58,7 @@ def _ancestors(rollout: _Rollout, rollouts: dict[str, _Rollout]) -> list[_Rollou
 
 def _rollout(span: Span, reading: Reading) -> _Rollout:
     meta: Json = {}
-    calls: dict[Counts, Usage] = {}
+    calls: dict[Counts, CountedCall] = {}
     timer = CallTimer()
     for record, place in records(span, reading):
         kind, payload = word(record, "type").lower(), part(record.get("payload"))
@@ -81,7 +81,7 @@ def _rollout(span: Span, reading: Reading) -> _Rollout:
             counts: Counts = (*lengths, word(total, "input_tokens"), word(total, "output_tokens"))
             if lengths[0] and counts not in calls:  # else it only brings news of rate limits
                 start, end = timer.finish(moment(record, "timestamp", place))
-                calls[counts] = Usage(start, end, lengths[0], lengths[1], lengths[2], place)
+                calls[counts] = CountedCall(start, end, lengths[0], lengths[1], lengths[2], place)
     spawn = part(part(part(meta.get("source")).get("subagent")).get("thread_spawn"))
     parent = word(spawn, "parent_thread_id") or word(meta, "parent_thread_id")
     origin = parent or word(meta, "forked_from_id")

@@ -18,7 +18,7 @@ from loadgen.workload.otel_spans import OtelSpan, spans_in
 from loadgen.workload.private import moment, part, records, tokens, word
 from loadgen.workload.reading import Reading
 from loadgen.workload.sources import Span
-from loadgen.workload.usage import Usage, UsageSession, UsageSessions, label
+from loadgen.workload.usage import CountedCall, UsageSession, UsageSessions, label
 from loadgen.workload.waits import find_waits
 
 OPERATIONS = ("chat", "text_completion", "generate_content")
@@ -32,7 +32,7 @@ _NO_IDS = np.empty(0, np.int64)
 
 class _Call(NamedTuple):
     position: int
-    usage: Usage  # a count that the span does not state is 0
+    usage: CountedCall  # a count that the span does not state is 0
     chat: list[Said]
     reply: str
 
@@ -151,7 +151,7 @@ def _call(position: int, span: OtelSpan, reading: Reading) -> _Call:
         output = tokens(attributes, "gen_ai.request.max_tokens", place)
         if output:
             reading.tally("span(s) show no reply, and ask for their 'max_tokens'", place)
-    return _Call(position, Usage(*_times(span), prompt, cached, output, place), chat, reply)
+    return _Call(position, CountedCall(*_times(span), prompt, cached, output, place), chat, reply)
 
 
 def _decoded(value: Any) -> Any:

@@ -23,7 +23,7 @@ def kind_of(span: Span) -> Kind | None:
     head = span.read(0, HEAD_BYTES)
     if head.lstrip()[:1] not in (b"{", b"["):
         if _HEADING.match(head):
-            return _agent_log(set(_first_keys(head)))
+            return _log_kind(set(_first_keys(head)))
         return "table" if tables.is_table(head, span.name) else None
     if not WEKA_KEYS.isdisjoint(_first_keys(head)):
         return "weka"
@@ -36,12 +36,12 @@ def kind_of(span: Span) -> Kind | None:
         return "weka"
     if keys & {"turns", "orchestrator"}:
         return "dag"
+    return _log_kind(keys) or ("otel" if keys & OTEL_KEYS else None)
+
+
+def _log_kind(keys: set[str]) -> Kind | None:
     if keys & {"prefix_tokens", "newly_append_tokens"}:
         return "tracelab"
-    return _agent_log(keys) or ("otel" if keys & OTEL_KEYS else None)
-
-
-def _agent_log(keys: set[str]) -> Kind | None:
     if "type" in keys and keys & CLAUDE_KEYS:
         return "claude"
     return "codex" if keys >= {"type", "payload"} else None

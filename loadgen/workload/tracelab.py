@@ -8,7 +8,7 @@ from loadgen.plan import MAX_TOKENS
 from loadgen.workload.private import moment, part, records, tokens, word
 from loadgen.workload.reading import Reading
 from loadgen.workload.sources import Span
-from loadgen.workload.usage import CallTimer, Usage, UsageSession, label
+from loadgen.workload.usage import CallTimer, CountedCall, UsageSession, label
 
 INPUT_EVENTS = ("user_message", "tool_result")
 OUTPUT_EVENTS = ("reasoning", "text", "tool_call")
@@ -16,7 +16,7 @@ Events = list[tuple[float, str]]
 
 
 def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
-    rounds: dict[str, list[tuple[int, Events, Usage]]] = defaultdict(list)
+    rounds: dict[str, list[tuple[int, Events, CountedCall]]] = defaultdict(list)
     seen: set[tuple[str, str]] = set()
     for span in spans:
         for row, place in records(span, reading):
@@ -33,7 +33,7 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
     return [UsageSession(name, _timed(its_rounds, reading)) for name, its_rounds in rounds.items()]
 
 
-def _untimed(row: Json, place: str, reading: Reading) -> Usage:
+def _untimed(row: Json, place: str, reading: Reading) -> CountedCall:
     for key in ("prefix_tokens", "newly_append_tokens", "output_tokens"):
         if key not in row:
             raise InputError(f"{place}: '{key}' is missing")
@@ -43,7 +43,7 @@ def _untimed(row: Json, place: str, reading: Reading) -> Usage:
         raise InputError(f"{place}: over the limit of {MAX_TOKENS:,} tokens in a request")
     if tokens(row, "input_tokens_total", place) not in (0, total):
         reading.tally("round(s) have an 'input_tokens_total' that is not their two parts' sum, which is used", place)
-    return Usage(0.0, 0.0, total, prefix, tokens(row, "output_tokens", place), place)
+    return CountedCall(0.0, 0.0, total, prefix, tokens(row, "output_tokens", place), place)
 
 
 def _events(row: Json, place: str) -> Events:
@@ -52,7 +52,7 @@ def _events(row: Json, place: str) -> Events:
     return [(moment(e, "timestamp", place), word(e, "event_type").lower()) for e in events if e.get("timestamp")]
 
 
-def _timed(rounds: list[tuple[int, Events, Usage]], reading: Reading) -> list[Usage]:
+def _timed(rounds: list[tuple[int, Events, CountedCall]], reading: Reading) -> list[CountedCall]:
     rounds.sort(key=lambda each: each[0])
     timer, calls = CallTimer(), []
     now = next((events[0][0] for _, events, _ in rounds if events), 0.0)

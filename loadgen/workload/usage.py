@@ -19,7 +19,7 @@ from loadgen.workload.weka import MAX_REQUESTS, USUAL_BLOCK
 MODEL = "unknown"
 
 
-class Usage(NamedTuple):
+class CountedCall(NamedTuple):
     """One call to a model. Times are seconds since the epoch."""
 
     start: float
@@ -35,10 +35,10 @@ class UsageSession:
     """An agent's calls, and those of its subagents."""
 
     name: str
-    calls: list[Usage] = field(default_factory=list)
-    subagents: dict[str, list[Usage]] = field(default_factory=dict)
+    calls: list[CountedCall] = field(default_factory=list)
+    subagents: dict[str, list[CountedCall]] = field(default_factory=dict)
 
-    def threads(self) -> list[list[Usage]]:
+    def threads(self) -> list[list[CountedCall]]:
         return [self.calls, *self.subagents.values()]
 
 
@@ -135,7 +135,7 @@ class UsageSessions:
             subagents.append(Subagent(position, name, inner[0].t, end, _system_tokens(thread), inner))
         return calls, sorted(subagents, key=lambda agent: agent.position)
 
-    def _with_ids(self, thread: list[Usage], number: int, origin: float) -> Iterator[RecordedCall]:
+    def _with_ids(self, thread: list[CountedCall], number: int, origin: float) -> Iterator[RecordedCall]:
         """Each prompt keeps the leading ids of the last, and gets new ones for the rest."""
         ids, next_id, last_tokens = np.empty(0, np.int64), number << 40, 0
         for call in thread:
@@ -159,7 +159,7 @@ def _rooted(session: UsageSession) -> list[UsageSession]:
     return [UsageSession(f"{session.name}.{name}", thread) for name, thread in subagents.items()]
 
 
-def _goes_by_history(threads: list[list[Usage]], reading: Reading) -> bool:
+def _goes_by_history(threads: list[list[CountedCall]], reading: Reading) -> bool:
     """Whether a prompt that grew holds all of the last, and not only as much as the provider found cached."""
     reading.consulted.add("log_prefix")
     choice = reading.options.log_prefix
@@ -179,7 +179,7 @@ def _goes_by_history(threads: list[list[Usage]], reading: Reading) -> bool:
     return choice == "history"
 
 
-def _system_tokens(thread: list[Usage]) -> int:
+def _system_tokens(thread: list[CountedCall]) -> int:
     """What a first call found cached came from other sessions, as a system message does."""
     return max(0, min(thread[0].cached_tokens, thread[0].input_tokens - 1)) // USUAL_BLOCK * USUAL_BLOCK
 

@@ -19,7 +19,7 @@ from loadgen.plan import make_plan
 from tests.support import Mock, cli, replay
 
 KEY, PASSWORD = "Zq81hunter7Xw", "p@ss-Word99"
-FEW = ("--isl", 40, "--osl", 2, "--conc", 1, "--requests", 2, "--tokenizer", "builtin")
+FEW = ("--isl", 40, "--osl", 2, "--conc", 1, "--requests", 30, "--tokenizer", "builtin")
 
 
 @pytest.fixture(autouse=True)
@@ -77,7 +77,7 @@ def test_a_run_with_a_query_a_private_ca_and_a_proxy_stores_no_secret(tmp_path, 
         monkeypatch.setenv("HTTPS_PROXY", f"http://me:{PASSWORD.replace('@', '%40')}@127.0.0.1:{port}")
         flags = ("--ca-file", authority[1], "--https-proxy", *FEW)
         ran = replay(tmp_path / "run", f"{mock.url}/team/v1?v=1&code={KEY}", *flags, "--model", "mock", "--wait", 0)
-    assert len(ran.records("profile")) == 2
+    assert len(ran.records("profile")) == 30
     assert f"/team/v1/chat/completions?v=1&code={KEY}" in {path for path, _, _ in mock.seen}
     assert all(path.endswith(KEY) and "proxy-authorization" not in headers for path, headers, _ in mock.seen)
     login = base64.b64encode(f"me:{PASSWORD}".encode()).decode()

@@ -163,7 +163,7 @@ def test_only_the_model_calls_among_spans_are_played(read):
         ]
     )
     assert streams(corpus, "t") == [[(0,), (5,)]]
-    assert "failed" in corpus.notes[0] and "enclose" in corpus.notes[1]
+    assert "failed" in corpus.notes[1] and "enclose" in corpus.notes[2]
 
 
 def test_spans_of_a_trace_each_are_arrivals(read):

@@ -9,11 +9,12 @@ from typing import Any
 import orjson
 
 from loadgen.errors import InputError
+from loadgen.files import MB
 from loadgen.model import Json
 from loadgen.plan import MAX_TOKENS
 from loadgen.workload import fields
 from loadgen.workload.reading import SECONDS_IN, Reading, epoch_unit
-from loadgen.workload.sources import Span
+from loadgen.workload.sources import CHUNK, MAX_TRACE_BYTES, Span
 
 _INDENTED = re.compile(rb"^\{\r?\n.*?(?:^\}|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -43,7 +44,22 @@ def _values(span: Span) -> Iterator[tuple[Any, str]]:
             line, counted = line + data.count(b"\n", counted, found.start()), found.start()
             yield _parsed(found[0]), f"{span.name}: line {line}"
     else:
-        yield from ((_parsed(line.read()), line.place) for line in span.lines())
+        lines = enumerate(_lines(span), 1)
+        yield from ((_parsed(text), f"{span.name}: line {number}") for number, text in lines if text.strip())
+
+
+def _lines(span: Span) -> Iterator[bytes]:
+    """In one pass, since a folder of logs can hold gigabytes."""
+    begun: list[bytes] = []
+    for chunk in span.chunks():
+        *ended, rest = chunk.split(b"\n")
+        for end in ended:
+            yield b"".join([*begun, end])
+            begun = []
+        begun.append(rest)
+        if len(begun) * CHUNK > MAX_TRACE_BYTES:
+            raise InputError(f"{span.name}: a line is over the limit of {MAX_TRACE_BYTES // MB} MB")
+    yield b"".join(begun)
 
 
 def _parsed(data: bytes) -> Any:

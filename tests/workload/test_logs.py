@@ -91,6 +91,10 @@ def test_a_log_that_is_being_written_loses_only_its_last_line(tmp_path, read):
     assert len(corpus.notes) == 1 and corpus.notes[0].startswith("1 record(s) are not JSON")
 
 
+def test_a_line_of_several_megabytes(read):
+    assert plans(read(logs.claude(CALLS[:1], image="x" * 2_500_000))) == plans(read(logs.claude(CALLS[:1])))
+
+
 @pytest.fixture
 def home(tmp_path):
     """Each agent has a session with a subagent, and a fork that repeats two of its calls."""

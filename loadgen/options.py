@@ -20,6 +20,7 @@ class WorkloadOptions(TypedDict, total=False):
     block_size: Count | None
     time_unit: str | None
     session_input: str | None
+    log_prefix: str | None
     seed: int
     duration: Time
     grace: Time
@@ -38,6 +39,9 @@ class RunOptions(WorkloadOptions, total=False):
     """The options of a run that sends load, but for `conc`."""
 
     url: Texts | None
+    query: str | None
+    ca_file: Place | None
+    https_proxy: bool
     model: str | None
     endpoint: str
     header: Mapping[str, str] | Texts

@@ -15,7 +15,7 @@ from loadgen.rundir.folder import RUN
 from loadgen.rundir.read import RunFolder, find_runs
 
 MAY_HOLD_KEYS = ("header", "extra_body", "chat_template_kwargs")
-PATHS = ("traces", "chat_template", "corpus", "golden_dir")
+PATHS = ("traces", "chat_template", "corpus", "golden_dir", "ca_file")
 
 
 class Config(NamedTuple):
@@ -57,6 +57,9 @@ def repeated(saved: Json) -> Config:
     """The options that play a stored plan again, into a new folder."""
     options, lost = stored_options(saved) | {"conc": saved["conc"]}, []
     options.pop("out", None)
+    if options.get("query") == HIDDEN:
+        del options["query"]
+        lost.append("--query is left out, since it may have held a key and was not saved")
     for name in filter(lambda name: isinstance(options.get(name), dict), MAY_HOLD_KEYS):
         hidden = [key for key, value in options[name].items() if HIDDEN.encode() in orjson.dumps(value)]
         options[name] = {key: value for key, value in options[name].items() if key not in hidden}

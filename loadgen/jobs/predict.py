@@ -80,7 +80,8 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
         str(run.path): own_errors(each[-1], fitted.applied_to(each[-1].settings))
         for run, each in zip(runs, stretches, strict=True)
     }
-    servers = [each.applied_to(server) for each in (fitted, *fitted.variants(VARIANT_PAIRS))]
+    fits = (fitted, *fitted.variants(VARIANT_PAIRS))
+    servers = [replace(each.applied_to(server), seed=seed) for seed, each in enumerate(fits)]
     order = session_order(like, len(corpus)) if like and like.summary["latency_from"] == "send" else None
     predictor = Predictor(plan, corpus, order, servers, errors)
     capacity = None

@@ -7,8 +7,8 @@ import itertools
 class Router:
     """Chooses among workers, numbered from 0, by `round_robin` or `consistent_hash`."""
 
-    def __init__(self, policy: str, workers: int) -> None:
-        self._policy = policy
+    def __init__(self, policy: str, workers: int, seed: int = 0) -> None:
+        self._policy, self._salt = policy, seed.to_bytes(16, "little")
         self._numbers = range(workers)
         self._turns = itertools.cycle(self._numbers)
 
@@ -17,4 +17,7 @@ class Router:
         if self._policy == "round_robin" or routing_key is None:
             return next(self._turns)
         # Rendezvous hashing: one more worker takes keys from the others, and moves none between them.
-        return max(self._numbers, key=lambda number: hashlib.blake2b(f"{number}:{routing_key}".encode()).digest())
+        weights = [
+            hashlib.blake2b(f"{each}:{routing_key}".encode(), salt=self._salt).digest() for each in self._numbers
+        ]
+        return weights.index(max(weights))

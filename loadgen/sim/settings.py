@@ -62,7 +62,7 @@ class Settings:
         "429, 500, reset, stall, cut-off, garbage, endless-line or slow-read, each with a share of requests "
         "(default 0.05); restart:SECONDS; die:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. "
         "May be repeated")
-    seed: int = _option(0, v.whole(0), "N", "for faults and acceptance")
+    seed: int = _option(0, v.whole(0), "N", "for faults, acceptance and the hash of the router")
     # fmt: on
 
     def check(self) -> None:
@@ -106,7 +106,7 @@ class Settings:
         return Faults(self.fault, self._seed_of(worker))
 
     def make_router(self) -> Router:
-        return Router(self.router or "consistent_hash", self.workers)
+        return Router(self.router or "consistent_hash", self.workers, self.seed)
 
     def _seed_of(self, worker: int) -> int:
         return self.seed * 1000 + worker

@@ -27,7 +27,7 @@ class Prober:
         self.nonce = nonce
         self._keep = keep
         self._patience_s = min(plan.warmup_timeout, TOTAL_TIMEOUT_S)
-        self._sent = 0
+        self._sent, self._first_timeout_s = 0, FIRST_TIMEOUT_S
 
     async def send(
         self,
@@ -61,8 +61,11 @@ class Prober:
         """Tries again after a failure that may pass, with twice the patience each time."""
         deadline = monotonic() + self._patience_s
         for attempt in range(attempts):
-            timeout_s = max(0.1, min(FIRST_TIMEOUT_S * 2**attempt, deadline - monotonic()))
+            timeout_s = max(0.1, min(self._first_timeout_s * 2**attempt, deadline - monotonic()))
+            began = monotonic()
             reply = await self.send(purpose, endpoint, body, timeout_s, drop_after)
+            if reply.error is None:  # a slow server is not hung up on again
+                self._first_timeout_s = max(self._first_timeout_s, 2 * (monotonic() - began))
             if reply.error is None or reply.error.kind in FINAL or monotonic() >= deadline:
                 break
             await asyncio.sleep(RETRY_PAUSE_S)

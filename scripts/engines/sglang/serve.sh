@@ -11,7 +11,7 @@ cpu=(--device cpu --attention-backend torch_native --grammar-backend none --mem-
     --served-model-name tiny --host 127.0.0.1 --port "$port")
 if [[ -n ${STANDIN_REAL:-} ]]; then
     exec "$dir/venv/bin/python" -m sglang.launch_server "${cpu[@]}" --model-path "$dir/smol" \
-        --max-total-tokens 8192 --context-length 1024 "$@"
+        --dtype float32 --max-total-tokens 8192 --context-length 1024 "$@"
 fi
 exec "$dir/venv/bin/python" -m standin "${cpu[@]}" --model-path "$dir/tiny" --load-format dummy \
     --max-running-requests 64 --chunked-prefill-size 16384 --disable-overlap-schedule "$@"

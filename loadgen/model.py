@@ -3,6 +3,7 @@
 Messages, turns and streams are named tuples because shards unpickle them on the timing loop.
 """
 
+import json
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -48,6 +49,48 @@ SIMULATOR = "loadgen-sim"
 """How the simulator signs its replies, so that its figures are labelled even behind a router."""
 
 
+class Tool(NamedTuple):
+    """The definition of a function that a model may call."""
+
+    name: str
+    description: str
+    parameters: str  # a JSON schema, as JSON
+
+
+class ToolCall(NamedTuple):
+    """An assistant's call of a tool."""
+
+    id: str
+    name: str
+    arguments: str  # an object, as JSON
+
+
+class ToolResult(NamedTuple):
+    """What a call gave."""
+
+    call_id: str
+    text: str
+
+
+class ToolUse(NamedTuple):
+    """A message of a real conversation with its tools told apart from its text, as `--tools` sends it."""
+
+    text: str = ""
+    definitions: tuple[Tool, ...] = ()  # on a conversation's first message
+    calls: tuple[ToolCall, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+    tokens: int = 0  # of `written`
+
+    def written(self) -> str:
+        """All of it, about as a chat template writes it."""
+        lines = [self.text, *(result.text for result in self.results)]
+        for name, description, parameters in self.definitions:
+            function = {"name": name, "description": description, "parameters": json.loads(parameters)}
+            lines.append(json.dumps({"type": "function", "function": function}, ensure_ascii=False))
+        lines += [f'{{"name": "{call.name}", "arguments": {call.arguments}}}' for call in self.calls]
+        return "\n".join(filter(None, lines))
+
+
 class Message(NamedTuple):
     """A role and its text: blocks, then filler; or literal text."""
 
@@ -57,6 +100,7 @@ class Message(NamedTuple):
     filler_id: int = 0
     text: str = ""
     text_tokens: int = 0
+    tool_use: ToolUse | None = None  # `text` holds the same, flattened
 
     @property
     def block_count(self) -> int:

@@ -20,6 +20,7 @@ DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0  # between the points of a sweep
 EXACT_GAP_S = 0.3  # a longer gap between chunks is exact in every reply, a shorter one only in the sampled ones
 AFFINITY_HEADERS = ("session", "smg", "dynamo")
 ROLES = ("prefill", "decode", "frontend")
+ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")
 
 
@@ -70,8 +71,8 @@ class Plan:
         "the OpenAI-compatible frontend, or its whole /chat/completions URL if that has no /v1; repeat it to share "
         "the sessions among several (default: start the simulator)")
     model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)")
-    endpoint: str = option("server", "chat", v.choice("chat", "completions"), "chat|completions",
-        "completions renders the chat template here and sends the text")
+    endpoint: str = option("server", "chat", v.choice("chat", "completions", "messages", "responses"), "API",
+        "chat, messages (Anthropic's), responses, or completions, which renders the chat template here")
     header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
     extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
     affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
@@ -137,6 +138,7 @@ class Plan:
     chat_template: str | None = option("prompts", None, v.text, "FILE", "use this Jinja template instead")
     chat_template_kwargs: Json = option("prompts", {}, v.json_object, "JSON", "variables for the template")
     thinking: str | None = option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch")
+    tools: bool = option("prompts", False, v.switch, "", "send turns as an agent does: with tools, calls and results")
     corpus: str | None = option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)")
 
     metrics: tuple[str, ...] = option("engines", (), _metrics, "URL,URL",
@@ -206,11 +208,12 @@ class Plan:
     def request_headers(self) -> dict[str, str]:
         """The headers of every request to a host that the user named."""
         key = next((os.environ[name].strip() for name in KEY_VARIABLES if os.environ.get(name, "").strip()), None)
+        headers = (ANTHROPIC_VERSION if self.endpoint == "messages" else {}) | self.header
         if key is None or any(name.lower() == "authorization" for name in self.header):
-            return dict(self.header)
+            return headers
         if not (key.isascii() and key.isprintable()):
             raise InputError(f"{' or '.join(KEY_VARIABLES)}: the key must be printable ASCII on one line")
-        return {"Authorization": f"Bearer {key}", **self.header}
+        return {"Authorization": f"Bearer {key}", **headers}
 
 
 def stored_options(saved: Json) -> Json:
@@ -260,11 +263,15 @@ def make_plan(**options: Any) -> Plan:
             raise InputError(f"{flag(one)} and {flag(other)} exclude each other")
     if plan.isl is not None and plan.shared_prefix >= plan.isl:
         raise InputError("--shared-prefix must be less than --isl")
-    if fixed := sorted(plan.extra_body.keys() & {"messages", "prompt", "stream"}):
+    if plan.tools and plan.endpoint == "completions":
+        raise InputError("--tools needs --endpoint chat, messages or responses")
+    ours = {"messages", "prompt", "stream", *_PROMPT_FIELDS.get(plan.endpoint, ()), *(["tools"] if plan.tools else [])}
+    if fixed := sorted(plan.extra_body.keys() & ours):
         raise InputError(f"--extra-body: {fixed[0]!r} is set by loadgen")
     return replace(plan, apply_chat_template=True) if plan.chat_template or plan.endpoint == "completions" else plan
 
 
+_PROMPT_FIELDS = {"messages": ["system"], "responses": ["input"]}
 _NEEDS = (
     ("osl", ["isl"]),
     ("shared_prefix", ["isl"]),

@@ -10,13 +10,16 @@ It needs Linux, `unshare`, uv (in the dev extra) and 5 GB. The cases, each with 
   ranks     two data-parallel ranks, without and with --affinity rank
   offload   a small cache with a host tier behind it (vLLM)
   uncached  prefix caching switched off
+  endpoints chat, messages and responses, without and with --tools; vLLM's reasoning and tool parsers
   canary    SmolLM2's real weights: the canary must stay quiet (slow, so only when named)
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -36,6 +39,28 @@ ROOMY, SMALL = 1_600_000, 32_000  # tokens of KV
 VLLM_BLOCK = 64
 OTHER_LENGTH = "dsv4_mtp", 3  # 2.49
 OTHER_K = "qwen3.5_mtp", 2  # 2.73, so the length alone would pass
+TOOL_TEMPLATE = HERE / "engines" / "tools.jinja"
+PARSERS = {
+    "vllm": ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
+    "sglang": ("--tool-call-parser", "qwen25"),
+}
+PARSER_TAGS = {
+    "<jupyter_start>": "<think>",
+    "<jupyter_text>": "</think>",
+    "<jupyter_code>": "<tool_call>",
+    "<jupyter_output>": "</tool_call>",
+}
+THOUGHT = " the file is open and the next line has no value so" * 4
+SCRIPTED_REPLY = (
+    f'<think>{THOUGHT}</think><tool_call>\n{{"name": "run_command", "arguments": {{"command": "{THOUGHT * 40}'
+)
+"""Reasoning, then a call whose argument outlasts the reply: no token of it is plain text."""
+STEP_MS = 5
+DELTA_KINDS = {  # how each API's stream marks reasoning, and a call's arguments
+    "chat": (r'"reasoning":"[^"]', r'"arguments":"[^"]'),
+    "messages": (r'"thinking_delta"', r'"input_json_delta"'),
+    "responses": (r"event: response.reasoning_text.delta", r"event: response.function_call_arguments.delta"),
+}
 
 
 def install(work: Path, kind: str) -> None:
@@ -226,6 +251,95 @@ def uncached(case: Case) -> None:
         check_loss(result, "no_prefix_cache")
 
 
+def tokenizer_for_parsers(case: Case) -> Path:
+    """vLLM's parsers look their tags up in the vocabulary, so these take the places of tokens that are never used."""
+    folder = case.out / "tokenizer"
+    folder.mkdir()
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        text = (case.home / "tiny" / name).read_text()
+        for unused, tag in PARSER_TAGS.items():
+            text = text.replace(f'"{unused}"', f'"{tag}"')
+        document = json.loads(text)
+        for token in document.get("added_tokens") or document["added_tokens_decoder"].values():
+            token["special"] &= token["content"] not in PARSER_TAGS.values()
+        (folder / name).write_text(json.dumps(document))
+    return folder
+
+
+def endpoints(case: Case) -> None:
+    """One lane plays the same turns each time, from an empty cache."""
+    template = ("--chat-template", TOOL_TEMPLATE)
+    env = {"STANDIN_REPLY": SCRIPTED_REPLY, "STANDIN_STEP_MS": str(STEP_MS)}
+    tokenizer = ("--tokenizer", tokenizer_for_parsers(case)) if case.kind == "vllm" else ()
+    with case.serve(*template, *tokenizer, *PARSERS[case.kind], **env) as engine:
+        plain_chat = None
+        for api, tools in itertools.product(DELTA_KINDS, ([], ["--tools"])):
+            flags = ("--endpoint", api, *tools, *template, "--flush-cache")
+            result = case.replay(engine, " ".join([api, *tools]).replace("--", ""), 1, 8, *flags)
+            plain_chat = plain_chat or result
+            check_like_plain_chat(result, plain_chat)
+        if case.kind == "vllm":
+            for api in DELTA_KINDS:
+                check_parsed_deltas(case, engine, api)
+
+
+def check_like_plain_chat(result: Run, plain_chat: Run) -> None:
+    rows = records(result.folder, "warmup", "profile")
+    errors = [row["error"] for row in rows if row["error"]]
+    result.expect(
+        result.summary["valid"] and not errors, f"valid, and none of {len(rows)} requests failed {errors[:1]}"
+    )
+    done = [row for row in rows if not row["error"]]
+    gap = max((abs(row["input_tokens"] / row["planned_input_tokens"] - 1) for row in done), default=1)
+    result.expect(gap <= 0.01, f"each prompt is within {gap:.2%} of the plan")
+    growth = result.measured().prompt / plain_chat.measured().prompt - 1
+    result.expect(abs(growth) <= 0.01, f"the engine counted {growth:+.2%} prompt tokens against plain chat")
+    hit, plain_hit = result.engine_hit(), plain_chat.engine_hit()
+    result.expect(abs(hit - plain_hit) <= 0.02, f"the engine hit {hit:.1%}, and {plain_hit:.1%} in plain chat")
+    result.same("client's prompt tokens", result.summary["tokens"]["input_total"], result.measured().prompt)
+    result.same("client's output tokens", result.summary["tokens"]["output_total"], result.measured().generated)
+    result.same("client's hit rate", result.summary["cache"]["actual_hit"], hit)
+    short = sum(row["output_tokens"] < row["planned_output_tokens"] for row in done)
+    warned = any("shorter than asked" in text for text in result.summary["warnings"])
+    result.expect(warned == bool(short), f"{short} replies were short, and it {'warns' if warned else 'does not warn'}")
+
+
+def check_parsed_deltas(case: Case, engine: Engine, api: str) -> None:
+    """The engine's stream for one of loadgen's bodies is counted here, and a run must have timed as much."""
+    tokens, shape = 160, ("--endpoint", api, "--tools", "--chat-template", TOOL_TEMPLATE)
+    result = case.play(engine, f"{api} parsers", *shape, "--isl", 2000, "--osl", tokens, "--conc", 1, "--requests", 2)
+    limit = json.dumps(
+        {"max_output_tokens" if api == "responses" else "max_tokens": tokens, "max_completion_tokens": None}
+    )
+    body = run(
+        *LOADGEN,
+        "traces",
+        "plan",
+        case.traces,
+        "--body",
+        0,
+        *shape,
+        "--max-context-length",
+        MAX_CONTEXT,
+        "--model",
+        "tiny",
+        "--tokenizer",
+        case.home / "tiny",
+        "--extra-body",
+        limit,
+        capture_output=True,
+        check=True,
+    )
+    stream = engine.ask("/v1/chat/completions" if api == "chat" else f"/v1/{api}", json.loads(body.stdout))
+    reasoning, arguments = (len(re.findall(pattern, stream)) for pattern in DELTA_KINDS[api])
+    result.expect(min(reasoning, arguments) > 20, f"the parsers gave {reasoning} reasoning and {arguments} call deltas")
+    for row in records(result.folder, "profile"):
+        # Timing only one kind of delta would leave out a third of the steps, or more.
+        steps = (row["last_token_ns"] - row["first_token_ns"]) / 1e6 / STEP_MS
+        timed = not row["error"] and row["chunks"] > max(reasoning, arguments) and steps > 0.9 * tokens
+        result.expect(timed, f"{row['chunks']} chunks were timed, over {steps:.0f} steps' time for {tokens} tokens")
+
+
 def canary(case: Case) -> None:
     """Real weights give a few tokens a second, so the load is short prompts. Each run has other text."""
     load = ("--isl", 64, "--osl", 8, "--conc", 2, "--duration", 30, "--grace", 60, "--canary")
@@ -242,7 +356,7 @@ def canary(case: Case) -> None:
 
 
 CASES: dict[str, Callable[[Case], None]] = {
-    check.__name__: check for check in (plain, pinned, small, ranks, offload, uncached, canary)
+    check.__name__: check for check in (plain, pinned, small, ranks, offload, uncached, endpoints, canary)
 }
 
 

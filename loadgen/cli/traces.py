@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
 OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
 READ_OPTIONS = ("max_context_length", "max_traces", *ReadOptions._fields)
-BODY_OPTIONS = ("model", "endpoint", "extra_body", "seed", "tokenizer", "corpus", "thinking")
+BODY_OPTIONS = ("model", "endpoint", "extra_body", "seed", "tokenizer", "corpus", "thinking", "tools")
 TEMPLATE_OPTIONS = ("apply_chat_template", "chat_template", "chat_template_kwargs")
 CACHE_SIZES = tuple(125_000 << step for step in range(10))
 

@@ -15,7 +15,11 @@ from loadgen.model import ErrorKind, Failure, Reply, Request
 
 MAX_ERROR_BYTES = 64 * 1024
 MAX_PAGE_BYTES = 64 * MB
-_TOKEN_TEXT = re.compile(rb'"(?:content|reasoning_content|reasoning|text)": ?"((?:[^"\\]|\\.)+)"')
+_TOKEN_TEXT = re.compile(
+    rb'"(?:content|reasoning_content|reasoning|text|thinking|arguments|partial_json)": ?"((?:[^"\\]|\\.)+)"'
+)
+_NUMBERED_DELTA = re.compile(rb'"type":( ?)"response\.\w+\.delta"')
+_VARYING = re.compile(rb'"(?:delta|obfuscation)": ?"(?:[^"\\]|\\.)*"|"logprobs": ?\[.+\]')
 _EVENT = b"data:"
 _WHOLE_EVENT = re.compile(rb"data: ?\{[^\r\n]+\r?\n\r?\n(\r\n)?")
 
@@ -115,6 +119,7 @@ class StreamReader(Reader):
         self._gaps = gaps or GapWatch(reply, None, never_stalled)
         self._may_learn = not request.keep_text and request.drop_after is None
         self._head = self._tail = self._no_text = b""
+        self._event_bytes = 0  # the least that one more such event takes
 
     def feed(self, data: bytes, now_ns: int, span_ns: int | None = None, batched: bool = False) -> bool:
         head, tail, reply = self._head, self._tail, self.reply
@@ -130,7 +135,7 @@ class StreamReader(Reader):
         self._gaps.arrived(tokens, now_ns, batched)
         expected = self._expected_chunks() if self._expected_chunks else 0
         batch = batch_chunks(reply, expected, now_ns) if expected else 0
-        self.batch_bytes = batch * (len(head) + len(tail)) if batch > 1 else 0
+        self.batch_bytes = batch * self._event_bytes if batch > 1 else 0
         return False
 
     def _parse(self, data: bytes, now_ns: int, span_ns: int | None, batched: bool) -> bool:
@@ -146,7 +151,7 @@ class StreamReader(Reader):
         if self._drop_after is not None and self.reply.chunks >= self._drop_after:
             return self.fail(Failure("dropped", "hung up on purpose (--cancel-rate)"), now_ns)
         if self._may_learn and self._stream.after_plain_token and self.http.between_chunks:
-            self._learn(data[data.rfind(_EVENT) :])
+            self._learn(data)
         return False
 
     def _note_doubt(self, span_ns: int | None, tokens: int, is_first: bool, ends_with_token: bool) -> None:
@@ -159,12 +164,24 @@ class StreamReader(Reader):
         if is_first:  # tokens with no text may have come before, and may turn out to be the first
             reply.first_doubt_ns = max(reply.first_doubt_ns or 0, 0 if ends_with_token and tokens == 1 else span_ns)
 
-    def _learn(self, event: bytes) -> None:
+    def _learn(self, data: bytes) -> None:
         """From the last event of a read, if all of it was in one HTTP chunk and nothing follows it."""
+        start = data.rfind(_EVENT)
+        event = data[start:]
         whole = _WHOLE_EVENT.fullmatch(event)
-        if whole and bool(whole[1]) == self.http.chunked and len(texts := list(_TOKEN_TEXT.finditer(event))) == 1:
+        if not whole or bool(whole[1]) != self.http.chunked:
+            return
+        line_before = data[data.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
+        name_bytes = len(line_before) if line_before.startswith(b"event:") else 0
+        if numbered := _NUMBERED_DELTA.search(event):
+            # Each event of /v1/responses has its own number, so only its type and its end are the same as the last.
+            self._head, self._tail = numbered[0], event[event.rfind(b"}") :]
+            self._no_text = b'"delta":%s""' % numbered[1]
+            self._event_bytes = name_bytes + len(_VARYING.sub(b"", event))
+        elif len(texts := list(_TOKEN_TEXT.finditer(event))) == 1:
             self._head, self._tail = event[: texts[0].start(1)], event[texts[0].end(1) :]
             self._no_text = self._head + b'"'
+            self._event_bytes = name_bytes + len(self._head) + len(self._tail)
 
     def _take(self, body: bytes, now_ns: int) -> None:
         if self.http.status == 200:

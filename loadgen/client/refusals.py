@@ -10,6 +10,7 @@ from loadgen.model import ErrorKind, Failure
 READ_CHARS = 2000  # of a server's words; `Client` redacts them, and then cuts them shorter
 ECHOES = ("input", "messages", "prompt", "body", "request", "headers")
 """The fields in which an error repeats the request."""
+CAUSE_KEYS = ("error", "message", "detail", "response")
 MAX_DEPTH = 8
 _OVERFLOW = re.compile(
     r"context[ _]length|maximum context|prompt is too long|exceeds the maximum allowed length"
@@ -30,7 +31,7 @@ def read_failure(kind: ErrorKind, body: bytes, prefix: str = "") -> Failure:
         text = orjson.dumps(found).decode()
     except orjson.JSONDecodeError:
         found = text = body.decode(errors="replace")
-    while isinstance(found, dict) and (key := next((k for k in ("error", "message", "detail") if found.get(k)), None)):
+    while isinstance(found, dict) and (key := next(filter(found.get, CAUSE_KEYS), None)):
         found = found[key]
     words = found if isinstance(found, str) else text
     return Failure("overflow" if _is_overflow(kind, text) else kind, prefix + words.strip()[:READ_CHARS])

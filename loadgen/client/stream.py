@@ -8,7 +8,7 @@ from loadgen.client.http import ProtocolError
 from loadgen.client.refusals import read_failure
 from loadgen.client.sse import EventParser, ServerEvent
 from loadgen.client.tokens import TokenTimes
-from loadgen.endpoints.base import Delta, ReadEvent
+from loadgen.endpoints.base import Delta, ReadEvent, UsageUpdate
 from loadgen.files import plain
 from loadgen.model import ErrorKind, Failure, Reply, Request
 
@@ -27,10 +27,11 @@ class CompletionStream:
         self._events = 0
         self._last_token_event = 0
         self._plain_token = False
+        self._usage_so_far = UsageUpdate()
 
     @property
     def after_plain_token(self) -> bool:
-        """The body so far ends with a whole event that held text and nothing else of interest."""
+        """The body so far ends with a whole event that held text or a tool call, and nothing else of interest."""
         return self._plain_token and self._parser.between_events
 
     @property
@@ -86,7 +87,11 @@ class CompletionStream:
             reply.fingerprint = event.fingerprint
         for delta in event.deltas:
             self._take_delta(delta, now_ns)
-        if (usage := event.usage) is not None:
+        usage = event.usage
+        if event.usage_update is not None:
+            self._usage_so_far = event.usage_update.over(self._usage_so_far)
+            usage = self._usage_so_far.total()
+        if usage is not None:
             self._plain_token = False
             reply.input_tokens, reply.output_tokens = usage.input_tokens, usage.output_tokens
             reply.cached_tokens, self._times.reasoning_tokens = usage.cached_tokens, usage.reasoning_tokens or 0
@@ -101,7 +106,7 @@ class CompletionStream:
             reply.last_token_ns = now_ns
             reply.chunks += 1
             self._count_token()
-            self._plain_token = bool(delta.text)
+            self._plain_token = True
             self._times.reasoning_streamed |= delta.is_reasoning
             if self._request.keep_text and len(reply.text) < MAX_KEPT_CHUNKS:
                 reply.text.append(delta.text)

@@ -3,6 +3,13 @@
 from loadgen.endpoints.base import Endpoint
 from loadgen.endpoints.chat import Chat
 from loadgen.endpoints.completions import Completions
+from loadgen.endpoints.messages import Messages
+from loadgen.endpoints.responses import Responses
 
-ENDPOINTS: dict[str, type[Endpoint]] = {"chat": Chat, "completions": Completions}
+ENDPOINTS: dict[str, type[Endpoint]] = {
+    "chat": Chat,
+    "completions": Completions,
+    "messages": Messages,
+    "responses": Responses,
+}
 """By the value of `--endpoint`."""

@@ -1,14 +1,12 @@
 """OpenAI's chat completions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from loadgen.endpoints.base import ROLES, Endpoint, Joint, StreamEvent
+import orjson
+
+from loadgen.endpoints.base import ChatMessage, Endpoint, Joint, StreamEvent, message_parts, text_in
 from loadgen.endpoints.choices import read_choices
-from loadgen.model import Json
-
-_FIRST = {letter: b'"messages":[{"role":"%s","content":"' % role.encode() for letter, role in ROLES.items()}
-_LATER = {letter: b'"},{"role":"%s","content":"' % role.encode() for letter, role in ROLES.items()}
-_END = b'"}]'
+from loadgen.model import Json, Tool
 
 
 class Chat(Endpoint):
@@ -32,19 +30,36 @@ class Chat(Endpoint):
     def prompt_parts(
         self, shape: str, contents: list[list[bytes]], content_bytes: int, joints: Callable[[str], list[Joint]]
     ) -> tuple[list[bytes], int]:
-        parts = [_FIRST[shape[0]], *contents[0]]
-        size = len(parts[0]) + content_bytes + len(_END)
-        for letter, content in zip(shape[1:], contents[1:], strict=True):
-            parts.append(_LATER[letter])
-            parts += content
-            size += len(_LATER[letter])
-        parts.append(_END)
-        return parts, size
+        return message_parts(b'"messages":', shape, contents, content_bytes)
+
+    def tool_prompt_parts(self, tools: Sequence[Tool], messages: Sequence[ChatMessage]) -> list[bytes]:
+        definitions = [
+            _function({"name": name, "description": description, "parameters": orjson.Fragment(parameters)})
+            for name, description, parameters in tools
+        ]
+        parts = [b'"tools":%s,"messages":[' % orjson.dumps(definitions)]
+        for role, text, calls, call_id in messages:
+            parts += [b'{"role":"%s","content":"' % role.encode(), *text]
+            if calls:
+                made = [
+                    {"id": each.id, **_function({"name": each.name, "arguments": each.arguments})} for each in calls
+                ]
+                parts.append(b'","tool_calls":%s},' % orjson.dumps(made))
+            elif role == "tool":
+                parts.append(b'","tool_call_id":%s},' % orjson.dumps(call_id))
+            else:
+                parts.append(b'"},')
+        parts[-1] = parts[-1][:-1] + b"]"
+        return parts
 
     @staticmethod
     def prompt_text(body: Json) -> str:
-        return " ".join(message["content"] for message in body.get("messages", ()))
+        return text_in(body.get("messages"))
 
     @staticmethod
     def read_event(event: Json) -> StreamEvent:
         return read_choices(event)
+
+
+def _function(fields: Json) -> Json:
+    return {"type": "function", "function": fields}

@@ -1,8 +1,6 @@
 """The events of OpenAI's two completion APIs, with each engine's own field names."""
 
-from typing import Any
-
-from loadgen.endpoints.base import Delta, StreamEvent, Usage
+from loadgen.endpoints.base import Delta, StreamEvent, Usage, first_count
 from loadgen.model import Json
 
 
@@ -34,18 +32,13 @@ def _delta(choice: Json) -> Delta:
 def _usage(usage: Json) -> Usage:
     prompt, completion = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
     return Usage(
-        input_tokens=_count(usage.get("prompt_tokens")),
-        output_tokens=_count(usage.get("completion_tokens")),
-        cached_tokens=_count(
+        input_tokens=first_count(usage.get("prompt_tokens")),
+        output_tokens=first_count(usage.get("completion_tokens")),
+        cached_tokens=first_count(
             prompt.get("cached_tokens"),
             usage.get("prompt_cache_hit_tokens"),
             usage.get("cached_tokens"),
             usage.get("cache_read_input_tokens"),
         ),
-        reasoning_tokens=_count(completion.get("reasoning_tokens"), usage.get("reasoning_tokens")),
+        reasoning_tokens=first_count(completion.get("reasoning_tokens"), usage.get("reasoning_tokens")),
     )
-
-
-def _count(*values: Any) -> int | None:
-    """The first of these that is a count."""
-    return next((value for value in values if type(value) is int and 0 <= value < 2**40), None)

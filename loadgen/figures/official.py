@@ -20,7 +20,7 @@ OFFICIAL_CORPORA = re.compile(
     r"hf:semianalysisai/cc-traces-weka-(with-subagents-(060226|060526|060826)|061326|061526|062126)(-256k)?(@.+)?"
 )
 OFFICIAL_TRACES = 393  # in the latest corpus
-FIXED_OPTIONS = ("speedup", "rate", "requests", "cancel_rate", "canary")
+FIXED_OPTIONS = ("speedup", "rate", "requests", "cancel_rate", "canary", "tools")
 FAILURE_LIMIT = 0.1  # InferenceX's, after the run, whatever limit stopped it or did not
 WRONG_REPLIES = 0.01  # the share that may be shorter or longer than asked
 
@@ -61,6 +61,8 @@ def _options(run: Evidence) -> Unofficial:
     changed = [flag(name) for name in FIXED_OPTIONS if plan[name] != defaults[name]]
     if plan["idle_cap"] < SYSTEM_IDLE_CAP_S:  # it would take the place of that cap, which the scenario locks
         changed.append(f"{flag('idle_cap')} to under {SYSTEM_IDLE_CAP_S:.0f} s")
+    if plan["endpoint"] in ("messages", "responses"):
+        changed.append(f"{flag('endpoint')} to {plan['endpoint']}")
     if changed:
         yield "rules_changed", f"it changed {', '.join(changed)}"
 

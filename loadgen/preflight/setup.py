@@ -23,9 +23,11 @@ from loadgen.preflight.calibration import (
     with_overhead,
 )
 from loadgen.preflight.probes import Prober
+from loadgen.preflight.tools import measure_tool_costs
 from loadgen.preflight.trials import Preflight
 from loadgen.process.threads import in_thread
 from loadgen.prompt import tokenizer
+from loadgen.prompt.agent import with_tools
 from loadgen.prompt.bodies import MARKERS, Bodies, marker
 from loadgen.prompt.format import PromptFormat, choose_format, guessed_files, named_files
 from loadgen.prompt.pieces import Pieces, cut_pieces
@@ -113,6 +115,9 @@ async def prepare(
     if found is not None and (exact or calibration):  # the trials are short words, which any tokenizer counts alike
         warn = warnings.append if exact else lambda _: None
         bodies = with_overhead(bodies, replace(found, prompt_format=prompt_format), loaded.count, warn)
+    if plan.tools:
+        costs = await measure_tool_costs(prober, prompt_format, warnings.append) if found else None
+        bodies = with_tools(bodies, loaded.count, costs)
 
     corpus = corpus or _fixed(plan, bodies, warnings)
     # SGLang's KV pool can be smaller than its context.
@@ -149,8 +154,9 @@ def offline_bodies(plan: Plan, warn: Warn) -> tuple[Bodies, Count, str]:
     loaded, pieces = load_vocabulary(plan, files)
     prompt_format = choose_format(plan, plan.model or "simulated", files, files is None, warn)
     prompt_format = prompt_format.without_bos() if loaded.adds_bos else prompt_format
+    bodies = make_bodies(prompt_format, loaded.count, pieces, plan.seed, warn)
     return (
-        make_bodies(prompt_format, loaded.count, pieces, plan.seed, warn),
+        with_tools(bodies, loaded.count) if plan.tools else bodies,
         loaded.count,
         marker(secrets.randbelow(MARKERS), 0),
     )

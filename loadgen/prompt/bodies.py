@@ -82,7 +82,7 @@ class Bodies:
         letters: list[str] = []
         contents: list[list[bytes]] = []
         start = 0
-        for index, (role, blocks, filler, filler_id, text, text_tokens) in enumerate(messages):
+        for index, (role, blocks, filler, filler_id, text, text_tokens, _) in enumerate(messages):
             stop = start + len(blocks) // ID_BYTES * stride
             content, start = pieces[start:stop], stop
             if filler:

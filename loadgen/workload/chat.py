@@ -1,14 +1,15 @@
 """The text of a chat, from ShareGPT's, OpenAI's or Anthropic's messages. What cannot be sent is counted."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import orjson
 
 from loadgen.errors import InputError
-from loadgen.model import Json
+from loadgen.model import Json, Message, Tool, ToolCall, ToolResult, ToolUse
 from loadgen.workload.fields import fields_of
 from loadgen.workload.reading import Reading
+from loadgen.workload.tool_use import ANY_OBJECT, read_calls, read_definitions
 
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -23,6 +24,7 @@ CALL_KEYS = ("tool_calls", "function_call")
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 MEDIA_KEYS = ("image", "images", "audio", "audios", "video", "videos")
 CALL_PARTS = ("tool_use", "server_tool_use", "tool_call", "function_call")
+RESULT_ROLES = ("tool", "function", "observation")
 PROSE_CHARACTERS = 100  # a shorter string under an unknown key is taken for a label
 
 
@@ -32,6 +34,11 @@ class Said(NamedTuple):
     role: str
     text: str
     reasoning: str = ""  # it was generated, but is no part of later prompts
+    tool_use: ToolUse | None = None
+
+    def message(self, count: Callable[[str], int]) -> Message:
+        use = self.tool_use and self.tool_use._replace(tokens=count(self.tool_use.written()))
+        return Message(self.role, text=self.text, text_tokens=count(self.text), tool_use=use)
 
 
 def read_chat(top: Json, place: str, reading: Reading) -> list[Said]:
@@ -40,13 +47,13 @@ def read_chat(top: Json, place: str, reading: Reading) -> list[Said]:
     if not isinstance(items, list):
         raise InputError(f"{place}: 'messages' or 'conversations' must be a list")
     try:
-        opening = [_content(top.get(key), place, reading)[0] for key in SYSTEM_KEYS]
-        opening += [_as_text(top[key]) for key in TOOL_KEYS if top.get(key) and top[key] != "[]"]
+        opening = [Said("system", _content(top.get(key), place, reading)[0]) for key in SYSTEM_KEYS]
+        opening += [_definitions(top[key]) for key in TOOL_KEYS if top.get(key) and top[key] != "[]"]
         count_unread(top, (*MESSAGE_LISTS, *SYSTEM_KEYS, *TOOL_KEYS), place, reading)
         messages = [_message(item, f"{place}: message {index}", reading) for index, item in enumerate(items)]
     except (RecursionError, orjson.JSONEncodeError):
         raise InputError(f"{place}: nested too deeply") from None
-    return [*(Said("system", text) for text in opening if text), *messages]
+    return [*(said for said in opening if said.text), *messages]
 
 
 def with_one_system_message(chat: list[Said]) -> list[Said]:
@@ -54,7 +61,42 @@ def with_one_system_message(chat: list[Said]) -> list[Said]:
     first = next((index for index, said in enumerate(chat) if said.role != "system"), len(chat))
     system = "\n\n".join(said.text for said in chat[:first])
     rest = [said._replace(role="user") if said.role == "system" else said for said in chat[first:]]
-    return [Said("system", system), *rest] if system else rest
+    if not any(said.tool_use for said in chat):
+        return [Said("system", system), *rest] if system else rest
+    uses = [said.tool_use or ToolUse(said.text) for said in chat[:first]]
+    opening = ToolUse("\n\n".join(use.text for use in uses if use.text), sum((use.definitions for use in uses), ()))
+    return _with_definitions(_paired([Said("system", system, tool_use=opening), *rest] if system else rest))
+
+
+def _paired(chat: list[Said]) -> list[Said]:
+    """Every call gets an id, and every result the id of an open call. A result that answers none stays text."""
+    paired, calls_made, unanswered = [], 0, list[str]()
+    for said in chat:
+        use = said.tool_use
+        if use and use.calls:
+            calls = [call._replace(id=call.id or f"call{n:05d}") for n, call in enumerate(use.calls, calls_made)]
+            use, unanswered = use._replace(calls=tuple(calls)), [call.id for call in calls]
+            calls_made += len(calls)
+        elif use and len(use.results) > len(unanswered):
+            use = None
+        elif use and use.results:
+            results = []
+            for call_id, text in use.results:
+                position = unanswered.index(call_id) if call_id in unanswered else 0
+                results.append(ToolResult(unanswered.pop(position), text))
+            use = use._replace(results=tuple(results))
+        paired.append(said._replace(tool_use=use))
+    return paired
+
+
+def _with_definitions(chat: list[Said]) -> list[Said]:
+    """A chat that calls tools and defines none is given their names."""
+    use = chat[0].tool_use or ToolUse(chat[0].text)
+    names = dict.fromkeys(call.name for said in chat if said.tool_use for call in said.tool_use.calls)
+    if use.definitions or not names:
+        return chat
+    use = use._replace(definitions=tuple(Tool(name, "", ANY_OBJECT) for name in names))
+    return [chat[0]._replace(tool_use=use), *chat[1:]]
 
 
 def count_unread(entry: Json, read: Collection[str], place: str, reading: Reading) -> None:
@@ -87,7 +129,42 @@ def _message(raw: Any, place: str, reading: Reading) -> Said:
     count_unread(entry, (*TEXT_KEYS, *CALL_KEYS, *REASONING_KEYS), place, reading)
     if not text and not reasoning:
         reading.tally("message(s) have no text", place)
-    return Said(ROLES[role], text, reasoning)
+    return Said(ROLES[role], text, reasoning, _tool_use(entry, role, text, place))
+
+
+def _definitions(value: Any) -> Said:
+    tools = read_definitions(value)
+    return Said("system", _as_text(value), tool_use=ToolUse(definitions=tools) if tools else None)
+
+
+def _tool_use(entry: Json, role: str, text: str, place: str) -> ToolUse | None:
+    """None if the message has no call or result, or one that cannot be sent as such. `text` is all of it."""
+    content = _first_of(entry, TEXT_KEYS)
+    if role in RESULT_ROLES:
+        return ToolUse(results=(ToolResult(str(entry.get("tool_call_id") or ""), text),))
+    if role == "function_call":
+        calls = read_calls(content)
+        return ToolUse(calls=calls) if calls else None
+    prose, called, answers = [], [entry[key] for key in CALL_KEYS if entry.get(key)], []
+    for part in content if isinstance(content, list) else [content]:
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind in CALL_PARTS:
+            called.append(part)
+        elif kind == "tool_result":
+            answers.append(part)
+        else:
+            prose.append(part)
+
+    def text_of(value: Any) -> str:
+        return _content(value, place, Reading())[0]  # what is left out has been counted once already
+
+    if called and not answers and ROLES[role] == "assistant":
+        made: list[tuple[ToolCall, ...]] = [read_calls(each) for each in called]
+        return ToolUse(text_of(prose), calls=sum(made, ())) if all(made) else None
+    if answers and not called and ROLES[role] == "user":
+        results = tuple(ToolResult(str(each.get("tool_use_id") or ""), text_of(each)) for each in answers)
+        return ToolUse(text_of(prose), results=results)
+    return None
 
 
 def _content(value: Any, place: str, reading: Reading) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from loadgen.errors import InputError
-from loadgen.model import Json, Message, Stream, Trace, Turn
+from loadgen.model import Json, Stream, Trace, Turn
 from loadgen.workload.chat import Said, read_chat, with_one_system_message
 from loadgen.workload.messages import prompt_sizes
 from loadgen.workload.reading import Reading
@@ -39,7 +39,7 @@ class Conversations:
 
     def trace(self, position: int, count: Callable[[str], int]) -> Trace:
         name, talk = self.talks[position]
-        messages = [Message(role, text=text, text_tokens=count(text)) for role, text, _ in talk]
+        messages = [said.message(count) for said in talk]
         tokens = [0, *accumulate(message.text_tokens for message in messages)]
         turns: list[Turn] = []
         kept = blocks = 0

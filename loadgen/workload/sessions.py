@@ -76,7 +76,7 @@ class LoggedSessions:
         sums = [0]  # the tokens in the prompt's first messages
         for row in rows:
             owner = f"row_{row.line}"
-            messages = [Message(role, text=text, text_tokens=counted(text)) for role, text, _ in row.chat]
+            messages = [said.message(counted) for said in row.chat]
             messages = messages or [user_message(row.input_tokens, row.ids, size, owner)]
             if row.appends:
                 reply = Message("assistant", filler=turns[-1].max_tokens, filler_id=filler_id(owner, "reply"))

@@ -2,6 +2,7 @@
 
 STANDIN_STEP_MS (5) and STANDIN_PREFILL_TPS (200000) set a step's time.
 STANDIN_WINDOW=N adds three sliding-window layers to the one full layer: a hybrid KV cache.
+STANDIN_REPLY=TEXT is what every reply says, over and over.
 STANDIN_REAL=1 decodes greedily with the real weights, through transformers, with one private cache a request.
 Drafts are accepted at the rates that vLLM resolved from its synthetic settings, else at 50% a position.
 """
@@ -36,7 +37,7 @@ class Request:
 class Worker(WorkerBase):
     def load_model(self, **_: Any) -> None:
         tokenizer = AutoTokenizer.from_pretrained(self.model_config.tokenizer)
-        self.words: list[int] = tokenizer.encode(WORDS, add_special_tokens=False)
+        self.words: list[int] = tokenizer.encode(os.environ.get("STANDIN_REPLY", WORDS), add_special_tokens=False)
         self.real = None
         if os.environ.get("STANDIN_REAL"):
             self.real = AutoModelForCausalLM.from_pretrained(self.model_config.model, dtype=torch.float32)

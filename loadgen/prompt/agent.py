@@ -1,0 +1,121 @@
+"""Request bodies for `--tools`: a trace's turns as an agent's. Like `bodies`, this runs on the timing loop.
+
+A reply ends in a tool call, and the user's message after it is that call's result. The tokens that this adds are taken
+out of the text, so a prompt is as long as in plain chat. A message's form depends on nothing later than the next one,
+so a turn's prompt stays a prefix of the next.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import orjson
+
+from loadgen.endpoints.base import ROLES, ChatMessage
+from loadgen.model import ID_BYTES, Message, Tool, ToolUse, Trace
+from loadgen.prompt.bodies import Bodies, Body
+from loadgen.prompt.pieces import escape
+from loadgen.prompt.toolset import TOOLS, nth_call
+
+
+class ToolCosts(NamedTuple):
+    """The tokens that the synthetic tools add to a prompt of plain messages."""
+
+    definitions: int
+    definitions_with_system: int
+    calls: tuple[int, ...]  # for each tool: a call, and the wrapping of its result
+
+
+def _written_costs(count: Callable[[str], int]) -> ToolCosts:
+    """Those of the tools' own text, with nothing of a template's around it."""
+    definitions = count(ToolUse(definitions=TOOLS).written())
+    calls = tuple(count(ToolUse(calls=(nth_call(kind),)).written()) for kind in range(len(TOOLS)))
+    return ToolCosts(definitions, definitions, calls)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentBodies(Bodies):
+    """Builds bodies with tools: a conversation's own if it has any, else the synthetic ones."""
+
+    costs: ToolCosts  # on the server
+    written: ToolCosts
+
+    def build(self, trace: Trace, messages: list[Message], mark: str, max_tokens: int) -> Body:
+        if messages and (first := messages[0].tool_use) is not None and first.definitions:
+            tools: Sequence[Tool] = first.definitions
+            chat, tokens = self._own_chat(messages, mark)
+        else:
+            tools = TOOLS
+            chat, tokens = self._synthetic_chat(trace, messages, mark)
+        head = orjson.dumps(self.endpoint.fields(max_tokens))[:-1] + b","
+        parts = [head, *self.endpoint.tool_prompt_parts(tools, chat), b"}"]
+        return Body(parts, sum(map(len, parts)), tokens)
+
+    def _definitions_cost(self, has_system: bool) -> int:
+        return self.costs.definitions_with_system if has_system else self.costs.definitions
+
+    def _synthetic_chat(self, trace: Trace, messages: list[Message], mark: str) -> tuple[list[ChatMessage], int]:
+        messages, costs, calls = list(messages) or [Message("user")], self.costs.calls, 0
+        definitions = self._definitions_cost(self._roles[messages[0].role] == "s")
+        # The first message is padded at its start, since other prompts may share it only in part.
+        messages[0], padding = _without(messages[0], definitions, trace.block_size, spare_blocks=1)
+        for index in range(1, len(messages) - 1):
+            if messages[index].role == "assistant" and messages[index + 1].role == "user":
+                reply, rest = _without(messages[index], costs[calls % len(costs)], trace.block_size, spare_blocks=0)
+                messages[index] = reply._replace(filler=reply.filler + rest)
+                calls += 1
+        shape, contents, _, tokens = self._contents(trace, messages, mark)
+        contents[0][:0] = self.pieces.filler(padding, self.seed)[0]
+        tokens += padding + definitions + self.frame_tokens(shape)
+        chat, calls = [], 0
+        for index, (letter, text) in enumerate(zip(shape, contents, strict=True)):
+            if shape.startswith("au", index):
+                chat.append(ChatMessage("assistant", text, (nth_call(calls),)))
+            elif index and shape.startswith("au", index - 1):
+                chat.append(ChatMessage("tool", text, call_id=nth_call(calls).id))
+                tokens += costs[calls % len(costs)]
+                calls += 1
+            else:
+                chat.append(ChatMessage(ROLES[letter], text))
+        return chat, tokens
+
+    def _own_chat(self, messages: list[Message], mark: str) -> tuple[list[ChatMessage], int]:
+        """The template is taken to wrap these tools in as many tokens as it does the synthetic ones."""
+        chat: list[ChatMessage] = []
+        tokens = calls = 0
+        for message in messages:
+            use = message.tool_use or ToolUse(message.text, tokens=message.text_tokens)
+            text = [escape(use.text)] if use.text else []
+            if message.filler:
+                text += self.pieces.filler(message.filler, message.filler_id)[0]
+            chat += [ChatMessage("tool", [escape(each.text)], call_id=each.call_id) for each in use.results]
+            if text or use.calls or not (use.results or message.role == "system"):
+                chat.append(ChatMessage(ROLES[self._roles[message.role]], text, use.calls))
+            tokens += use.tokens + message.filler
+            calls += len(use.calls)
+        if not any(each.role == "user" for each in chat):
+            chat.append(ChatMessage("user", []))
+        next(each for each in chat if each.role == "user").text.insert(0, escape(mark))
+        shape = "".join("u" if each.role == "tool" else each.role[0] for each in chat)
+        around_definitions = self._definitions_cost(shape[0] == "s") - self.written.definitions
+        around_calls = calls * (sum(self.costs.calls) - sum(self.written.calls)) // len(TOOLS)
+        return chat, tokens + self.marker_tokens + self.frame_tokens(shape) + around_definitions + around_calls
+
+
+def with_tools(bodies: Bodies, count: Callable[[str], int], measured: ToolCosts | None = None) -> AgentBodies:
+    """With no server's measure, the tools cost what their text does."""
+    written = _written_costs(count)
+    same = {each.name: getattr(bodies, each.name) for each in fields(Bodies)}
+    return AgentBodies(**same, costs=measured or written, written=written)
+
+
+def _without(message: Message, tokens: int, block_size: int, spare_blocks: int) -> tuple[Message, int]:
+    """The message less so many tokens, as far as it has them; and the padding that is owed for cutting whole blocks."""
+    if tokens <= 0:
+        return message, 0
+    blocks = -(-tokens // block_size)
+    if blocks + spare_blocks <= message.block_count:
+        return message._replace(blocks=message.blocks[blocks * ID_BYTES :]), blocks * block_size - tokens
+    if message.blocks:  # its filler may be gone in the next turn, so that is left alone
+        return (message if spare_blocks else message._replace(blocks=b"")), 0
+    return message._replace(filler=max(min(1, message.filler), message.filler - tokens)), 0

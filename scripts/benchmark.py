@@ -3,8 +3,8 @@
 
     benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [--vllm-rs PATH] [--baseline OTHER_ENV/bin/loadgen] [PART...]
 
-TRACES is a folder of WEKA files. The parts are peer, rust, stamps, floor, start, lanes, growth and report; the
-default is all. vLLM's Rust client is vllm/vllm-rs in its wheel.
+TRACES is a folder of WEKA files. The parts are peer, rust, stamps, floor, endpoints, start, lanes, growth and
+report; the default is all. vLLM's Rust client is vllm/vllm-rs in its wheel.
 The part baseline, which runs only when named, holds this loadgen against another build.
 Every client runs under yardstick.py, on one core, against witness.c.
 """
@@ -161,6 +161,17 @@ class Benchmark:
         bare = self.measure("bare reader, 512 streams", [sys.executable, HERE / "bare_reader.py", "{url}", 512, 20])
         self.target("loadgen / bare reader, CPU a token", ours["cpu_us_per_token"] / bare["cpu_us_per_token"], most=1.5)
 
+    def endpoints(self) -> None:
+        """The endpoints take turns, and the median of three runs counts."""
+        costs: dict[str, list[float]] = {"chat": [], "messages": [], "responses": []}
+        for name in [*costs] * 3:
+            ours = self.loadgen(name, self.light, 128, 10, "--grace", 1, "--endpoint", name)
+            self.target(f"{name}, failed requests", ours["summary"]["requests"]["failed"], most=0)
+            costs[name].append(ours["cpu_us_per_token"])
+        chat = statistics.median(costs.pop("chat"))
+        for name, cost in zip(costs, map(statistics.median, costs.values()), strict=True):
+            self.target(f"{name} / chat, CPU a token ({cost} and {chat} µs)", cost / chat, most=1.3)
+
     def start(self) -> None:
         folder, lines = workload(self.traces, self.work / "every", 10**9), self.work / "every.jsonl"
         with lines.open("wb") as file:
@@ -208,7 +219,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("traces", type=Path)
     parser.add_argument(
-        "parts", nargs="*", default=["peer", "rust", "stamps", "floor", "start", "lanes", "growth", "report"]
+        "parts",
+        nargs="*",
+        default=["peer", "rust", "stamps", "floor", "endpoints", "start", "lanes", "growth", "report"],
     )
     parser.add_argument("--aiperf", help="the aiperf of an environment with agentx-harness==1.0.12")
     parser.add_argument("--vllm-rs", help="vLLM's Rust client")

@@ -272,10 +272,12 @@ def endpoints(case: Case) -> None:
     env = {"STANDIN_REPLY": SCRIPTED_REPLY, "STANDIN_STEP_MS": str(STEP_MS)}
     tokenizer = ("--tokenizer", tokenizer_for_parsers(case)) if case.kind == "vllm" else ()
     with case.serve(*template, *tokenizer, *PARSERS[case.kind], **env) as engine:
-        plain_chat = None
+        plain_chat, shortest = None, ("--max-context-length", 17_000)
         for api, tools in itertools.product(DELTA_KINDS, ([], ["--tools"])):
             flags = ("--endpoint", api, *tools, *template, "--flush-cache")
-            result = case.replay(engine, " ".join([api, *tools]).replace("--", ""), 1, 8, *flags)
+            result = case.replay(
+                engine, f"{api} with tools" if tools else api, 1, 8, *flags, "--start", "0,0", *shortest
+            )
             plain_chat = plain_chat or result
             check_like_plain_chat(result, plain_chat)
         if case.kind == "vllm":
@@ -292,7 +294,7 @@ def check_like_plain_chat(result: Run, plain_chat: Run) -> None:
     done = [row for row in rows if not row["error"]]
     gap = max((abs(row["input_tokens"] / row["planned_input_tokens"] - 1) for row in done), default=1)
     result.expect(gap <= 0.01, f"each prompt is within {gap:.2%} of the plan")
-    growth = result.measured().prompt / plain_chat.measured().prompt - 1
+    growth = result.measured().prompt / max(1, plain_chat.measured().prompt) - 1
     result.expect(abs(growth) <= 0.01, f"the engine counted {growth:+.2%} prompt tokens against plain chat")
     hit, plain_hit = result.engine_hit(), plain_chat.engine_hit()
     result.expect(abs(hit - plain_hit) <= 0.02, f"the engine hit {hit:.1%}, and {plain_hit:.1%} in plain chat")

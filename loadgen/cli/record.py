@@ -15,7 +15,7 @@ from loadgen.record.proxy import record
 def main(argv: list[str]) -> int:
     parser = Parser(
         "record",
-        "A proxy for OpenAI chat and Anthropic messages traffic that writes WEKA traces, until interrupted.\n"
+        "A proxy for chat, messages and responses traffic that writes WEKA traces, until interrupted.\n"
         "They hold lengths, times and salted hashes: never text, and never a key.",
         "loadgen record --upstream http://localhost:8000 --out my-traces --port 8100",
     )
@@ -33,6 +33,8 @@ def main(argv: list[str]) -> int:
         raise InputError(f"{arguments.out}: cannot write traces here ({error.strerror})") from None
     recorder = asyncio.run(record(upstream, arguments.out, arguments.host, port, console.say))
     console.say(f"recorded {recorder.requests} request(s) of {recorder.sessions} session(s) into {arguments.out}")
+    for reason, count in recorder.skipped.most_common():
+        console.say(f"passed on {count} request(s) without recording: {reason}")
     if recorder.estimated:
         console.say(f"warning: {recorder.estimated} replies had no usage, so their lengths are estimates")
     return 0

@@ -11,7 +11,6 @@ ROLES = {"s": "system", "u": "user", "a": "assistant"}
 """A conversation's shape is a string of these letters."""
 
 OUTPUT_LIMITS = frozenset({"max_tokens", "max_completion_tokens", "max_output_tokens"})
-HELD_BACK_TOKENS = 16  # a parser may show nothing of a reply this short, such as the opening of a tool call
 
 _FIRST = {letter: b'[{"role":"%s","content":"' % role.encode() for letter, role in ROLES.items()}
 _LATER = {letter: b'"},{"role":"%s","content":"' % role.encode() for letter, role in ROLES.items()}
@@ -156,8 +155,3 @@ def text_in(value: Any) -> str:
 def first_count(*values: Any) -> int | None:
     """The first of these that is a count of tokens."""
     return next((value for value in values if type(value) is int and 0 <= value < 2**40), None)
-
-
-def closing_delta(finish_reason: str, output_tokens: int | None) -> Delta:
-    """For an API that has no event for a token without text. The end of a very short reply stands for its tokens."""
-    return Delta("", False, False, 0 < (output_tokens or 0) <= HELD_BACK_TOKENS, finish_reason)

@@ -12,7 +12,6 @@ from loadgen.endpoints.base import (
     Joint,
     StreamEvent,
     UsageUpdate,
-    closing_delta,
     first_count,
     message_parts,
     text_in,
@@ -102,7 +101,7 @@ class Messages(Endpoint):
             return StreamEvent([], fingerprint=_text_or_none(message.get("system_fingerprint")), usage_update=usage)
         if kind == "message_delta":
             reason, usage = (event.get("delta") or {}).get("stop_reason"), _usage(event.get("usage") or {})
-            ends = [closing_delta(FINISH_REASONS.get(reason, str(reason)), usage.output_tokens)] if reason else []
+            ends = [Delta("", False, False, False, FINISH_REASONS.get(reason, str(reason)))] if reason else []
             return StreamEvent(ends, usage_update=usage)
         if kind == "error" or event.get("error"):
             return StreamEvent([], is_error=True)

@@ -12,7 +12,6 @@ from loadgen.endpoints.base import (
     Joint,
     StreamEvent,
     Usage,
-    closing_delta,
     first_count,
     message_parts,
     text_in,
@@ -86,8 +85,8 @@ class Responses(Endpoint):
         if kind in ("error", "response.failed") or event.get("error") or response.get("error"):
             return StreamEvent([], is_error=True)
         if kind in _ENDS:
-            usage = _usage(response.get("usage") or {})
-            return StreamEvent([closing_delta(_finish_reason(kind, response), usage.output_tokens)], usage)
+            end = Delta("", False, False, False, _finish_reason(kind, response))
+            return StreamEvent([end], _usage(response.get("usage") or {}))
         if kind is None:
             raise TypeError("it has no type")
         fingerprint = response.get("system_fingerprint")

@@ -1,4 +1,4 @@
-"""Counting the tokens of a reply that only passes through, in OpenAI's or Anthropic's words."""
+"""Counting the tokens of a reply that only passes through, in the words of any API."""
 
 import contextlib
 import re
@@ -11,16 +11,18 @@ from loadgen.model import Json
 MAX_LINE_BYTES = 16 * MB
 _TOKEN = re.compile(rb'"(content|reasoning|reasoning_content|arguments|text|thinking|partial_json)": ?"[^"]')
 _END = re.compile(rb'^\s*\[DONE\]|"(?:finish|stop)_reason":\s*"[^"]|"type":\s*"message_stop"')
+_RESPONSE_EVENT = re.compile(rb'"type":\s*"response\.([\w.]+)"')
 _BROKEN_END = re.compile(rb'"finish_reason":\s*"(?:abort|error|cancel|timeout)|"object":\s*"error"')
 _ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class Tally:
-    """Token counts from a reply in either API, streamed or whole."""
+    """Token counts from a reply in any API, streamed or whole."""
 
     def __init__(self, streamed: bool) -> None:
         self.first_s: float | None = None
         self.chunks = 0
+        self.response_id: str | None = None  # by which a later request to /v1/responses may continue this one
         self._failed = self._ended = False
         self._streamed, self._held = streamed, bytearray()
         self._usage: Json = {}
@@ -48,17 +50,21 @@ class Tally:
 
     def _read(self, line: bytes, now_s: float) -> None:
         data = line.removeprefix(b"data:")
-        if _TOKEN.search(data):
+        named = _RESPONSE_EVENT.search(data)  # other events than its deltas only repeat the text
+        if named[1].endswith(b".delta") if named else _TOKEN.search(data):
             self.first_s, self.chunks = self.first_s or now_s, self.chunks + 1
         if self._streamed or line.startswith((b"data:", b"event:")):  # routers get the content type wrong
-            self._ended |= bool(_END.search(data))
+            self._ended |= named[1] in (b"completed", b"incomplete") if named else bool(_END.search(data))
         else:
             self._ended = len(data) > MAX_LINE_BYTES or _is_json(data)
         self._failed |= bool(_BROKEN_END.search(data))
         if b'"usage"' in data or b'"error"' in data:
             with contextlib.suppress(ValueError, AttributeError, TypeError):
                 event = orjson.loads(data)
-                self._failed |= bool(event.get("error"))
+                event = event.get("response") or event
+                self._failed |= bool(event.get("error")) or event.get("status") in ("failed", "cancelled")
+                if event.get("object") == "response":
+                    self.response_id = str(event.get("id"))
                 usage = event.get("usage") or (event.get("message") or {}).get("usage") or {}
                 self._usage |= {name: value for name, value in usage.items() if value is not None}
 

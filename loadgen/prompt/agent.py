@@ -1,12 +1,14 @@
 """Request bodies for `--tools`: a trace's turns as an agent's. Like `bodies`, this runs on the timing loop.
 
 A reply ends in a tool call, and the user's message after it is that call's result. The tokens that this adds are taken
-out of the text, so a prompt is as long as in plain chat. A message's form depends on nothing later than the next one,
+out of the text, so a prompt is as long as in plain chat. A message's form depends on nothing that comes after it,
 so a turn's prompt stays a prefix of the next.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 import orjson
@@ -16,6 +18,8 @@ from loadgen.model import ID_BYTES, Message, Tool, ToolUse, Trace
 from loadgen.prompt.bodies import Bodies, Body
 from loadgen.prompt.pieces import escape
 from loadgen.prompt.toolset import TOOLS, nth_call
+
+SHORT_RESULT = Message("user", filler=1)
 
 
 class ToolCosts(NamedTuple):
@@ -55,15 +59,11 @@ class AgentBodies(Bodies):
         return self.costs.definitions_with_system if has_system else self.costs.definitions
 
     def _synthetic_chat(self, trace: Trace, messages: list[Message], mark: str) -> tuple[list[ChatMessage], int]:
-        messages, costs, calls = list(messages) or [Message("user")], self.costs.calls, 0
-        definitions = self._definitions_cost(self._roles[messages[0].role] == "s")
+        first, *later = messages or [Message("user")]
+        definitions, costs = self._definitions_cost(self._roles[first.role] == "s"), self.costs.calls
         # The first message is padded at its start, since other prompts may share it only in part.
-        messages[0], padding = _without(messages[0], definitions, trace.block_size, spare_blocks=1)
-        for index in range(1, len(messages) - 1):
-            if messages[index].role == "assistant" and messages[index + 1].role == "user":
-                reply, rest = _without(messages[index], costs[calls % len(costs)], trace.block_size, spare_blocks=0)
-                messages[index] = reply._replace(filler=reply.filler + rest)
-                calls += 1
+        first, padding = _without(first, definitions, trace.block_size, spare_blocks=1)
+        messages = self._with_room_for_calls(first, later, trace.block_size)
         shape, contents, _, tokens = self._contents(trace, messages, mark)
         contents[0][:0] = self.pieces.filler(padding, self.seed)[0]
         tokens += padding + definitions + self.frame_tokens(shape)
@@ -78,6 +78,24 @@ class AgentBodies(Bodies):
             else:
                 chat.append(ChatMessage(ROLES[letter], text))
         return chat, tokens
+
+    def _with_room_for_calls(self, first: Message, later: list[Message], block_size: int) -> list[Message]:
+        """Each reply is shorter by what its call costs. Between two replies, the first one's call gets a result."""
+        messages, costs = [first], itertools.cycle(self.costs.calls)
+        for message in later:
+            if message.role == "assistant":
+                cost = next(costs)
+                if messages[-1].role == "assistant":
+                    messages.append(SHORT_RESULT)
+                    cost += self._short_result_tokens
+                message, padding = _without(message, cost, block_size, spare_blocks=0)
+                message = message._replace(filler=message.filler + padding)
+            messages.append(message)
+        return messages
+
+    @cached_property
+    def _short_result_tokens(self) -> int:
+        return SHORT_RESULT.filler + self.frame_tokens("uauau") - self.frame_tokens(self.limits.apply("uaau"))
 
     def _own_chat(self, messages: list[Message], mark: str) -> tuple[list[ChatMessage], int]:
         """The template is taken to wrap these tools in as many tokens as it does the synthetic ones."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import signal
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -19,10 +20,17 @@ from loadgen.record.recorder import Exchange, Recorder
 
 MAX_BODY_BYTES = 256 * MB
 FLUSH_S = 1.0
-CHAT_PATHS = ("/chat/completions", "/messages")
+CHAT_PATHS = ("/chat/completions", "/messages", "/responses")
 SESSION_HEADERS = (
     "X-Dynamo-Parent-Session-ID",  # a subagent belongs to its parent's trace
-    *("X-Session-ID", "X-Claude-Code-Session-Id", "Session_ID", "X-Dynamo-Session-ID", "X-SMG-Routing-Key"),
+    *(
+        "X-Session-ID",
+        "X-Claude-Code-Session-Id",
+        "Session_ID",
+        "Session-Id",
+        "X-Dynamo-Session-ID",
+        "X-SMG-Routing-Key",
+    ),
 )
 HOP_HEADERS = ("connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "host", "expect")
 
@@ -32,10 +40,19 @@ def _passed(headers: Mapping[str, str], *dropped: str) -> list[tuple[str, str]]:
 
 
 class Proxy:
-    """Forwards each request to the upstream, and tells `note` of the chat requests that succeeded."""
+    """Forwards each request to the upstream, and tells `note` of the chat requests that succeeded.
 
-    def __init__(self, upstream: str, session: aiohttp.ClientSession, note: Callable[[Exchange], object]) -> None:
-        self._upstream, self._session, self._note = upstream, session, note
+    `skip` is told why any other is not recorded.
+    """
+
+    def __init__(
+        self,
+        upstream: str,
+        session: aiohttp.ClientSession,
+        note: Callable[[Exchange], object],
+        skip: Callable[[str], object],
+    ) -> None:
+        self._upstream, self._session, self._note, self._skip = upstream, session, note, skip
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         start_s, body = monotonic(), await request.read()
@@ -46,7 +63,11 @@ class Proxy:
             reply = await self._session.request(
                 request.method, url, headers=headers, data=body or None, allow_redirects=False
             )
+        except asyncio.CancelledError:
+            self._skip("the agent hung up before the reply")
+            raise
         except (aiohttp.ClientError, OSError) as error:
+            self._skip("no reply from the upstream")
             cause = {
                 "type": "upstream_unreachable",
                 "message": f"loadgen record: no reply from the upstream ({type(error).__name__})",
@@ -66,15 +87,33 @@ class Proxy:
             finally:  # also when the agent hangs up as soon as it has the last event
                 end_s = monotonic()
                 counts = tally.close(end_s)
-                if reply.status == 200 and tally.succeeded and request.path.endswith(CHAT_PATHS):
+                if (reason := _unrecordable(request, reply, tally)) is not None:
+                    self._skip(reason)
+                else:
                     session = next(filter(None, map(request.headers.get, SESSION_HEADERS)), None)
-                    self._note(Exchange(body, session, start_s, tally.first_s or end_s, end_s, *counts))
+                    first_s = tally.first_s or end_s
+                    self._note(Exchange(body, session, start_s, first_s, end_s, *counts, tally.response_id))
             return response
+
+
+def _unrecordable(request: web.Request, reply: aiohttp.ClientResponse, tally: Tally) -> str | None:
+    """Of the path it names only a last plain word, since the rest may hold an id or a key."""
+    if "Upgrade" in request.headers and request.method == "GET":
+        return "a WebSocket, which the proxy does not carry"
+    if request.method != "POST" or not request.path.rstrip("/").endswith(CHAT_PATHS):
+        word = re.search(r"/[a-z_]{1,16}$", request.path)
+        return f"{request.method} …{word[0] if word else ''} is no chat request"
+    if reply.status != 200:
+        return f"the upstream answered HTTP {reply.status}"
+    for what, headers in ("request", request.headers), ("reply", reply.headers):
+        if headers.get("Content-Encoding", "identity").lower() != "identity":
+            return f"the {what} is compressed"
+    return None if tally.succeeded else "the reply failed or broke off"
 
 
 async def record(upstream: str, out: Path, host: str, port: int, say: Callable[[str], None]) -> Recorder:
     """Until SIGINT or SIGTERM."""
-    loop, stop, recorder = asyncio.get_running_loop(), asyncio.Event(), Recorder(out)
+    loop, stop, recorder = asyncio.get_running_loop(), asyncio.Event(), Recorder(out, say)
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
     session = aiohttp.ClientSession(
@@ -88,9 +127,13 @@ async def record(upstream: str, out: Path, host: str, port: int, say: Callable[[
     async with session:
         with ThreadPoolExecutor(1) as worker:  # one, so that exchanges are noted in order
             app = web.Application(client_max_size=MAX_BODY_BYTES)
-            app.router.add_route(
-                "*", "/{path:.*}", Proxy(upstream, session, lambda e: worker.submit(recorder.add, e)).handle
+            proxy = Proxy(
+                upstream,
+                session,
+                note=lambda exchange: worker.submit(recorder.add, exchange),
+                skip=lambda reason: worker.submit(recorder.skip, reason),
             )
+            app.router.add_route("*", "/{path:.*}", proxy.handle)
             runner = web.AppRunner(
                 app, access_log=None, handler_cancellation=True, shutdown_timeout=1, auto_decompress=False
             )

@@ -3,7 +3,8 @@
 import hashlib
 import os
 from array import array
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +20,9 @@ from loadgen.workload.writing import weka_request, weka_trace
 BLOCK = 64
 CHUNK_WORDS = 32
 MAX_OPEN_SESSIONS = 1024
+MAX_REASONS = 32
 SYSTEM_ROLES = ("system", "developer")
+TEXT_LABELS = (("type", "text"), ("type", "input_text"), ("type", "output_text"))
 VOLATILE = ("cache_control",)  # agents move it from turn to turn
 
 
@@ -33,6 +36,7 @@ class Exchange(NamedTuple):
     end_s: float
     input_tokens: int | None
     output_tokens: int
+    response_id: str | None = None
 
 
 class _Prompt(NamedTuple):
@@ -61,20 +65,39 @@ class _Session:
 class Recorder:
     """Sorts exchanges into sessions, and writes each session as a trace."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        self.skipped: Counter[str] = Counter()  # requests that were passed on and not recorded, by reason
+        self._say = say
         self.sessions = self.requests = self.estimated = 0
         self._folder, self._salt, self._batch = folder, os.urandom(16), os.urandom(3).hex()
         self._open: OrderedDict[_Session, None] = OrderedDict()
         self._by_header: dict[str, _Session] = {}
         self._dirty: dict[_Session, None] = {}
+        self._responses: OrderedDict[str, tuple[_Session, _Prompt]] = OrderedDict()  # the latest, by id
+
+    def skip(self, reason: str) -> None:
+        """Each reason is said when it first comes up, so that an hour is not spent recording nothing."""
+        if reason not in self.skipped and len(self.skipped) >= MAX_REASONS:
+            reason = "other reasons"
+        if reason not in self.skipped:
+            self._say(f"passed on without recording: {reason}")
+        self.skipped[reason] += 1
 
     def add(self, exchange: Exchange) -> None:
         try:
             body = orjson.loads(exchange.body)
-            prompt = self._read(body)
+            continued = body.get("previous_response_id")
+            if body.get("conversation") or (continued and continued not in self._responses):
+                return self.skip("it continues a conversation that only the server holds")
+            session, earlier = self._responses[continued] if continued else (None, None)
+            prompt = self._read(body, earlier)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return  # not a chat request
-        session = self._session(exchange.session_header, prompt)
+            return self.skip("the body holds no messages that can be read")
+        session = session or self._session(exchange.session_header, prompt)
+        if exchange.response_id is not None and body.get("store") is not False:
+            self._responses[exchange.response_id] = session, prompt
+            if len(self._responses) > MAX_OPEN_SESSIONS:
+                self._responses.popitem(last=False)
         tokens, words = exchange.input_tokens or prompt.ends[-1], max(1, prompt.ends[-1])
         ids = array("q", self._shared_ids(session, prompt)[: tokens // BLOCK])
         ids.extend(self._hash(b"%d:%d" % (prompt.chain[-1], block)) >> 16 for block in range(len(ids), tokens // BLOCK))
@@ -103,11 +126,14 @@ class Recorder:
     def _hash(self, data: bytes) -> int:
         return int.from_bytes(hashlib.blake2b(data, key=self._salt, digest_size=8).digest(), "big")
 
-    def _read(self, body: Json) -> _Prompt:
-        parts = [("system", _text(body[key])) for key in ("tools", "system") if body.get(key)]
-        parts += [(message["role"], _text({**message, "role": None})) for message in body["messages"]]
+    def _read(self, body: Json, earlier: _Prompt | None) -> _Prompt:
+        """`earlier` is the prompt of the stored response that this one continues."""
+        opening = () if earlier else ("tools", "system", "instructions")
+        parts = [("system", _text(body[key])) for key in opening if body.get(key)] + _messages(body)
         spoken = next(index for index, (role, _) in enumerate([*parts, ("", "")]) if role not in SYSTEM_ROLES)
         chain, ends, system_chunks = [0], [0], 0
+        if earlier is not None:
+            chain, ends, system_chunks, spoken = [0, *earlier.chain], [0, *earlier.ends], earlier.system_chunks, 0
         for index, (role, text) in enumerate(parts):
             data = text.encode()
             starts, before = token_starts(data), ends[-1]
@@ -147,9 +173,17 @@ class Recorder:
         return call.ids[: call.request["in"] * prompt.ends[known - 1] // call.words // BLOCK]
 
 
+def _messages(body: Json) -> list[tuple[str, str]]:
+    """Roles and texts. An item of /v1/responses that has no role, such as a call, goes by its type."""
+    if "messages" in body:
+        return [(message["role"], _text({**message, "role": None})) for message in body["messages"]]
+    items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    return [(item.get("role") or item["type"], _text({**item, "role": None, "type": None})) for item in items]
+
+
 def _text(value: Any) -> str:
     """The same for a text given as a string or as a list of parts."""
     if isinstance(value, dict):
-        kept = (item for key, item in sorted(value.items()) if key not in VOLATILE and (key, item) != ("type", "text"))
+        kept = (item for key, item in sorted(value.items()) if key not in VOLATILE and (key, item) not in TEXT_LABELS)
         return "\n".join(filter(None, map(_text, kept)))
     return "\n".join(map(_text, value)) if isinstance(value, list) else "" if value is None else str(value)

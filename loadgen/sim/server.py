@@ -10,11 +10,11 @@ from loadgen.files import MB
 from loadgen.model import SIMULATOR, Json
 from loadgen.prompt import tokenizer
 from loadgen.servermodel.routing import Router
-from loadgen.sim import wire
+from loadgen.sim import replies
 from loadgen.sim.dialects import flush_path, metrics_path, self_description
 from loadgen.sim.settings import Settings
 from loadgen.sim.tokens import PromptReader
-from loadgen.sim.worker import SimulatedWorker
+from loadgen.sim.worker import API_BY_PATH, SimulatedWorker
 
 MAX_BODY_BYTES = 256 * MB
 RESTART_DOWN_S = 1.0
@@ -41,7 +41,7 @@ class Listener:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         pages = {"/health": _fixed({"status": "ok"}), "/v1/models": _fixed({"object": "list", "data": [model]})}
         app.add_routes([web.route("*", path, handler) for path, handler in (pages | self._pages).items()])
-        app.add_routes([web.post(path, self._complete) for path in ("/v1/chat/completions", "/v1/completions")])
+        app.add_routes([web.post(path, self._complete) for path in API_BY_PATH])
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         try:
@@ -66,7 +66,7 @@ def _routed(workers: list[SimulatedWorker], router: Router) -> Handler:
         key = next((request.headers[name] for name in ROUTING_HEADERS if name in request.headers), None)
         worker = workers[router.choose(key)]
         if worker.dead:
-            return web.json_response(wire.error("the worker does not answer", 502), status=502)
+            return web.json_response(replies.error("the worker does not answer", 502), status=502)
         return await worker.complete(request)
 
     return route

@@ -9,14 +9,17 @@ import time
 
 from aiohttp import web
 
+from loadgen.endpoints import ENDPOINTS
 from loadgen.files import MB
 from loadgen.servermodel.engine import EngineRequest
-from loadgen.sim import wire
+from loadgen.sim import replies
 from loadgen.sim.dialects import metrics_page
+from loadgen.sim.requests import CompletionRequest, read_request
 from loadgen.sim.settings import Settings
 from loadgen.sim.timings import Timings
 from loadgen.sim.tokens import PromptReader
 
+API_BY_PATH = {f"/v1{endpoint.path}": name for name, endpoint in ENDPOINTS.items()}
 MAX_CATCH_UP_S = 0.02
 ENDLESS_LINE_BYTES = 64 * MB  # past any reader's limit
 HANG_S = 3600
@@ -68,9 +71,9 @@ class SimulatedWorker:
             assert request.transport is not None
             request.transport.pause_reading()
             await _hang(request)
-        chat = request.path.endswith("chat/completions")
+        api = API_BY_PATH[request.path]
         try:
-            asked = wire.read_request(await request.read(), chat, self._reader)
+            asked = read_request(await request.read(), api, self._reader)
         except ValueError as error:
             return _refuse(400, str(error))
         limit = self.settings.max_context
@@ -95,7 +98,8 @@ class SimulatedWorker:
         engine.add(sequence)
         self._work.set()
         try:
-            return await self._answer(request, asked, sequence, steps, fault, wire.ReplyWriter(self.settings, chat))
+            writer = replies.WRITERS[api](self.settings, asked, sequence)
+            return await self._answer(request, asked, sequence, steps, fault, writer)
         finally:
             engine.remove(sequence)
             timings.forget(sequence)
@@ -103,17 +107,18 @@ class SimulatedWorker:
     async def _answer(
         self,
         request: web.Request,
-        asked: wire.CompletionRequest,
+        asked: CompletionRequest,
         sequence: EngineRequest,
         steps: asyncio.Queue[int],
         fault: str | None,
-        writer: wire.ReplyWriter,
+        writer: replies.ReplyWriter,
     ) -> web.StreamResponse:
-        words = wire.words(asked, self.faults.corrupts(asked.prompt.tokens, len(self.engine.running)))
+        words = replies.words(asked, self.faults.corrupts(asked.prompt.tokens, len(self.engine.running)))
         if not asked.stream:
             while not sequence.finished:
                 await steps.get()
-            return web.json_response(writer.whole(sequence, "".join(itertools.islice(words, sequence.generated))))
+            writer.say("".join(itertools.islice(words, sequence.generated)), last=True)
+            return web.json_response(writer.whole())
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
@@ -128,12 +133,12 @@ class SimulatedWorker:
                     self.engine.remove(sequence)
                     await _break(fault, request, response)
                     return response
-            await response.write_eof(writer.closing(sequence, asked.wants_usage))
+            await response.write_eof(writer.closing())
         return response
 
 
 def _refuse(status: int, message: str) -> web.Response:
-    return web.json_response(wire.error(message, status), status=status)
+    return web.json_response(replies.error(message, status), status=status)
 
 
 async def _hang(request: web.Request) -> None:

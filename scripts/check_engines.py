@@ -42,7 +42,7 @@ OTHER_K = "qwen3.5_mtp", 2  # 2.73, so the length alone would pass
 TOOL_TEMPLATE = HERE / "engines" / "tools.jinja"
 PARSERS = {
     "vllm": ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
-    "sglang": ("--tool-call-parser", "qwen25"),
+    "sglang": ("--tool-call-parser", "qwen"),
 }
 PARSER_TAGS = {
     "<jupyter_start>": "<think>",

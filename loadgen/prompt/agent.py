@@ -55,6 +55,13 @@ class AgentBodies(Bodies):
         parts = [head, *self.endpoint.tool_prompt_parts(tools, chat), b"}"]
         return Body(parts, sum(map(len, parts)), tokens)
 
+    def system_tokens(self, trace: Trace, messages: list[Message]) -> int:
+        """The definitions, with their padding, come first in every session."""
+        system = super().system_tokens(trace, messages)
+        blocks = -(-self._definitions_cost(system > 0) // trace.block_size)
+        shared = blocks * trace.block_size
+        return system if system > shared else system + shared
+
     def _definitions_cost(self, has_system: bool) -> int:
         return self.costs.definitions_with_system if has_system else self.costs.definitions
 

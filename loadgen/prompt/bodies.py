@@ -54,6 +54,10 @@ class Bodies:
         prompt.append(b"}")
         return Body(prompt, len(head) + size + 1, tokens + self.frame_tokens(shape))
 
+    def system_tokens(self, trace: Trace, messages: list[Message]) -> int:
+        """Those before the session's marker, which other sessions may share."""
+        return messages[0].tokens(trace.block_size) if messages and messages[0].role == "system" else 0
+
     def frame_tokens(self, shape: str) -> int:
         """The tokens that the template and the server add to messages of this shape."""
         try:

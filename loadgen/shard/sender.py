@@ -93,9 +93,8 @@ class Sender:
         )
 
     async def _exchange(self, exchange: _Exchange) -> None:
-        dispatch, system_tokens = exchange.dispatch, 0
-        if dispatch.messages and dispatch.messages[0].role == "system":
-            system_tokens = dispatch.messages[0].tokens(dispatch.session.trace.block_size)
+        dispatch = exchange.dispatch
+        system_tokens = self._assignment.bodies.system_tokens(dispatch.session.trace, dispatch.messages)
         try:
             request, tokens = build_request(self._assignment, dispatch, self._headers(dispatch, exchange.request_id))
         except KeyError as shape:

@@ -129,6 +129,12 @@ def test_a_stored_response_is_continued_and_all_that_is_not_recorded_is_counted(
         assert f"passed on 1 request(s) without recording: {reason}" in said
 
 
+def test_definitions_that_all_sessions_share_are_not_taken_for_foreign_text(tmp_path, server):
+    ran = replay(tmp_path, server, "--isl", 1000, "--osl", 8, "--conc", 2, "--requests", 8, "--tools")
+    assert {row["input_tokens"] for row in ran.records("profile")} == {1000}
+    assert ran.summary["cache"]["actual_hit"] > 0.1 and "other sessions" not in ran.warnings
+
+
 def test_a_server_that_takes_no_tools_stops_the_run_at_preflight(tmp_path):
     def answer(exchange):
         if "tools" in exchange.body:

@@ -279,6 +279,10 @@ def endpoints(case: Case) -> None:
                 engine, f"{api} with tools" if tools else api, 1, 8, *flags, "--start", "0,0", *shortest
             )
             plain_chat = plain_chat or result
+            # With tools, SGLang's /v1/responses holds text back until it knows whether a call follows.
+            buffers = (case.kind, api, bool(tools)) == ("sglang", "responses", True)
+            reasons = result.summary["invalid_reasons"]
+            result.expect(reasons == (["buffered"] if buffers else []), f"invalid for {reasons or 'no reason'}")
             check_like_plain_chat(result, plain_chat)
         if case.kind == "vllm":
             for api in DELTA_KINDS:
@@ -288,9 +292,7 @@ def endpoints(case: Case) -> None:
 def check_like_plain_chat(result: Run, plain_chat: Run) -> None:
     rows = records(result.folder, "warmup", "profile")
     errors = [row["error"] for row in rows if row["error"]]
-    result.expect(
-        result.summary["valid"] and not errors, f"valid, and none of {len(rows)} requests failed {errors[:1]}"
-    )
+    result.expect(not errors, f"none of {len(rows)} requests failed {errors[:1]}")
     done = [row for row in rows if not row["error"]]
     gap = max((abs(row["input_tokens"] / row["planned_input_tokens"] - 1) for row in done), default=1)
     result.expect(gap <= 0.01, f"each prompt is within {gap:.2%} of the plan")

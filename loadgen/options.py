@@ -65,6 +65,7 @@ class RunOptions(WorkloadOptions, total=False):
     join_timeout: Time
     tokenizer: Place | None
     apply_chat_template: bool
+    tools: bool
     chat_template: Place | None
     chat_template_kwargs: Mapping[str, Any] | str
     thinking: bool | str | None

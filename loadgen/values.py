@@ -185,7 +185,7 @@ def url(value: Any) -> str:
 
 def base_url(value: Any) -> str:
     """Less its `/v1`. The whole URL of an API that has no `/v1` is kept, since only that shows where the API is."""
-    return re.sub(r"/v1(/chat/completions|/completions)?$", "", url(value))
+    return re.sub(r"/v1(/chat/completions|/completions|/messages|/responses)?$", "", url(value))
 
 
 def base_urls(value: Any) -> str:

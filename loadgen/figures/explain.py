@@ -13,6 +13,7 @@ from loadgen.figures.units import duration, number, percent
 LEAST_GROWTH = 1.15  # of a stage's own time
 LEAST_OF_CHANGE = 0.15  # of the change in mean TTFT
 STEPS_A_STAGE = 2
+LEAST_SLOWER_TOKENS = 1.05
 SAME_BATCH = 1.25
 LOWER_ACCEPTANCE = 0.97
 FAULTS: tuple[LimitCode, ...] = ("client", "worker", "errors")
@@ -105,6 +106,8 @@ def _step_s(summary: Summary) -> float:
 def _decode(slow: Summary, fast: Summary, prefill_grew: bool) -> Iterator[Cause]:
     """Prefill stalls the replies beside it. That moves their mean gap, but not the usual one."""
     slow_s, fast_s = slow["itl_s"]["mean"] or 0, fast["itl_s"]["mean"] or 0
+    if slow_s < LEAST_SLOWER_TOKENS * fast_s:  # a few replies moved the P90, and decode as a whole did not
+        return
     evidence = f"{duration(slow_s)} a token against {duration(fast_s)}"
     slow_length, fast_length = (side["acceptance"]["measured"] or 1 for side in (slow, fast))
     slow_batch, fast_batch = (_gauge(side, "running") or 1 for side in (slow, fast))

@@ -105,6 +105,7 @@ def with_a_worker_whose_death_ended_the_run(summary):
         (slower("frontend", 0.01), "ttft", []),
         (slower("prefill", 0.1), "throughput", []),
         (slower_tokens, "itl", ["decode"]),
+        (lambda summary: summary["itl_s"].update(p90=1), "itl", []),
         (with_a_slow_worker, "itl", ["worker"]),
         (with_a_dead_worker, "throughput", ["worker"]),
         (with_a_worker_whose_death_ended_the_run, "throughput", ["worker", "errors"]),

@@ -95,7 +95,7 @@ def test_it_waits_for_health_and_says_for_what(tmp_path):
     answers = iter([503, 503])
     with Mock(pages={"/health": lambda exchange: exchange.whole(next(answers, 200), "Loading model")}) as mock:
         ran = replay(tmp_path / "run", mock.url, *SMALL, "--requests", 12)
-    assert "Loading model" in ran.done.stderr and ran.summary["requests"]["ok"] == 4
+    assert "Loading model" in ran.done.stderr and ran.summary["requests"]["ok"] == 12
     assert replay(tmp_path / "down", mock.url, "--wait", 0.2, valid=False).reasons[0] == "unhealthy"
 
 

@@ -195,10 +195,10 @@ class Reply:
     """What is known of one exchange so far. Times are `time.monotonic_ns`."""
 
     sent_ns: int | None = None
-    first_byte_ns: int | None = None
     first_token_ns: int | None = None
     last_token_ns: int | None = None
     end_ns: int | None = None
+    first_byte_ns: int | None = None
     connect_ns: int = 0  # a duration
     resent: bool = False
     status: int = 0

@@ -29,7 +29,12 @@ RESULT_WAIT_S = 60.0
 
 def replay(options: Json, quiet: bool) -> Run:
     console = Console(quiet)
-    plan = make_plan(**(options := with_recipe(_given(options), console)))
+    options = with_recipe(_given(options), console)
+    if options.get("recipe") and isinstance(points := options.get("conc"), tuple):
+        if len(points) > 1:
+            raise InputError(f"{options['recipe']}: lists several concurrencies; choose one with `conc`")
+        options["conc"] = points[0]
+    plan = make_plan(**options)
     runs = Sweep((plan.conc,) if "conc" in options else ()).run(plan, console).runs
     return runs[0] if runs else Run(job_folder(plan))
 

@@ -49,12 +49,12 @@ class Search:
 
     def plan(self, options: Json) -> Plan:
         """With the defaults of a search."""
-        if not options.get("slo"):
-            raise InputError("--slo is required")
         return make_plan(**with_recipe(DEFAULTS | options, Console()))
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SearchResult | None:
         """None in a Slurm task other than the first."""
+        if not plan.slo:
+            raise InputError("--slo is required")
         if (coordinator := open_steps(plan, console, fork)) is None:
             return None
         result, steps = coordinator.play(lambda each: self.play(LiveStepper(each)), self.max_conc, plan.duration, fork)

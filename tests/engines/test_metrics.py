@@ -21,7 +21,9 @@ CAPTURES = {
     "dynamo/worker_metrics.txt": IDLE
     | {"kv_usage": 0, "preemptions": 0}
     | {"ttft_count": 1, "ttft_sum": 0.049548927, "step_count": 6160, "step_sum": 36.97592550700003},
-    "dynamo/worker_metrics_sglang.txt": IDLE | {"requests": 4},
+    "dynamo/worker_metrics_sglang.txt": IDLE
+    | {"requests": 4}
+    | {"ttft_count": 4, "ttft_sum": 0.006148132999999999, "step_count": 9032, "step_sum": 2.037003181999996},
     "sglang-router/engine_metrics_from_mock.txt": {"running": 8101 + 8102},
     "sglang-router/metrics.txt": {},
     "vllm-router/metrics.txt": {},

@@ -52,7 +52,7 @@ class Folder:
         """`about`, with what `describe` adds later, is a `RunInfo`."""
         self.path = path
         self.about: Json = {"format": FORMAT, **about}
-        self._events = 0
+        self._events, self._discarded = 0, False
         self._records: Counter[str] = Counter()
         refuse_existing(path)
         try:
@@ -65,7 +65,8 @@ class Folder:
 
     def describe(self, **more: object) -> None:
         self.about.update(more)
-        self._insist(lambda: write_json(self.path / RUN, self.about))
+        if not self._discarded:  # the digest of the traces can come after that
+            self._insist(lambda: write_json(self.path / RUN, self.about))
 
     def event(self, kind: str, **about: object) -> None:
         self.append(EVENTS, {"event": kind, "ns": epoch_ns(), **about})
@@ -97,6 +98,7 @@ class Folder:
 
     def discard(self) -> None:
         """Bad input came to light before any load: leave no run behind."""
+        self._discarded = True
         for name in (RUN, RESERVE, EVENTS, PROBES, METRICS, POWER):
             (self.path / name).unlink(missing_ok=True)
         shutil.rmtree(self.path / "shards", ignore_errors=True)

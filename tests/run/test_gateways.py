@@ -24,7 +24,7 @@ def test_the_whole_url_of_an_api_without_v1(tmp_path):
 def test_a_gateway_that_serves_only_posts(tmp_path, status, wait):
     pages = dict.fromkeys(["/health", "/readiness", "/v1/models"], lambda exchange: exchange.whole(status, "no"))
     with Mock(pages=pages) as mock:
-        assert replay(tmp_path, mock.url, *FEW, "--model", "m", "--wait", wait).summary["requests"]["ok"] == 8
+        assert replay(tmp_path, mock.url, *FEW, "--model", "m", "--wait", wait).summary["requests"]["ok"] == 12
 
 
 def test_each_session_stays_on_one_of_several_urls(tmp_path):

@@ -286,7 +286,7 @@ def test_until_ci_ends_a_run_early_while_prometheus_shows_it(tmp_path, sim):
 )
 def test_bad_input_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, refused, flags, words):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # it reads the variable only once
     assert words in (line := refused("replay", *flags)) and "sk-secret" not in line
     assert not list(tmp_path.iterdir())
 

@@ -60,3 +60,10 @@ def test_a_file_system_without_locks_is_no_obstacle(tmp_path, monkeypatch):
     with locked(tmp_path / "new"):
         assert (tmp_path / "new").is_dir()
     assert not (tmp_path / "new").exists()
+
+
+def test_a_discarded_run_stays_gone(tmp_path):
+    folder = Folder(tmp_path, {})
+    folder.discard()
+    folder.describe(setup={})
+    assert not list(tmp_path.iterdir())

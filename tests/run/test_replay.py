@@ -277,7 +277,7 @@ def test_until_ci_ends_a_run_early_while_prometheus_shows_it(tmp_path, sim):
         (["--conc", "0"], "--conc: 0 is not between"),
         (["--duration", "soon"], "--duration: 'soon' is not a time"),
         (["--traces", "missing.json"], "missing.json: No such file"),
-        (["--tokenizer", "no/such-model"], "--tokenizer no/such-model: not in"),
+        (["--tokenizer", "no/such-model"], "--tokenizer no/such-model: cannot be fetched into"),
         (["--slo", "ttft<5"], "--slo"),
         (["--header", "sk-secret"], "--header: must look like"),
         (["--api-key", "sk-secret"], "unknown argument --api-key"),

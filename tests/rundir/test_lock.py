@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from loadgen.errors import InputError
+from loadgen.rundir.folder import Folder
 from loadgen.rundir.lock import in_use, locked
 from tests.report.folders import record, write_run
 from tests.support import ROOT

@@ -84,7 +84,7 @@ def test_every_public_class_has_a_name_of_its_own_and_says_what_it_is():
 
 def test_the_public_names_are_in_the_manual():
     page = (ROOT / "docs/python.md").read_text()
-    assert [name for name in loadgen.__all__ if f"`{name}" not in page] == []
+    assert [name for name in loadgen.__all__ if f"loadgen.{name}" not in page] == []
 
 
 def test_links_between_pages_lead_somewhere():

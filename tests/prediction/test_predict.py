@@ -42,6 +42,7 @@ def predicted(command, *arguments):
 def test_a_known_server_is_found_again(measured, command, tmp_path):
     found = predicted(command, measured[6], "--like", measured[18], "--out", tmp_path)
     parameters = {each["name"]: each for each in found["parameters"]}
+    assert parameters["sequence_time"]["value"] == pytest.approx(TRUTH.sequence_time, rel=0.2)
     for name in ("step_time", "prefill_rate", "frontend_rate"):
         assert parameters[name]["evidence"] and parameters[name]["value"] == pytest.approx(
             getattr(TRUTH, name), rel=0.2

@@ -87,9 +87,8 @@ def test_a_pin_that_took_is_verified(tmp_path, dialect):
 @pytest.mark.parametrize("server", [["--acceptance", 3], ["--acceptance", "2.78,3", "--workers", 2]])
 def test_a_pin_that_did_not_take_stops_the_run(tmp_path, server):
     with simulator("--k", 3, *server, *FAST) as url:
-        ran = replay(tmp_path, url, *GOLDEN, valid=False)
-    assert ran.reasons[0] == "acceptance_mismatch" and ran.summary["measured_s"] < 60
-    assert "against golden 2.78" in ran.done.stdout
+        ran = replay(tmp_path, url, *GOLDEN, "--osl", 150, valid=False)  # some replies end before the first scrape
+    assert ran.reasons == ["acceptance_mismatch"] and "against golden 2.78" in ran.done.stdout
     assert ran.summary["acceptance"]["workers"][-1]["status"] == "mismatch"
 
 

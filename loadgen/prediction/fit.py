@@ -22,6 +22,7 @@ UNITS = {
     "step_time": "s",
     "sequence_time": "s",
     "kv_read_rate": "tokens/s",
+    "schedule_time": "s",
 }
 """The fields of `Settings` that are fitted. The fit works on their logarithms."""
 FRONTEND_THREADS = (1, 64)  # one prompt at a time, or as many as come
@@ -30,6 +31,8 @@ USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
 FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
 ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
+TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "kv_read_rate": 0.5}  # factors, from one start to the other
+CLEARLY_BETTER = 0.95  # of the other fit's loss
 NUDGE, MOST_ROUNDS = 0.08, 20
 
 
@@ -90,11 +93,29 @@ def play(stretch: Stretch, settings: Settings) -> Played:
 
 
 def fit(stretches: list[Stretch]) -> Fit:
+    """Steps are taken as bound by the GPU, unless it fits clearly better that the CPU bounds the quickest of them."""
     guess = np.log(_first_guess(stretches))
     first = min((_solve(stretches, guess, guess, threads) for threads in FRONTEND_THREADS), key=lambda each: each.loss)
+    shift = np.log([TO_CPU_BOUND.get(name, 1) for name in UNITS])
+    shifted = _solve(stretches, guess + shift, first.logs + shift, first.frontend_threads)
+    gpu_bound, cpu_bound = _refined(stretches, guess, first), _refined(stretches, guess + shift, shifted)
+    best = cpu_bound if cpu_bound.loss < CLEARLY_BETTER * gpu_bound.loss else gpu_bound
+    covariance = best.covariance + _covariance(stretches, best)
+    if CLEARLY_BETTER * cpu_bound.loss < gpu_bound.loss and best is gpu_bound:
+        covariance += _spread(gpu_bound, cpu_bound)
+    return replace(best, covariance=covariance)
+
+
+def _refined(stretches: list[Stretch], guess: Floats, first: Fit) -> Fit:
+    """The better of this fit and a second search from it."""
     second = _solve(stretches, guess, first.logs, first.frontend_threads, in_seconds=True)
-    best, gap = min(first, second, key=lambda each: each.loss), (first.logs - second.logs) / 2
-    return replace(best, covariance=_covariance(stretches, best) + np.outer(gap, gap))
+    return replace(min(first, second, key=lambda each: each.loss), covariance=_spread(first, second))
+
+
+def _spread(one: Fit, other: Fit) -> Floats:
+    """The covariance of two fits that are both plausible."""
+    half_gap = (one.logs - other.logs) / 2
+    return np.outer(half_gap, half_gap)
 
 
 def _all_errors(stretches: list[Stretch], threads: int, logs: Floats) -> Floats:
@@ -181,6 +202,7 @@ def _first_guess(stretches: list[Stretch]) -> list[float]:
         "step_time": 0.6 * step_s,
         "sequence_time": 0.005 * step_s,
         "kv_read_rate": usual_prompt / (0.02 * step_s),
+        "schedule_time": 0.1 * step_s,
     }
     return [guess[name] for name in UNITS]
 

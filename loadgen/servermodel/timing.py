@@ -24,8 +24,10 @@ class StepCost(NamedTuple):
     kv_read_rate: float = math.inf
     attention_rate: float = math.inf
     host_rate: float = math.inf
+    schedule_s: float = 0.0  # the CPU prepares the next step meanwhile, so no step is shorter
 
     def step_s(self, work: StepWork) -> float:
         decode_s = self.per_request_s * work.requests + work.kv_tokens / self.kv_read_rate
         prefill_s = work.prefill_tokens / self.prefill_rate + work.attended_pairs / self.attention_rate
-        return (self.empty_step_s + decode_s + prefill_s + work.loaded_tokens / self.host_rate) * self.slowdown
+        gpu_s = self.empty_step_s + decode_s + prefill_s + work.loaded_tokens / self.host_rate
+        return max(gpu_s, self.schedule_s) * self.slowdown

@@ -50,6 +50,8 @@ class Settings:
     sequence_time: float = _option(0.00005, v.seconds, "TIME", "what each running request adds to a step")
     kv_read_rate: float = _option(math.inf, v.whole(1), "PER_S",
         "tokens of context a second that decode reads (default: context costs decode nothing)")
+    schedule_time: float = _option(0.0, v.seconds, "TIME",
+        "the CPU's work for a step. It overlaps the GPU's, so it is the least that a step takes")
     slowdown: float = _option(1.0, v.number(0.001), "X", "multiply every simulated time")
     slow_worker: float = _option(1.0, v.number(0.001), "X", "multiply the last worker's steps by this too")
     k: int | None = _option(None, v.whole(1, 64), "K", "speculate with this many draft tokens")
@@ -87,6 +89,7 @@ class Settings:
                 self.kv_read_rate,
                 self.attention_rate,
                 self.host_rate,
+                self.schedule_time,
             ),
             chunk_tokens=self.chunk_tokens,
             host_tokens=self.host_tokens,

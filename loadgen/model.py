@@ -221,7 +221,7 @@ class Reply:
     upload_late_ns: int = 0  # the most that the client's own stalls can have delayed the body
     longest_gap_ns: int | None = None
     longest_gap_at_ns: int | None = None  # from the first chunk to the start of that gap
-    coarse: bool = False  # its text ended sooner than forecast, within a batch
+    coarse: bool = False  # its text ended within a batch
 
 
 @dataclass(slots=True, kw_only=True)

@@ -9,9 +9,8 @@ from loadgen.cli.options import Parser, build, dispatch, given, print_json
 from loadgen.errors import InputError
 from loadgen.files import plain
 from loadgen.plan import MAX_LANES, Plan, make_plan, read_option
-from loadgen.workload.corpus import Corpus, open_corpus
+from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
 from loadgen.workload.describe import describe
-from loadgen.workload.reading import ReadOptions
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
 
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 
 SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
 OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
-READ_OPTIONS = ("max_context_length", "max_traces", *ReadOptions._fields)
 BODY_OPTIONS = ("model", "endpoint", "extra_body", "seed", "tokenizer", "corpus", "thinking", "tools")
 TEMPLATE_OPTIONS = ("apply_chat_template", "chat_template", "chat_template_kwargs")
 CACHE_SIZES = tuple(125_000 << step for step in range(10))
@@ -36,7 +34,7 @@ def _say(text: str) -> None:
 
 
 def _open(source: str | None, plan: Plan) -> Corpus:
-    corpus = open_corpus(source, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
+    corpus = corpus_for(plan, source)
     for note in corpus.notes:
         _say(f"warning: {note}")
     return corpus

@@ -21,6 +21,7 @@ TRUST_AFTER_REPLIES = 8
 TELLING_TOKENS = 32  # a shorter reply says little about how tokens are packed
 LAST_CHUNKS, MOST_CHUNKS = 4, 64
 LONGEST_BATCH_NS = 250 * NS_PER_MS
+CLOSE_ENOUGH = 0.9  # a mark of this share of the batch stays, which saves a system call
 PATIENCE_S = 0.28  # so a gap of over 300 ms always outlasts a batch, and both of its ends are stamped
 
 
@@ -37,7 +38,9 @@ class Forecast:
     def learn(self, max_tokens: int, reply: Reply) -> None:
         if reply.error is not None or max_tokens < TELLING_TOKENS:
             return
-        obeyed = reply.output_tokens == max_tokens and not reply.coarse
+        # A reply also ends within a batch if we came late to read it, which says nothing of the server.
+        fell_short = reply.coarse and reply.chunks < self.chunks(max_tokens)
+        obeyed = reply.output_tokens == max_tokens and not fell_short
         self._chunks_per_token = min(self._chunks_per_token, reply.chunks / max_tokens if obeyed else 0)
         self._replies += 1
 
@@ -80,6 +83,8 @@ class Watermark:
         self._socket, self._patience, self._mark = connection, patience, 1
 
     def expect(self, size: int) -> None:
+        if CLOSE_ENOUGH * size <= self._mark <= size:
+            size = self._mark
         self.awaited_bytes = size
         if size:
             self._patience.start(self)

@@ -43,9 +43,10 @@ class Client:
         timeout_s: float | None = None,
         stalled_ns: StalledSince = never_stalled,
         gateway: Gateway | None = None,
+        gap_histogram: Counter[int] | None = None,
     ) -> None:
-        self.gap_histogram: Counter[int] = Counter()  # of the requests that ask for it
-        self._stalled_ns = stalled_ns
+        """`gap_histogram` gets the gaps of the requests that ask for it."""
+        self._stalled_ns, self._gap_histogram = stalled_ns, gap_histogram
         parts = urlsplit(url)
         self._host = parts.hostname or ""
         self._port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -70,7 +71,7 @@ class Client:
             "POST", self._api_root + endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size)
         )
         expected_chunks = None if request.sample_gaps else partial(self._forecast.chunks, request.max_tokens)
-        gaps = GapWatch(reply, self.gap_histogram if request.sample_gaps else None, self._stalled_ns)
+        gaps = GapWatch(reply, self._gap_histogram if request.sample_gaps else None, self._stalled_ns)
         reader = partial(StreamReader, reply, request, endpoint.read_event, expected_chunks, gaps)
         try:
             await self._exchange(head, request.parts, reader, self._timeout_s)
@@ -180,16 +181,15 @@ class Client:
     async def _open(self, address: str) -> Connection:
         if kernel.SUPPORTED and self._tls is None:
             return await kernel.KernelConnection.to(address, self._port, self._stalled_ns, self._patience)
-        name = self._host if self._tls else None
-        loop = asyncio.get_running_loop()
+        loop, name = asyncio.get_running_loop(), self._host if self._tls else None
         if proxy := self._gateway.proxy:
             sock = await proxy.tunnel(address, self._host, self._port)
-            return (await loop.create_connection(TransportConnection, sock=sock, ssl=self._tls, server_hostname=name))[
-                1
-            ]
-        return (
-            await loop.create_connection(TransportConnection, address, self._port, ssl=self._tls, server_hostname=name)
-        )[1]
+            opening = loop.create_connection(TransportConnection, sock=sock, ssl=self._tls, server_hostname=name)
+        else:
+            opening = loop.create_connection(
+                TransportConnection, address, self._port, ssl=self._tls, server_hostname=name
+            )
+        return (await opening)[1]
 
     def _redact(self, endpoint: Endpoint, request: Request, reply: Reply, error: Failure) -> None:
         def prompt() -> str:

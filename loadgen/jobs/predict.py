@@ -1,6 +1,7 @@
 """Predicting runs from measured ones."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -8,40 +9,29 @@ from typing import Any
 
 from loadgen.console import Console
 from loadgen.errors import InputError
-from loadgen.figures.prediction_schema import FittedParameter, PredictedPoint, Prediction
+from loadgen.figures.prediction_schema import PredictedPoint, Prediction
 from loadgen.figures.run import Run
-from loadgen.files import write_json
+from loadgen.files import user_path, write_json
 from loadgen.model import Json
 from loadgen.plan import Plan, make_plan, read_fields, stored_options
-from loadgen.prediction.evidence import ENDLESS_TOKENS, caveats, server_of, session_order, stretches_of
-from loadgen.prediction.fit import UNITS, Fit, fit, own_errors
+from loadgen.prediction import doubts
+from loadgen.prediction.evidence import ENDLESS_TOKENS, server_of, session_order, stretches_of
+from loadgen.prediction.fit import fit, own_errors
 from loadgen.prediction.predictor import Predictor
 from loadgen.report.sweep import write_sweep
 from loadgen.report.write import write_reports
 from loadgen.rundir.folder import FORMAT, refuse_existing
 from loadgen.rundir.read import find_runs
 from loadgen.sim.settings import Settings
-from loadgen.workload.corpus import Corpus, open_corpus
+from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
 from loadgen.workload.fixed import fixed_corpus
-from loadgen.workload.reading import ReadOptions
 
 PREDICTION = "prediction.json"
 WHAT_IFS = ("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "workers", "router", "acceptance")
-WORKLOAD = (
-    "traces",
-    "max_context_length",
-    "max_traces",
-    "block_size",
-    "time_unit",
-    "session_input",
-    "log_prefix",
-    "seed",
-)
+WORKLOAD = ("traces", *READ_OPTIONS, "seed")
 LOAD = ("duration", "grace", "requests", "warmup", "start", "speedup", "idle_cap", "gpus", "gpu_price", "slo", "out")
 INHERITED = (*WORKLOAD, *LOAD[:-1], "isl", "osl", "shared_prefix", "conc", "rate", "arrival", "burst", "affinity")
-NO_EVIDENCE_FACTOR = 2.0
 VARIANT_PAIRS = 2
-LARGE_ERROR = 0.25
 
 
 @dataclass(frozen=True)
@@ -67,7 +57,7 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
     like = None if options.like is None else Run(options.like)
     what_ifs = read_fields(Settings, {name: x for name, x in options.changes.items() if name in WHAT_IFS})
     plan = _plan(like or runs[0], {name: x for name, x in options.changes.items() if name not in WHAT_IFS})
-    out = Path(plan.out or f"runs/predicted-{datetime.now():%Y%m%d-%H%M%S}")
+    out = user_path(plan.out or f"runs/predicted-{datetime.now():%Y%m%d-%H%M%S}")
     if earlier := find_runs(out):
         refuse_existing(earlier[0])
     corpus, server = _corpus(plan, "traces" in options.changes), _server(runs[0], like, what_ifs)
@@ -88,34 +78,16 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
     if plan.slo and not (like or plan.rate or corpus.format == "log"):
         capacity = predictor.capacity(lambda conc: console.progress(f"trying {conc} agents against the SLO"))
     concs = options.points or (capacity and capacity["worth_measuring"]) or (plan.conc,)
-    predicted, points = [], []
-    for conc in concs:
-        console.progress(f"predicting {conc} lanes")
-        predictor.write(conc, folder := out / f"conc_{conc}" if len(concs) > 1 else out)
-        predicted.append(run := write_reports(folder, console.say))
-        figures = predictor.ranges(run, like.summary if like and conc == like.plan["conc"] else None)
-        passed = slo["passed"] if (slo := run.summary["slo"]) else None
-        points.append(PredictedPoint(conc=conc, folder=str(folder), figures=figures, slo_passed=passed))
-    if len(predicted) > 1:
-        write_sweep(out, {out.name: predicted})
-    parameters = _parameters(fitted)
-    warnings = [text for run in runs for text in caveats(run)]
-    warnings += _doubts(parameters, errors, server_of(runs[0]), servers[0], what_ifs)
-    if corpus.format != "fixed" and (like or runs[0]).folder.setup["traces"].get("digest") not in (
-        None,
-        corpus.digest(),
-    ):
-        warnings.append(f"these traces are not those that {(like or runs[0]).path} played")
-    warnings += [
-        f"{run.path} would be invalid ({', '.join(run.summary['invalid_reasons'])})"
-        for run in predicted
-        if not run.valid
-    ]
+    predicted, points = _write_points(predictor, concs, out, like, console)
+    warnings = [text for run in runs for text in doubts.of_run(run)]
+    warnings += doubts.of_fit(fitted, errors)
+    warnings += doubts.of_what_ifs(server_of(runs[0]), servers[0], "host_rate" in what_ifs)
+    warnings += doubts.of_workload(corpus, like or runs[0], predicted)
     prediction: Prediction = {
         "format": FORMAT,
         "predicted": True,
         "folder": str(out),
-        "parameters": parameters,
+        "parameters": fitted.parameters(),
         "server": _sizes(servers[0]),
         "own_errors": errors,
         "points": points,
@@ -124,6 +96,22 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
     }
     write_json(out / PREDICTION, prediction)
     return prediction
+
+
+def _write_points(
+    predictor: Predictor, concs: Sequence[int], out: Path, like: Run | None, console: Console
+) -> tuple[list[Run], list[PredictedPoint]]:
+    runs, points = [], []
+    for conc in concs:
+        console.progress(f"predicting {conc} lanes")
+        predictor.write(conc, folder := out / f"conc_{conc}" if len(concs) > 1 else out)
+        runs.append(run := write_reports(folder, console.say))
+        figures = predictor.ranges(run, like.summary if like and conc == like.plan["conc"] else None)
+        passed = slo["passed"] if (slo := run.summary["slo"]) else None
+        points.append(PredictedPoint(conc=conc, folder=str(folder), figures=figures, slo_passed=passed))
+    if len(runs) > 1:
+        write_sweep(out, {out.name: runs})
+    return runs, points
 
 
 def _measured_runs(paths: tuple[Path, ...]) -> list[Run]:
@@ -151,7 +139,7 @@ def _corpus(plan: Plan, named: bool) -> Corpus:
     if plan.isl:
         return fixed_corpus(plan.isl, plan.osl, plan.shared_prefix)
     try:
-        return open_corpus(plan.traces, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
+        return corpus_for(plan, plan.traces)
     except InputError as error:
         raise error if named else InputError(f"{error}; --traces says where the run's corpus is now") from None
 
@@ -167,43 +155,7 @@ def _server(run: Run, like: Run | None, what_ifs: dict[str, Any]) -> Settings:
     return server
 
 
-def _parameters(fitted: Fit) -> list[FittedParameter]:
-    speeds = fitted.applied_to(Settings())
-    return [
-        FittedParameter(
-            name=name,
-            value=getattr(speeds, name),
-            unit=UNITS[name],
-            factor=factor,
-            evidence=factor < NO_EVIDENCE_FACTOR,
-        )
-        for name, factor in fitted.factors().items()
-    ]
-
-
 def _sizes(server: Settings) -> dict[str, float | str | None]:
     sizes = {name: getattr(server, name) for name in (*WHAT_IFS, "frontend_threads")}
     sizes["acceptance"] = server.acceptance[0] if server.acceptance else None
     return sizes | {"cache_tokens": None} if server.cache_tokens == ENDLESS_TOKENS else sizes
-
-
-def _doubts(
-    parameters: list[FittedParameter],
-    errors: dict[str, dict[str, float | None]],
-    measured: Settings,
-    asked: Settings,
-    what_ifs: Json,
-) -> list[str]:
-    doubts = []
-    if unseen := [each["name"] for each in parameters if not each["evidence"]]:
-        doubts.append(f"the runs give no evidence for {', '.join(unseen)}: too small to see there, or never at work")
-    for path, by_metric in errors.items():
-        if wrong := [name.upper() for name, error in by_metric.items() if abs(error or 0) > LARGE_ERROR]:
-            doubts.append(f"the model misses P90 {' and '.join(wrong)} of {path} itself by over {LARGE_ERROR:.0%}")
-    if asked.host_tokens and "host_rate" not in what_ifs:
-        doubts.append(
-            f"the host tier's speed is not fitted, and is taken as {asked.host_rate:,} tokens/s; see --host-rate"
-        )
-    if asked.acceptance and not measured.acceptance:
-        doubts.append("the runs did not speculate, so what drafting adds to a step is left out")
-    return doubts

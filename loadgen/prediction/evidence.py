@@ -1,6 +1,5 @@
 """What a measured run tells the server model: the server's sizes, and requests to fit its speed to."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +15,6 @@ MOST_MEASURED, MOST_WARM_UP = 400, 100  # requests of a run that are fitted to, 
 LEAST_REQUESTS = 10
 USUAL_CHUNK_TOKENS, ENDLESS_TOKENS = 8192, 10**12
 CHUNK_SETTINGS = ("scheduler.max_num_batched_tokens", "chunked_prefill_size")
-HYBRID_SETTINGS = ("cache.sliding_window", "cache.mamba_block_size")
 BATCH_SETTINGS = ("scheduler.max_num_seqs", "max_running_requests")
 
 
@@ -65,33 +63,6 @@ def server_of(run: Run) -> Settings:
     )
 
 
-def caveats(run: Run) -> Iterator[str]:
-    """Where this run's server is not what the model is, or is not known."""
-    summary, settings = run.summary, server_of(run)
-    engines = [server for server in summary["servers"] if server["role"] != "frontend"]
-    roles = {server["role"] for server in engines}
-    if roles & {"prefill", "decode"} or summary["cache"]["usage_counts_transfers"]:
-        yield "the server is disaggregated, which the model is not: it has every worker both prefill and decode"
-    if not run.valid:
-        yield f"{run.path} is invalid ({', '.join(summary['invalid_reasons'])}), so the fit may be wrong too"
-    if summary["simulated"]:
-        yield f"{run.path} is simulated, so the predictions are of the simulator"
-    if settings.cache_tokens == ENDLESS_TOKENS:
-        yield "the server did not state its KV capacity, so the cache never fills unless --cache-tokens is given"
-    if any(server["prefix_caching"] is False for server in engines):
-        yield "the server has no prefix cache, and the model always has one"
-    if any(server["settings"].get(name) for server in engines for name in HYBRID_SETTINGS):
-        yield "the server's cache has sliding-window or state layers, and the model has only full attention"
-    if len({(server["gpu_kv_tokens"], server["model"]) for server in engines}) > 1:
-        yield "the workers differ, and the model's are all like the first"
-    if settings.workers > 1:
-        yield f"records name no worker, so the fit shares requests among {settings.workers} by {settings.router}"
-    if _frontend_s(summary) is None:
-        yield "the engines do not split TTFT, so only the sizes of prompts tell the frontend from prefill"
-    if np.isnan(run.evidence.ok["cached_tokens"]).all():
-        yield "replies did not state their cached tokens, so the fit takes every possible hit as made"
-
-
 def stretches_of(run: Run) -> list[Stretch]:
     """The warm-up, whose long misses show prefill, and the start of the measurement."""
     if len(run.evidence.ok) < LEAST_REQUESTS:
@@ -100,11 +71,11 @@ def stretches_of(run: Run) -> list[Stretch]:
     served = table.has("outcome", "ok") | table.has("outcome", "cancelled")
     warm_up = _stretch(table, served & table.has("phase", "warmup"), max(MOST_WARM_UP, conc), settings)
     measured = _stretch(table, served & table.has("phase", "profile"), max(MOST_MEASURED, 3 * conc), settings)
-    measured = replace(measured, frontend_s=_frontend_s(run.summary))
+    measured = replace(measured, frontend_s=mean_frontend_s(run.summary))
     return [warm_up, measured] if len(warm_up.sent_s) else [measured]
 
 
-def _frontend_s(summary: Summary) -> float | None:
+def mean_frontend_s(summary: Summary) -> float | None:
     split = summary["ttft_split_s"]
     return split["frontend"] + (split["outside"] or 0) if split and split["frontend"] is not None else None
 

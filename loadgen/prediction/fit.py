@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loadgen.clock import NS_PER_S, Timeline, to_ns
+from loadgen.figures.prediction_schema import FittedParameter
 from loadgen.prediction.evidence import Stretch
+from loadgen.prediction.guess import LEAST_DECODED, plausible, regressed
 from loadgen.rundir.table import Floats
 from loadgen.servermodel.cache import Prompt
 from loadgen.servermodel.engine import EngineRequest
@@ -26,13 +28,13 @@ UNITS = {
 }
 """The fields of `Settings` that are fitted. The fit works on their logarithms."""
 FRONTEND_THREADS = (1, 64)  # one prompt at a time, or as many as come
-LEAST_DECODED = 8  # tokens: a shorter reply says little about a step
 USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
 FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
 ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
-TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "kv_read_rate": 0.5}  # factors, from one start to the other
+TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "sequence_time": 1.5, "kv_read_rate": 0.5}  # factors
 CLEARLY_BETTER = 0.95  # of the other fit's loss
+NO_EVIDENCE_FACTOR, VISIBLE_CHANGE = 2.0, 0.01
 NUDGE, MOST_ROUNDS = 0.08, 20
 
 
@@ -57,9 +59,13 @@ class Fit:
         speeds: dict[str, Any] = dict(zip(UNITS, np.exp(self.logs).tolist(), strict=True))
         return replace(settings, frontend_threads=self.frontend_threads, **speeds)
 
-    def factors(self) -> dict[str, float]:
-        """Each parameter is known to within this factor: one standard deviation."""
-        return dict(zip(UNITS, np.exp(np.sqrt(self.covariance.diagonal())).tolist(), strict=True))
+    def parameters(self) -> list[FittedParameter]:
+        """Each is known to within its factor: one standard deviation."""
+        values, factors = np.exp(self.logs).tolist(), np.exp(np.sqrt(self.covariance.diagonal())).tolist()
+        return [
+            FittedParameter(name=name, value=value, unit=unit, factor=factor, evidence=factor < NO_EVIDENCE_FACTOR)
+            for (name, unit), value, factor in zip(UNITS.items(), values, factors, strict=True)
+        ]
 
     def variants(self, pairs: int) -> list["Fit"]:
         """Other fits that the requests allow, in opposite pairs."""
@@ -93,10 +99,15 @@ def play(stretch: Stretch, settings: Settings) -> Played:
 
 
 def fit(stretches: list[Stretch]) -> Fit:
-    """Steps are taken as bound by the GPU, unless it fits clearly better that the CPU bounds the quickest of them."""
-    guess = np.log(_first_guess(stretches))
-    first = min((_solve(stretches, guess, guess, threads) for threads in FRONTEND_THREADS), key=lambda each: each.loss)
-    shift = np.log([TO_CPU_BOUND.get(name, 1) for name in UNITS])
+    """Times move in whole steps, so a search can stop short, and there are three starts.
+
+    Steps are taken as bound by the GPU, unless it fits clearly better that the CPU bounds the quickest of them.
+    """
+    speeds = plausible(stretches)
+    guess, regression = _logs(speeds), _logs(regressed(stretches, speeds))
+    first = _best(*(_solve(stretches, guess, guess, threads) for threads in FRONTEND_THREADS))
+    first = _best(first, _solve(stretches, guess, regression, first.frontend_threads))
+    shift = _logs(dict.fromkeys(UNITS, 1.0) | TO_CPU_BOUND)
     shifted = _solve(stretches, guess + shift, first.logs + shift, first.frontend_threads)
     gpu_bound, cpu_bound = _refined(stretches, guess, first), _refined(stretches, guess + shift, shifted)
     best = cpu_bound if cpu_bound.loss < CLEARLY_BETTER * gpu_bound.loss else gpu_bound
@@ -106,10 +117,18 @@ def fit(stretches: list[Stretch]) -> Fit:
     return replace(best, covariance=covariance)
 
 
+def _logs(speeds: dict[str, float]) -> Floats:
+    return np.log([speeds[name] for name in UNITS])
+
+
+def _best(*fits: Fit) -> Fit:
+    return min(fits, key=lambda each: each.loss)
+
+
 def _refined(stretches: list[Stretch], guess: Floats, first: Fit) -> Fit:
     """The better of this fit and a second search from it."""
     second = _solve(stretches, guess, first.logs, first.frontend_threads, in_seconds=True)
-    return replace(min(first, second, key=lambda each: each.loss), covariance=_spread(first, second))
+    return replace(_best(first, second), covariance=_spread(first, second))
 
 
 def _spread(one: Fit, other: Fit) -> Floats:
@@ -153,7 +172,7 @@ def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int,
 
 def _covariance(stretches: list[Stretch], found: Fit) -> Floats:
     """A nudge also shifts which step a request meets. That noise would pass for evidence, so two different nudges are
-    taken, and only what they agree on counts.
+    taken, and only what they agree on counts. Nor does a cost count that hardly moves the mean when it is doubled.
     """
     residuals, logs = partial(_all_errors, stretches, found.frontend_threads), found.logs
     errors, units = residuals(logs), np.eye(len(logs))
@@ -161,6 +180,8 @@ def _covariance(stretches: list[Stretch], found: Fit) -> Floats:
         np.array([residuals(logs + size * unit) - residuals(logs - size * unit) for unit in units]) / (2 * size)
         for size in (NUDGE, 2 * NUDGE)
     )
+    doubled = np.array([(residuals(logs + unit) - residuals(logs - unit)).mean() / 2 for unit in math.log(2) * units])
+    one[abs(doubled) < VISIBLE_CHANGE] = other[abs(doubled) < VISIBLE_CHANGE] = 0
     weights = 1 / np.sqrt(1 + (errors / USUAL_ERROR) ** 2)
     agreed = (one * weights) @ other.T
     sizes, directions = np.linalg.eigh((agreed + agreed.T) / 2)
@@ -178,33 +199,6 @@ def _errors(stretch: Stretch, played: Played) -> Floats:
     if stretch.frontend_s:  # a mean of all these requests, so it weighs as they do
         ratios.append(np.full(timed.sum(), played.frontend_s.mean() / stretch.frontend_s))
     return np.log(np.concatenate(ratios))
-
-
-def _first_guess(stretches: list[Stretch]) -> list[float]:
-    """Each stage is given a plausible share of the quickest requests' times."""
-
-    def joined(name: str) -> Floats:
-        return np.concatenate([getattr(each, name) for each in stretches])
-
-    def low(values: Floats, otherwise: float) -> float:
-        return float(np.percentile(values[values > 0], 20)) if (values > 0).any() else otherwise
-
-    prompt, ttft_s = np.fmax(1, joined("prompt_tokens")), joined("ttft_s")
-    uncached, usual_prompt = np.fmax(1, prompt - joined("cached_tokens")), float(np.median(prompt))
-    length = (stretches[0].settings.acceptance or (1.0,))[0]
-    step_s = low(length * joined("decode_s") / np.fmax(1, joined("output_tokens") - 1), low(ttft_s, 1) / 10)
-    prefill_rate = 2 / low(ttft_s / uncached, 1e-4)
-    guess = {
-        "frontend_time": low(ttft_s, 1) / 20,
-        "frontend_rate": 3 / low(ttft_s / prompt, 1e-5),
-        "prefill_rate": prefill_rate,
-        "attention_rate": prefill_rate * max(usual_prompt, 20_000),
-        "step_time": 0.6 * step_s,
-        "sequence_time": 0.005 * step_s,
-        "kv_read_rate": usual_prompt / (0.02 * step_s),
-        "schedule_time": 0.1 * step_s,
-    }
-    return [guess[name] for name in UNITS]
 
 
 def own_errors(stretch: Stretch, settings: Settings) -> dict[str, float | None]:

@@ -14,8 +14,7 @@ from loadgen.preflight.setup import corpus_text
 from loadgen.prompt.format import named_files
 from loadgen.prompt.tokenizer import ModelFiles
 from loadgen.values import server_root
-from loadgen.workload.corpus import Corpus, open_corpus
-from loadgen.workload.reading import ReadOptions
+from loadgen.workload.corpus import Corpus, corpus_for
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,7 @@ def read_inputs(plan: Plan, console: Console) -> Inputs:
     workers = named_workers(plan.metrics, os.environ if plan.url else {})
     if not workers and len(plan.urls) > 1:
         workers = [worker_at(server_root(url)) for url in plan.urls]
-    corpus = None
-    if not plan.isl:
-        corpus = open_corpus(plan.traces, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
+    corpus = None if plan.isl else corpus_for(plan, plan.traces)
     files = named_files(plan)
     plan.request_headers()  # refuses a key that no header can hold
     for url in plan.urls:

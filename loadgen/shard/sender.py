@@ -40,13 +40,12 @@ class Sender:
         self._assignment, self._on_end = assignment, on_end
         self._loop = asyncio.get_running_loop()
         plan = assignment.plan
+        self.gap_histogram: Counter[int] = Counter()
+        headers = plan.request_headers()
         self._clients = [
-            Client(url, plan.request_headers(), plan.request_timeout, stalled_ns, Gateway.to(url, plan))
+            Client(url, headers, plan.request_timeout, stalled_ns, Gateway.to(url, plan), self.gap_histogram)
             for url in plan.urls or [assignment.url]
         ]
-        self.gap_histogram: Counter[int] = Counter()
-        for client in self._clients:
-            client.gap_histogram = self.gap_histogram
         self._queue: deque[Dispatch] = deque()
         self._pumping = False
         self._tasks: set[asyncio.Task[None]] = set()

@@ -12,7 +12,7 @@ import orjson
 from loadgen.errors import InputError
 from loadgen.files import bundled
 from loadgen.model import Json, Trace
-from loadgen.plan import flag
+from loadgen.plan import Plan, flag
 from loadgen.workload import (
     claude_code,
     codex,
@@ -35,6 +35,7 @@ from loadgen.workload.sessions import LoggedSessions
 from loadgen.workload.sources import Span
 from loadgen.workload.usage import UsageSessions
 
+READ_OPTIONS = ("max_context_length", "max_traces", *ReadOptions._fields)
 BUNDLED = "synthetic.jsonl.xz"
 Count = Callable[[str], int]  # the tokens in a text
 KNOWN = (
@@ -92,6 +93,11 @@ class Corpus:
                 notes.append(f"dropped {dropped} of {len(peaks)} traces that pass {max_context:,} tokens")
         kept = positions[:max_traces]
         return replace(self, positions=kept, notes=notes, left_out=self.left_out + len(self) - len(kept))
+
+
+def corpus_for(plan: Plan, source: str | None) -> Corpus:
+    """Read and narrowed by the plan's `READ_OPTIONS`."""
+    return open_corpus(source, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
 
 
 def open_corpus(source: str | None, options: ReadOptions | None = None) -> Corpus:

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from loadgen.client import kernel
+from loadgen.client.batching import TRUST_AFTER_REPLIES, Forecast
 from loadgen.client.pool import Client
 from loadgen.client.readers import StreamReader
 from loadgen.endpoints.completions import Completions
@@ -138,6 +139,15 @@ def test_the_middle_of_a_reply_is_read_in_batches_and_an_early_end_is_noticed(mo
     assert {reply for reply, _ in batches} == {id(batched), id(short)} and batched.chunks == 100
     assert not any(reply.coarse for reply in (*learning, batched, after))
     assert (short.error, short.chunks, short.coarse) == (None, 30, True)
+
+
+@pytest.mark.parametrize(("chunks", "forecast"), [(100, 100), (60, 0)])
+def test_an_end_within_a_batch_stops_batching_only_if_the_reply_fell_short(chunks, forecast):
+    learned = Forecast()
+    for _ in range(TRUST_AFTER_REPLIES):
+        learned.learn(100, Reply(chunks=100, output_tokens=100))
+    learned.learn(100, Reply(chunks=chunks, output_tokens=100, coarse=True))
+    assert learned.chunks(100) == forecast
 
 
 def test_nothing_listening_is_a_failure_to_connect():

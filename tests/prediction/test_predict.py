@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -22,15 +23,18 @@ from tests.support import growing, shared
 TRUTH = Settings(step_time=0.01, sequence_time=0.002, prefill_rate=20_000, frontend_rate=100_000, chunk_tokens=8192)
 
 
+def played(folder, conc, truth=TRUTH, out=8, duration=20):
+    """A stand-in for a measured run."""
+    folder.mkdir()
+    traces = str(growing(folder / "traces", wait=1, out=out))
+    plan = make_plan(url="http://unused", traces=traces, conc=conc, warmup=1, duration=duration, gpus=2)
+    rehearse(plan, open_corpus(traces), truth, folder / "run")
+    return folder / "run"
+
+
 @pytest.fixture(scope="module")
 def measured(tmp_path_factory):
-    """Stand-ins for measured runs, by concurrency."""
-    folder = tmp_path_factory.mktemp("measured")
-    traces = str(growing(folder / "traces", wait=1))
-    for conc in (6, 18):
-        plan = make_plan(url="http://unused", traces=traces, conc=conc, warmup=1, duration=20, gpus=2)
-        rehearse(plan, open_corpus(traces), TRUTH, folder / str(conc))
-    return {conc: folder / str(conc) for conc in (6, 18)}
+    return played(tmp_path_factory.mktemp("measured") / "6", 6)
 
 
 def predicted(command, *arguments):
@@ -39,21 +43,22 @@ def predicted(command, *arguments):
     return json.loads(done.stdout)
 
 
-def test_a_known_server_is_found_again(measured, command, tmp_path):
-    found = predicted(command, measured[6], "--like", measured[18], "--out", tmp_path)
+def test_a_known_server_is_found_again(command, tmp_path):
+    light, heavy = (played(tmp_path / str(conc), conc, out=48, duration=30) for conc in (6, 18))
+    found = predicted(command, light, "--like", heavy, "--out", tmp_path / "out")
     parameters = {each["name"]: each for each in found["parameters"]}
-    assert parameters["sequence_time"]["value"] == pytest.approx(TRUTH.sequence_time, rel=0.2)
-    for name in ("step_time", "prefill_rate", "frontend_rate"):
-        assert parameters[name]["evidence"] and parameters[name]["value"] == pytest.approx(
-            getattr(TRUTH, name), rel=0.2
-        )
-    # These prompts are all of a size, so a request's cost can hardly be told from its context's.
-    doubtful = parameters["sequence_time"]
-    assert (
-        doubtful["value"] / doubtful["factor"] ** 2 < TRUTH.sequence_time < doubtful["value"] * doubtful["factor"] ** 2
-    )
+    for name in ("step_time", "sequence_time", "prefill_rate", "frontend_rate"):
+        assert parameters[name]["value"] == pytest.approx(getattr(TRUTH, name), rel=0.2)
+    assert all(parameters[name]["evidence"] for name in ("step_time", "prefill_rate", "frontend_rate"))
+    assert not any(parameters[name]["evidence"] for name in ("kv_read_rate", "schedule_time"))
     for figure in found["points"][0]["figures"].values():
         assert abs(figure["error"]) < 0.1 and figure["low"] <= figure["measured"] <= figure["high"]
+
+
+def test_steps_that_the_cpu_bounds_do_not_hide_how_the_gpus_time_grows(tmp_path):
+    truth = replace(TRUTH, step_time=0.004, schedule_time=0.012)
+    server = fitted_server(played(tmp_path / "6", 6, truth, out=48, duration=30))
+    assert (server.schedule_time, server.sequence_time) == pytest.approx((0.012, 0.002), rel=0.2)
 
 
 def test_prompts_of_one_size_say_nothing_of_what_context_costs(command, tmp_path):
@@ -68,26 +73,26 @@ def test_prompts_of_one_size_say_nothing_of_what_context_costs(command, tmp_path
 
 def test_predicted_runs_say_so_everywhere_and_hold_the_slo_where_it_says(measured, command, refused, tmp_path):
     flags = ["--slo", "e2el.p90<400ms", "--workers", 2, "--out", tmp_path / "sweep"]
-    found = predicted(command, measured[6], *flags)
+    found = predicted(command, measured, *flags)
     capacity, passed = found["capacity"], {point["conc"]: point["slo_passed"] for point in found["points"]}
     assert list(passed) == capacity["worth_measuring"] and passed[capacity["agents"]] and not passed[max(passed)]
     summary = load_run(folder := found["points"][0]["folder"]).summary
     assert (summary["predicted"], summary["official"], summary["throughput"]["gpus"]) == (True, False, 4)
-    for words in ["report", folder], ["report", tmp_path / "sweep"], ["compare", measured[6], folder]:
+    for words in ["report", folder], ["report", tmp_path / "sweep"], ["compare", measured, folder]:
         assert "PREDICTED" in command(*words).stdout
     assert "PREDICTED" in command("report", tmp_path / "sweep", "--markdown").stdout
-    assert "never overwritten" in refused("predict", measured[6], *flags)
+    assert "never overwritten" in refused("predict", measured, *flags)
 
 
 def test_what_cannot_be_predicted_gets_one_line(measured, refused, tmp_path):
     assert "holds no run" in refused("predict", tmp_path)
-    assert "gaps between chunks" in refused("predict", measured[6], "--slo", "gap.p99<1s")
+    assert "gaps between chunks" in refused("predict", measured, "--slo", "gap.p99<1s")
     assert "--traces says where" in refused("predict", write_run(tmp_path / "moved", [record()], traces="/no/such"))
     assert "a fit needs 10" in refused("predict", write_run(tmp_path / "short", [record()], traces=None))
 
 
 def test_a_disaggregated_server_is_named(measured, command, tmp_path):
-    run = shutil.copytree(measured[6], tmp_path / "run")
+    run = shutil.copytree(measured, tmp_path / "run")
     about = json.loads((run / "run.json").read_text())
     servers = [from_metrics(role, role, SeriesMap("vllm"), {}) for role in ("prefill", "decode")]
     (run / "run.json").write_text(json.dumps(about | {"servers": servers}))

@@ -14,7 +14,7 @@ from tests.report.folders import record, sessions, write_run
 
 AWKWARD = [
     *(record(n, 0.1 + n / 100, 0.01 + n / 1000, session=n % 12, late=n / 50) for n in range(60)),
-    *(record(n, itl=0) for n in range(1)),  # it came in one read, so it has no ITL
+    record(0, itl=0),  # it came in one read, so it has no ITL
     record(tokens=1),
     record(tokens=301) | {"hidden_tokens": 200},
     record(0, 99, error="reset"),
@@ -41,6 +41,16 @@ def test_it_gives_the_figures_of_the_summary(tmp_path, latency_from):
     tokens = summary["tokens"]
     assert (live.tokens["input"], live.tokens["output"]) == (tokens["input_total"], tokens["output_total"])
     assert live.requests == {("profile", "ok"): 63, ("profile", "failed"): 1, ("warmup", "ok"): 1}
+
+
+def test_replies_that_void_a_figure_leave_the_others_equal(tmp_path):
+    no_usage = record() | {"input_tokens": None, "output_tokens": None}
+    records = [*AWKWARD, no_usage, *(record(n, itl=0) for n in range(29))]
+    summary, live = load_run(write_run(tmp_path, records)).summary, fed(records)
+    assert summary["itl_s"]["p90"] is None and live.p90("itl") == fed(AWKWARD).p90("itl")
+    for metric in ("ttft", "e2el"):
+        assert live.p90(metric) == pytest.approx(distribution_of(summary, metric)["p90"], abs=1e-6)
+    assert live.tokens["output"] == summary["tokens"]["output_total"]
 
 
 def test_it_knows_a_p90_as_well_as_the_summary_does(tmp_path):

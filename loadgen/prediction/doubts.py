@@ -44,6 +44,8 @@ def of_run(run: Run) -> Iterator[str]:
 def of_fit(fitted: Fit, own_errors: dict[str, dict[str, float | None]]) -> Iterator[str]:
     if unseen := [each["name"] for each in fitted.parameters() if not each["evidence"]]:
         yield f"the runs give no evidence for {', '.join(unseen)}: too small to see there, or never at work"
+    if not fitted.threads_known:
+        yield "prompts seldom met in the frontend, so it is taken to have one thread; a run at a higher load would tell"
     for path, by_metric in own_errors.items():
         if wrong := [name.upper() for name, error in by_metric.items() if abs(error or 0) > LARGE_ERROR]:
             yield f"the model misses P90 {' and '.join(wrong)} of {path} itself by over {LARGE_ERROR:.0%}"

@@ -27,7 +27,8 @@ UNITS = {
     "schedule_time": "s",
 }
 """The fields of `Settings` that are fitted. The fit works on their logarithms."""
-FRONTEND_THREADS = (1, 64)  # one prompt at a time, or as many as come
+MANY_THREADS = 64  # the frontend takes one prompt at a time, or as many as come
+THREADS_SHOW = 0.8  # one of those fits has under this share of the other's loss, unless prompts seldom met
 USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
 FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
@@ -54,6 +55,7 @@ class Fit:
     frontend_threads: int
     loss: float
     covariance: Floats = field(default_factory=lambda: np.zeros((len(UNITS), len(UNITS))))
+    threads_known: bool = True
 
     def applied_to(self, settings: Settings) -> Settings:
         speeds: dict[str, Any] = dict(zip(UNITS, np.exp(self.logs).tolist(), strict=True))
@@ -70,7 +72,8 @@ class Fit:
     def variants(self, pairs: int) -> list["Fit"]:
         """Other fits that the requests allow, in opposite pairs."""
         shifts = np.random.default_rng(0).multivariate_normal(np.zeros(len(UNITS)), self.covariance, pairs).clip(-1, 1)
-        return [replace(self, logs=self.logs + sign * shift) for shift in shifts for sign in (1, -1)]
+        *others, last = (replace(self, logs=self.logs + sign * shift) for shift in shifts for sign in (1, -1))
+        return [*others, last if self.threads_known else replace(last, frontend_threads=MANY_THREADS)]
 
 
 def play(stretch: Stretch, settings: Settings) -> Played:
@@ -105,7 +108,9 @@ def fit(stretches: list[Stretch]) -> Fit:
     """
     speeds = plausible(stretches)
     guess, regression = _logs(speeds), _logs(regressed(stretches, speeds))
-    first = _best(*(_solve(stretches, guess, guess, threads) for threads in FRONTEND_THREADS))
+    serial, parallel = (_solve(stretches, guess, guess, threads) for threads in (1, MANY_THREADS))
+    first = parallel if parallel.loss < THREADS_SHOW * serial.loss else serial  # as in vLLM and SGLang by default
+    threads_known = first is parallel or serial.loss < THREADS_SHOW * parallel.loss
     first = _best(first, _solve(stretches, guess, regression, first.frontend_threads))
     shift = _logs(dict.fromkeys(UNITS, 1.0) | TO_CPU_BOUND)
     shifted = _solve(stretches, guess + shift, first.logs + shift, first.frontend_threads)
@@ -114,7 +119,7 @@ def fit(stretches: list[Stretch]) -> Fit:
     covariance = best.covariance + _covariance(stretches, best)
     if CLEARLY_BETTER * cpu_bound.loss < gpu_bound.loss and best is gpu_bound:
         covariance += _spread(gpu_bound, cpu_bound)
-    return replace(best, covariance=covariance)
+    return replace(best, covariance=covariance, threads_known=threads_known)
 
 
 def _logs(speeds: dict[str, float]) -> Floats:

@@ -16,7 +16,7 @@ from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import Corpus
 
 LEAST_MARGIN, HIT_MARGIN = 0.2, 0.03  # about the worst error that has been measured at other loads
-MOST_AGENTS, PRECISION = 4096, 0.05
+MOST_AGENTS, PRECISION, RANGE_PRECISION = 4096, 0.05, 0.15
 
 
 def figures_of(summary: Summary) -> dict[PredictedName, float | None]:
@@ -76,11 +76,12 @@ class Predictor:
         return figures
 
     def capacity(self, tell: Callable[[int], None]) -> Capacity:
-        """Its range is where the SLO holds with every latency off by the model's error, either way."""
+        """Its range is from where the SLO holds on every server to where it holds on any, with the model's error."""
+        servers, start = range(len(self._servers)), self._plan.conc
 
-        def holds(conc: int, direction: int) -> bool:
+        def holds(conc: int, server: int, direction: int) -> bool:
             tell(conc)
-            slo = self._summary(conc, 0)["slo"]
+            slo = self._summary(conc, server)["slo"]
             assert slo is not None
             for each in slo["objectives"]:
                 margin = 1 + self._margins.get(each["name"].partition(".")[0], LEAST_MARGIN)
@@ -89,9 +90,11 @@ class Predictor:
                     return False
             return True
 
-        low, agents, high = (_highest(self._plan.conc, holds, direction) for direction in (1, 0, -1))
+        agents = _highest(start, lambda conc: holds(conc, 0, 0), PRECISION)
+        low = _highest(start, lambda conc: all(holds(conc, server, 1) for server in servers), RANGE_PRECISION)
+        high = _highest(start, lambda conc: any(holds(conc, server, -1) for server in servers), RANGE_PRECISION)
         low, high = min(low, agents), max(high, agents)
-        beyond = min(MOST_AGENTS, high + max(1, round(high * PRECISION)))
+        beyond = min(MOST_AGENTS, 2 * agents + 1, high + max(1, round(high * RANGE_PRECISION)))
         return {
             "agents": agents,
             "low": low,
@@ -108,14 +111,14 @@ class Predictor:
         return self._summaries[conc, server]
 
 
-def _highest(start: int, holds: Callable[[int, int], bool], direction: int) -> int:
+def _highest(start: int, holds: Callable[[int], bool], precision: float) -> int:
     """Doubles until it fails, then halves the gap."""
     passed, failed = 0, min(start, MOST_AGENTS)
-    while holds(failed, direction):
+    while holds(failed):
         passed, failed = failed, min(2 * failed, MOST_AGENTS)
         if passed == MOST_AGENTS:
             return passed
-    while failed - passed > max(1, PRECISION * passed):
+    while failed - passed > max(1, precision * passed):
         middle = (passed + failed) // 2
-        passed, failed = (middle, failed) if holds(middle, direction) else (passed, middle)
+        passed, failed = (middle, failed) if holds(middle) else (passed, middle)
     return passed

@@ -65,6 +65,7 @@ def test_prompts_of_one_size_say_nothing_of_what_context_costs(command, tmp_path
     plan = make_plan(url="http://unused", isl=1000, osl=10, conc=1, requests=20)
     rehearse(plan, fixed_corpus(1000, 10, 0), TRUTH, tmp_path / "run")
     found = predicted(command, tmp_path / "run", "--out", tmp_path / "out")
+    assert found["server"]["frontend_threads"] == 1 and "seldom met in the frontend" in " ".join(found["warnings"])
     unseen = {each["name"] for each in found["parameters"] if not each["evidence"]}
     assert unseen >= {"attention_rate", "kv_read_rate", "sequence_time"} and "no evidence for" in " ".join(
         found["warnings"]
@@ -76,6 +77,7 @@ def test_predicted_runs_say_so_everywhere_and_hold_the_slo_where_it_says(measure
     found = predicted(command, measured, *flags)
     capacity, passed = found["capacity"], {point["conc"]: point["slo_passed"] for point in found["points"]}
     assert list(passed) == capacity["worth_measuring"] and passed[capacity["agents"]] and not passed[max(passed)]
+    assert capacity["low"] < capacity["agents"] < capacity["high"]
     summary = load_run(folder := found["points"][0]["folder"]).summary
     assert (summary["predicted"], summary["official"], summary["throughput"]["gpus"]) == (True, False, 4)
     for words in ["report", folder], ["report", tmp_path / "sweep"], ["compare", measured, folder]:

@@ -11,6 +11,7 @@ from loadgen.figures.workers import WorkerView, mean_timing_s
 
 OVERSHOOT = 0.15
 """The engines also time requests that the client gave up on, so their mean may pass the client's by this share."""
+DOUBT_SHARE, DOUBT_FLOOR_S = 0.25, 0.02
 Split = dict[TtftPart, float | None]
 
 
@@ -35,11 +36,21 @@ def split_ttft(client_s: float | None, workers: list[WorkerView], engines: Engin
         return None
     split: Split = {"outside": None, "frontend": None, "queue": queue_s, "prefill": prefill_s, "transfer": transfer_s}
     if queue_s is not None and prefill_s is not None:  # else the rest of the engine's time holds them too
-        split["frontend"] = max(0, server_s - queue_s - prefill_s - (transfer_s or 0))
-        server_s = sum(filter(None, split.values()))
+        rest_s = max(0, server_s - queue_s - prefill_s - (transfer_s or 0))
+        if _unfinished_share(prefilling) * queue_s <= max(DOUBT_FLOOR_S, DOUBT_SHARE * rest_s):
+            split["frontend"] = rest_s
+            server_s = sum(filter(None, split.values()))
     split["outside"] = max(0, client_s - server_s)
     scale = min(1, client_s / server_s) if server_s else 1
     return {part: None if seconds is None else seconds * scale for part, seconds in split.items()}
+
+
+def _unfinished_share(workers: list[WorkerView]) -> float:
+    """vLLM counts TTFT at the first token, but the queue only when the request ends, which can look like frontend."""
+    begun, ended = (
+        sum(w.totals.get(f"{timing}_count", 0) for w in workers if w.counters) for timing in ("ttft", "queue")
+    )
+    return max(0, 1 - ended / begun) if begun else 0
 
 
 def prefill_rate(split: Split | None, uncached_tokens_per_request: float | None) -> float | None:

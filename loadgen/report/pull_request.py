@@ -1,6 +1,6 @@
 """Runs as a block of Markdown for an InferenceX pull request."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from loadgen.errors import InputError
@@ -29,7 +29,7 @@ def pull_request_block(sweeps: dict[str, list[Run]]) -> str:
     grid = Grid(head, [_row(point, runs[point["folder"]]) for point in sweep["points"]])
     lines = [
         _coverage(sweep),
-        *dict.fromkeys(_acceptance(run.summary["acceptance"]) for run in runs.values()),
+        *_acceptances(sweep["points"], runs),
         *(f"Engine: {line}" for line in engine_lines(list(runs.values())) or ["not known"]),
         *_recipe_checks(list(runs.values())),
         *dict.fromkeys(
@@ -53,7 +53,7 @@ def _row(point: SweepPoint, run: Run) -> list[str]:
         percent(point["cache_hit"]),
         f"{length:.2f}" if length else UNKNOWN,
         "yes" if point["on_e2el_frontier"] else "no",
-        standing(point),
+        standing(point) if point["valid"] else f"invalid ({point['invalid_reasons']})",
     ]
 
 
@@ -63,6 +63,14 @@ def _coverage(sweep: SweepSummary) -> str:
     return (
         f"Pareto coverage: {'PASS' if passed else 'WARN'}, with {count} of the {ENOUGH_POINTS} frontier points needed"
     )
+
+
+def _acceptances(points: list[SweepPoint], runs: dict[str, Run]) -> list[str]:
+    """Where the points differ, each line names its own."""
+    places = defaultdict(list)
+    for point in points:
+        places[_acceptance(runs[point["folder"]].summary["acceptance"])].append(f"{point['sweep']} at {point['conc']}")
+    return list(places) if len(places) == 1 else [f"{text}, for {', '.join(named)}" for text, named in places.items()]
 
 
 def _acceptance(found: AcceptanceFigures) -> str:

@@ -96,7 +96,7 @@ def _row(point: SweepPoint) -> list[str]:
     if point["on_interactivity_frontier"]:
         frontiers.append("interactivity")
     if not point["valid"]:
-        marks.append("INVALID")
+        marks.append(f"INVALID ({point['invalid_reasons']})")
     if not point["official"]:
         marks.append("unofficial")
     if point["slo_passed"] is not None:

@@ -4,12 +4,14 @@ import copy
 import csv
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from loadgen import load_run
 from loadgen.figures.explain import explain
 from loadgen.figures.limited_by import limited_by
+from loadgen.figures.ttft_split import split_ttft
 from tests.support import shared
 
 PARTS = ("outside", "frontend", "queue", "prefill")
@@ -129,3 +131,12 @@ def test_the_slowest_requests_and_the_csv_agree(command, tmp_path):
     worst = max(rows, key=lambda row: float(row["ttft_s"]))
     assert (worst["request_id"], float(worst["ttft_s"])) == (slowest["request_id"], pytest.approx(slowest["ttft_s"]))
     assert slowest["miss_cause"] == "evicted" and slowest["worker"]
+
+
+@pytest.mark.parametrize(("ended", "frontend_s"), [(325, pytest.approx(1.05)), (300, None)])
+def test_the_waits_of_unfinished_requests_are_not_called_frontend(ended, frontend_s):
+    totals = {"ttft_count": 325, "ttft_sum": 325 * 7.6, "queue_count": ended, "queue_sum": ended * 6.3}
+    totals |= {"prefill_count": ended, "prefill_sum": ended * 0.25}
+    worker = SimpleNamespace(role=None, mapping=SimpleNamespace(engine="vllm"), counters=True, totals=totals)
+    split = split_ttft(7.6, [worker], {"cross_check": {}})
+    assert (split["frontend"], split["queue"]) == (frontend_s, pytest.approx(6.3))

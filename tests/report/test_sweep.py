@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from loadgen import load_run
+from loadgen.report.pull_request import pull_request_block
 from tests.report.folders import record, write_run
 from tests.support import shared
 
@@ -15,7 +17,9 @@ def test_an_invalid_run_is_shown_but_kept_off_the_frontier(tmp_path, command):
     text = command("report", tmp_path).stdout
     sweep = json.loads((tmp_path / "sweep.json").read_text())
     assert [point["on_e2el_frontier"] for point in sweep["points"]] == [True, False, True]
-    assert "INVALID" in text and "under 5" in text
+    reasons = sweep["points"][1]["invalid_reasons"]
+    assert reasons and f"INVALID ({reasons})" in text and "under 5" in text
+    assert f"invalid ({reasons})" in command("report", tmp_path, "--markdown").stdout.replace("\\", "")
 
 
 @pytest.mark.parametrize(
@@ -56,3 +60,12 @@ def test_the_pull_request_block_has_the_frontier_and_the_recipes_check(tmp_path,
     assert text.startswith("**a\\|b**") and text.count("| yes |") == 5 and "PASS, with 5 of the 5" in text
     assert re.search(r"pinned.yaml: \d+ breach", text)
     assert "WARN, with 1 of the 5" in command("report", tmp_path / "conc_1", "--markdown").stdout
+
+
+def test_points_that_differ_in_their_pin_are_named(tmp_path):
+    runs = [load_run(write_run(tmp_path / f"conc_{conc}", [record()], conc=conc)) for conc in (1, 2, 4)]
+    golden = {"curve": "c", "thinking": "on", "k": 3, "length": 2.78, "provisional": False}
+    for run, status in zip(runs, ("not verified", "verified", "verified"), strict=True):
+        run.summary["acceptance"] |= {"golden": golden, "status": status}
+    text = pull_request_block({"tp4": runs})
+    assert "not verified against the measured AL, for tp4 at 1\n" in text and "AL, for tp4 at 2, tp4 at 4\n" in text

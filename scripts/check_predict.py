@@ -30,6 +30,8 @@ from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 
 HOST_GB = 0.01
+FEW = ("--conc", 6, "--requests", 90)
+MANY = ("--conc", 16, "--requests", 400)  # with few, the luck of routing alone moves the hit by 10 points
 JUDGED = ("ttft_p90_s", "itl_p90_s", "e2el_p90_s", "total_tokens_per_s")
 
 
@@ -113,29 +115,28 @@ def engines(work: Path, traces: Path) -> None:
     unwind_on_sigterm()
     out = Path(tempfile.mkdtemp(prefix="runs-", dir=work))
     load: list[Any] = ["--traces", traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0]
-    load += ["--conc", 6, "--requests", 90, "--grace", 600, "--apply-chat-template", "--tokenizer", TOKENIZER]
+    load += ["--grace", 600, "--apply-chat-template", "--tokenizer", TOKENIZER]
 
     def serve(name: str, *flags: Any, **sizes: Any) -> Any:
         return Case("vllm", name, work.absolute() / "vllm", out, traces, 0).serve(*flags, **sizes)
 
-    def hold(name: str, url: str, *what_ifs: str) -> None:
-        server = replay(out / name, url, *load, "--flush-cache")["servers"][0]
-        hit = predict(out / "fitted", out / f"{name}-predicted", "--like", out / name, *what_ifs)["points"][0][
-            "figures"
-        ]["cache_hit"]
+    def hold(name: str, url: str, size: tuple[Any, ...], *what_ifs: str) -> None:
+        server = replay(out / name, url, *load, *size, "--flush-cache")["servers"][0]
+        prediction = predict(out / "fitted", out / f"{name}-predicted", "--like", out / name, *what_ifs)
+        hit = prediction["points"][0]["figures"]["cache_hit"]
         sizes = f"{server['gpu_kv_tokens']} tokens, and {server['host_kv_tokens']} on the host"
         expect(
             abs(hit["error"]) <= 0.03, f"{name} ({sizes}): {hit['value']:.1%} predicted, {hit['measured']:.1%} measured"
         )
 
     with serve("roomy") as engine:
-        replay(out / "fitted", engine.url, *load)
+        replay(out / "fitted", engine.url, *load, *FEW)
     with serve("host", "--kv-offloading-size", HOST_GB, kv_tokens=SMALL) as engine:
-        hold("host tier", engine.url)
-    with serve("one", kv_tokens=2 * SMALL) as one, serve("two", kv_tokens=2 * SMALL) as two:
+        hold("host tier", engine.url, FEW)
+    with serve("one", kv_tokens=5 * SMALL) as one, serve("two", kv_tokens=5 * SMALL) as two:
         for policy in ("round_robin", "consistent_hash"):
             with router("vllm", policy, [one.url, two.url]) as url:
-                hold(policy, url, "--router", policy)
+                hold(policy, url, MANY, "--router", policy)
 
 
 def speed(traces: Path, fitted: Path) -> None:

@@ -59,10 +59,10 @@ def _row(point: SweepPoint, run: Run) -> list[str]:
 
 def _coverage(sweep: SweepSummary) -> str:
     count = len(sweep["e2el_frontier"]["points"])
-    passed = count >= ENOUGH_POINTS and all(point["valid"] for point in sweep["points"])
-    return (
-        f"Pareto coverage: {'PASS' if passed else 'WARN'}, with {count} of the {ENOUGH_POINTS} frontier points needed"
-    )
+    invalid = sum(not point["valid"] for point in sweep["points"])
+    verdict = "PASS" if count >= ENOUGH_POINTS and not invalid else "WARN"
+    text = f"Pareto coverage: {verdict}, with {count} of the {ENOUGH_POINTS} frontier points needed"
+    return f"{text}, and {invalid} invalid run(s)" if invalid else text
 
 
 def _acceptances(points: list[SweepPoint], runs: dict[str, Run]) -> list[str]:

@@ -19,7 +19,8 @@ def test_an_invalid_run_is_shown_but_kept_off_the_frontier(tmp_path, command):
     assert [point["on_e2el_frontier"] for point in sweep["points"]] == [True, False, True]
     reasons = sweep["points"][1]["invalid_reasons"]
     assert reasons and f"INVALID ({reasons})" in text and "under 5" in text
-    assert f"invalid ({reasons})" in command("report", tmp_path, "--markdown").stdout.replace("\\", "")
+    block = command("report", tmp_path, "--markdown").stdout.replace("\\", "")
+    assert f"| invalid ({reasons}) |" in block and "and 1 invalid run(s)" in block
 
 
 @pytest.mark.parametrize(

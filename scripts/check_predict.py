@@ -29,9 +29,9 @@ from loadgen.prediction.predictor import Predictor, figures_of
 from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 
-HOST_GB = 0.01
+HOST_GB = 0.025
 FEW = ("--conc", 6, "--requests", 90)
-MANY = ("--conc", 16, "--requests", 400)  # with few, the luck of routing alone moves the hit by 10 points
+MANY = ("--conc", 16, "--requests", 400)  # with few, luck alone moves the hit by up to 10 points
 JUDGED = ("ttft_p90_s", "itl_p90_s", "e2el_p90_s", "total_tokens_per_s")
 
 
@@ -120,8 +120,8 @@ def engines(work: Path, traces: Path) -> None:
     def serve(name: str, *flags: Any, **sizes: Any) -> Any:
         return Case("vllm", name, work.absolute() / "vllm", out, traces, 0).serve(*flags, **sizes)
 
-    def hold(name: str, url: str, size: tuple[Any, ...], *what_ifs: str) -> None:
-        server = replay(out / name, url, *load, *size, "--flush-cache")["servers"][0]
+    def hold(name: str, url: str, *what_ifs: str) -> None:
+        server = replay(out / name, url, *load, *MANY, "--flush-cache")["servers"][0]
         prediction = predict(out / "fitted", out / f"{name}-predicted", "--like", out / name, *what_ifs)
         hit = prediction["points"][0]["figures"]["cache_hit"]
         sizes = f"{server['gpu_kv_tokens']} tokens, and {server['host_kv_tokens']} on the host"
@@ -131,12 +131,12 @@ def engines(work: Path, traces: Path) -> None:
 
     with serve("roomy") as engine:
         replay(out / "fitted", engine.url, *load, *FEW)
-    with serve("host", "--kv-offloading-size", HOST_GB, kv_tokens=SMALL) as engine:
-        hold("host tier", engine.url, FEW)
+    with serve("host", "--kv-offloading-size", HOST_GB, kv_tokens=3 * SMALL) as engine:
+        hold("host tier", engine.url)
     with serve("one", kv_tokens=5 * SMALL) as one, serve("two", kv_tokens=5 * SMALL) as two:
         for policy in ("round_robin", "consistent_hash"):
             with router("vllm", policy, [one.url, two.url]) as url:
-                hold(policy, url, MANY, "--router", policy)
+                hold(policy, url, "--router", policy)
 
 
 def speed(traces: Path, fitted: Path) -> None:

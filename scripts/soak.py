@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A long run against a simulator with every fault on: memory and open files must stay flat. Needs psutil.
+"""A long run against a simulator with every fault on: memory and open files must stay flat. Linux; needs psutil.
 
 soak.py [MINUTES]
 """
@@ -16,6 +16,12 @@ import psutil
 from common import LOADGEN, expect, failures, simulator, small_traces
 
 
+def own_mb(process: psutil.Process) -> float:
+    """Without mapped files, whose proportional share moves as other programs start and end."""
+    lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("Pss_Anon:")) * 1024 / 1e6
+
+
 def main(work: Path, seconds: int) -> None:
     load = f"--conc 32 --warmup 0 --start 0,0 --duration {seconds} --request-timeout 5 --failure-limit 1 --canary"
     traces, samples = small_traces(work / "traces", max_context=30_000, output_tokens=60), []
@@ -25,7 +31,7 @@ def main(work: Path, seconds: int) -> None:
         for _ in range(seconds // 2):
             time.sleep(2)
             family = [process, *process.children()]
-            samples.append((sum(p.memory_full_info().pss for p in family) / 1e6, sum(p.num_fds() for p in family)))
+            samples.append((sum(map(own_mb, family)), sum(p.num_fds() for p in family)))
         process.wait()
     summary, fifth = json.loads((work / "run/summary.json").read_text()), len(samples) // 5
     print(summary["requests"], {error["kind"]: error["count"] for error in summary["errors"]})

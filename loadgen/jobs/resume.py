@@ -109,7 +109,7 @@ def _of_setup(setup: SetupInfo) -> Identities:
 def _of_inputs(plan: Plan, inputs: Inputs) -> Identities:
     found: Identities = {"--corpus text": inputs.corpus_digest}
     if inputs.corpus is not None:
-        found["traces"] = inputs.corpus.digest()
+        found["traces"] = inputs.corpus.digest
     if inputs.files is not None:
         found["tokenizer"] = text_digest(read_text(inputs.files.vocabulary, MAX_FILE_BYTES))
     if plan.apply_chat_template and (template := find_template(inputs.files, plan.chat_template)):

@@ -77,7 +77,7 @@ def _new_folder(
         "simulated": True,
         "context_window": settings.max_context,
         "tokenizer": {"name": "none", "digest": None, "calibration": None},
-        "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest()},
+        "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest},
         "latency_from": "due" if open_loop else "send",
     }
     if fitted_to is not None:

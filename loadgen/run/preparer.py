@@ -26,7 +26,7 @@ class Prepared:
     @cached_property
     def digest(self) -> asyncio.Future[str]:
         """Of the traces. It is computed in the background, from the first time that it is asked for."""
-        return in_thread(self.setup.corpus.digest, background=True)
+        return in_thread(lambda: self.setup.corpus.digest, background=True)
 
 
 class Preparer:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,7 +75,9 @@ class Corpus:
             return None
         return [times[position] - times[self.positions[0]] for position in self.positions]
 
+    @cached_property
     def digest(self) -> str:
+        """It reads every file."""
         digest = hashlib.sha256(b"" if self.spans else self.name.encode())
         for span in self.spans:
             for chunk in span.chunks():

@@ -32,7 +32,8 @@ def test_each_fault_has_its_own_kind_in_warm_up_and_in_measurement(tmp_path, fau
         warm = replay(tmp_path / "warm", url, *flags, "--warmup", 5, valid=False)
         measured = replay(tmp_path / "measured", url, *flags, "--requests", 4, "--failure-limit", 1, valid=False)
     assert warm.reasons[0] == "warmup_failed" and not warm.records("profile")
-    assert {r["error"]["kind"] for r in warm.records()} - {"cancelled"} == {KINDS[fault]}
+    cut_short = {"cancelled", "unsent"}  # as the warm-up failed, the other lane was in flight or still connecting
+    assert {r["error"]["kind"] for r in warm.records()} - cut_short == {KINDS[fault]}
     assert [(e["kind"], e["count"]) for e in measured.summary["errors"]] == [(KINDS[fault], 4)]
     assert len({r["request_id"] for r in measured.records()}) == 4 and measured.reasons == ["no_success"]
 

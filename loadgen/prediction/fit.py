@@ -1,6 +1,7 @@
 """Fitting the server model's speed: recorded requests are played against it, with their true times and hits."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ UNITS = {
     "sequence_time": "s",
     "kv_read_rate": "tokens/s",
     "schedule_time": "s",
+    "launch_time": "s",
 }
 """The fields of `Settings` that are fitted. The fit works on their logarithms."""
 MANY_THREADS = 64  # the frontend takes one prompt at a time, or as many as come
@@ -32,11 +34,13 @@ THREADS_SHOW = 0.8  # one of those fits has under this share of the other's loss
 USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
 FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
+GUESS_WEIGHT = USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
 ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
 TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "sequence_time": 1.5, "kv_read_rate": 0.5}  # factors
 CLEARLY_BETTER = 0.95  # of the other fit's loss
 NO_EVIDENCE_FACTOR, VISIBLE_CHANGE = 2.0, 0.01
 NUDGE, MOST_ROUNDS = 0.08, 20
+CLEAR_CHANGE, WIDEST_NUDGE = 0.2, 8.0  # of the mean time; of a cost
 
 
 class Played(NamedTuple):
@@ -159,20 +163,34 @@ def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int,
     def logs_at(place: Floats) -> Floats:
         return start + (signs * np.log(place) if in_seconds else place - 1)
 
+    def errors(place: Floats) -> Floats:
+        return _all_errors(stretches, threads, logs_at(place))
+
     def residuals(place: Floats) -> Floats:
-        from_guess = (logs_at(place) - guess) * USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
-        return np.concatenate([_all_errors(stretches, threads, logs_at(place)), from_guess])
+        return np.concatenate([errors(place), (logs_at(place) - guess) * GUESS_WEIGHT])
 
     def slopes(place: Floats) -> Floats:
         """Over a wide nudge, since times move in whole steps."""
-        here = residuals(place)
-        return np.column_stack([(residuals(place + NUDGE * unit) - here) / NUDGE for unit in np.eye(len(place))])
+        here = errors(place)
+        of_errors = np.column_stack([errors(place + nudge) - here for nudge in np.diag(nudges)]) / nudges
+        return np.vstack([of_errors, np.diag(signs / place if in_seconds else origin) * GUESS_WEIGHT])
+
+    origin = np.ones(len(start))
+    nudges = _clear_nudges(errors, origin) if in_seconds else NUDGE * origin
 
     reach = 3 * math.log(FIRST_GUESS_FACTOR)
     bounds = (0.01, 100) if in_seconds else (1 - reach, 1 + reach)
     limits = {"bounds": bounds, "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-3}
-    found = least_squares(residuals, np.ones(len(start)), slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
+    found = least_squares(residuals, origin, slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
     return Fit(logs_at(found.x), threads, found.cost)
+
+
+def _clear_nudges(errors: Callable[[Floats], Floats], origin: Floats) -> Floats:
+    """A small cost needs a wide nudge, or its slope is all noise and the search leaves it where it was."""
+    here = errors(origin)
+    shares = np.array([(errors(origin + unit) - here).mean() for unit in np.eye(len(origin))])
+    nudges: Floats = CLEAR_CHANGE / np.fmax(shares, CLEAR_CHANGE / WIDEST_NUDGE)
+    return nudges
 
 
 def _covariance(stretches: list[Stretch], found: Fit) -> Floats:

@@ -33,6 +33,7 @@ def plausible(stretches: list[Stretch]) -> Speeds:
         "sequence_time": 0.005 * step_s,
         "kv_read_rate": usual_prompt / (0.02 * step_s),
         "schedule_time": 0.1 * step_s,
+        "launch_time": 2 * step_s,
     }
 
 

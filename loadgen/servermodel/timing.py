@@ -25,9 +25,11 @@ class StepCost(NamedTuple):
     attention_rate: float = math.inf
     host_rate: float = math.inf
     schedule_s: float = 0.0  # the CPU prepares the next step meanwhile, so no step is shorter
+    launch_s: float = 0.0  # the same for a step that prefills, whose kernels are launched one by one
 
     def step_s(self, work: StepWork) -> float:
         decode_s = self.per_request_s * work.requests + work.kv_tokens / self.kv_read_rate
         prefill_s = work.prefill_tokens / self.prefill_rate + work.attended_pairs / self.attention_rate
         gpu_s = self.empty_step_s + decode_s + prefill_s + work.loaded_tokens / self.host_rate
-        return max(gpu_s, self.schedule_s) * self.slowdown
+        cpu_s = max(self.schedule_s, self.launch_s) if work.prefill_tokens else self.schedule_s
+        return max(gpu_s, cpu_s) * self.slowdown

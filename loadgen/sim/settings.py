@@ -52,6 +52,8 @@ class Settings:
         "tokens of context a second that decode reads (default: context costs decode nothing)")
     schedule_time: float = _option(0.0, v.seconds, "TIME",
         "the CPU's work for a step. It overlaps the GPU's, so it is the least that a step takes")
+    launch_time: float = _option(0.0, v.seconds, "TIME",
+        "the least that a step with prefill takes: without a CUDA graph, the CPU launches each kernel")
     slowdown: float = _option(1.0, v.number(0.001), "X", "multiply every simulated time")
     slow_worker: float = _option(1.0, v.number(0.001), "X", "multiply the last worker's steps by this too")
     k: int | None = _option(None, v.whole(1, 64), "K", "speculate with this many draft tokens")
@@ -90,6 +92,7 @@ class Settings:
                 self.attention_rate,
                 self.host_rate,
                 self.schedule_time,
+                self.launch_time,
             ),
             chunk_tokens=self.chunk_tokens,
             host_tokens=self.host_tokens,

@@ -1,10 +1,12 @@
 """Predictions: of a model server whose truth is known, and of vLLM on an H200."""
 
 import json
+import random
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
@@ -18,15 +20,26 @@ from loadgen.sim.settings import Settings
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.fixed import fixed_corpus
 from tests.report.folders import record, write_run
-from tests.support import growing, shared
+from tests.support import call, growing, shared, weka
 
 TRUTH = Settings(step_time=0.01, sequence_time=0.002, prefill_rate=20_000, frontend_rate=100_000, chunk_tokens=8192)
 
 
-def played(folder, conc, truth=TRUTH, out=8, duration=20):
+def uneven(folder, wait, out):
+    """If every turn added as many tokens, attention and the frontend would cost alike, and no fit could part them."""
+    folder.mkdir()
+    rng = random.Random(0)
+    for number in range(8):
+        sizes = accumulate((rng.choice([1, 1, 2, 30]) for _ in range(11)), initial=20)
+        requests = [call(k * wait, blocks, out, api_time=0) for k, blocks in enumerate(sizes)]
+        (folder / f"{number}.json").write_text(json.dumps(weka(requests, f"t{number}")))
+    return folder
+
+
+def played(folder, conc, truth=TRUTH, out=8, duration=20, sessions=growing):
     """A stand-in for a measured run."""
     folder.mkdir()
-    traces = str(growing(folder / "traces", wait=1, out=out))
+    traces = str(sessions(folder / "traces", wait=1, out=out))
     plan = make_plan(url="http://unused", traces=traces, conc=conc, warmup=1, duration=duration, gpus=2)
     rehearse(plan, open_corpus(traces), truth, folder / "run")
     return folder / "run"
@@ -44,7 +57,7 @@ def predicted(command, *arguments):
 
 
 def test_a_known_server_is_found_again(command, tmp_path):
-    light, heavy = (played(tmp_path / str(conc), conc, out=48, duration=30) for conc in (6, 18))
+    light, heavy = (played(tmp_path / str(conc), conc, out=48, duration=30, sessions=uneven) for conc in (6, 18))
     found = predicted(command, light, "--like", heavy, "--out", tmp_path / "out")
     parameters = {each["name"]: each for each in found["parameters"]}
     for name in ("step_time", "sequence_time", "prefill_rate", "frontend_rate"):
@@ -59,6 +72,12 @@ def test_steps_that_the_cpu_bounds_do_not_hide_how_the_gpus_time_grows(tmp_path)
     truth = replace(TRUTH, step_time=0.004, schedule_time=0.012)
     server = fitted_server(played(tmp_path / "6", 6, truth, out=48, duration=30))
     assert (server.schedule_time, server.sequence_time) == pytest.approx((0.012, 0.002), rel=0.2)
+
+
+def test_the_least_time_of_a_step_with_prefill_is_not_taken_for_slow_prefill(tmp_path):
+    truth = replace(TRUTH, launch_time=0.05)
+    server = fitted_server(played(tmp_path / "6", 6, truth, out=48, duration=30, sessions=uneven))
+    assert (server.launch_time, server.prefill_rate) == pytest.approx((0.05, 20_000), rel=0.2)
 
 
 def test_prompts_of_one_size_say_nothing_of_what_context_costs(command, tmp_path):

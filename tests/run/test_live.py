@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from loadgen import load_run
+from loadgen.clock import epoch_ns
 from loadgen.figures import stats
 from loadgen.figures.latency import METRICS, distribution_of
 from loadgen.run.live import Live
@@ -43,7 +44,9 @@ def test_it_gives_the_figures_of_the_summary(tmp_path, latency_from):
     assert live.requests == {("profile", "ok"): 63, ("profile", "failed"): 1, ("warmup", "ok"): 1}
 
 
-def test_replies_that_void_a_figure_leave_the_others_equal(tmp_path):
+def test_replies_that_void_a_figure_leave_the_others_equal(tmp_path, monkeypatch):
+    origin_ns = epoch_ns()
+    monkeypatch.setattr("loadgen.run.live.epoch_ns", lambda: origin_ns)  # so that two views round their times alike
     no_usage = record() | {"input_tokens": None, "output_tokens": None}
     records = [*AWKWARD, no_usage, *(record(n, itl=0) for n in range(29))]
     summary, live = load_run(write_run(tmp_path, records)).summary, fed(records)

@@ -4,6 +4,7 @@ import os
 import textwrap
 from typing import TYPE_CHECKING
 
+from loadgen.cli.profile_config import flags_from_file
 from loadgen.console import Console
 from loadgen.inferencex import flags
 from loadgen.jobs.sweep import Sweep
@@ -17,7 +18,7 @@ HELP = """usage: loadgen profile --url URL [--url URL ...] --concurrency N [the 
 Take the place of `agentx profile` or `aiperf profile`, and write the harness's files beside loadgen's.
 The scenario is agentx, unless --scenario is inferencex-agentx-mvp. The exit status is the harness's:
 a run that was played to its end gives 0, and its files say whether it is valid.
-Any flag that is not listed here is refused.
+--config takes a YAML or JSON file with these flags as keys. Any flag that is not listed here is refused.
 
 read:
 {read}
@@ -36,7 +37,7 @@ def main(argv: list[str]) -> int:
         wrap = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False).fill
         print(HELP.format(read=wrap(read), harmless=wrap(flags.HARMLESS)))
         return 0
-    options, labels = flags.translate(argv, os.environ)
+    options, labels = flags.translate(argv, os.environ, flags_from_file(argv))
     plan = make_plan(**options)
 
     console, failures = Console(), []

@@ -34,6 +34,7 @@ FLAGS = {
     "--scenario": "scenario",
     "--api-key": "key",
     "--tasks": "tasks",  # loadgen's own
+    "--config": "config",  # its keys are these flags, which the harness's own file does not have
 }
 LISTS = {"--url -u": "url", "--server-metrics": "metrics", "--extra-inputs": "extra_inputs", "--header -H": "header"}
 SWITCHES = {
@@ -70,6 +71,7 @@ FIXED_VARIABLES = {
     "AIPERF_DATASET_WEKA_SEAM_MAX_GAP_SECONDS": r"3600(\.0*)?",
     "AIPERF_DATASET_WEKA_SEAM_MIN_OVERLAP_RATIO": r"0?\.50*",
 }
+CORPUS_OPTIONS = {"traces", "dataset", "hub_dataset"}
 LATEST = "062126"
 _ALIAS = re.compile(r"semianalysis_cc_traces_weka(_with_subagents)?(?:_(\d{6}))?(_256k)?")
 
@@ -131,7 +133,7 @@ def _lookup(table: Mapping[str, str], flag: str) -> str | None:
     return next((value for names, value in table.items() if flag in names.split()), None)
 
 
-def _grouped(argv: Sequence[str]) -> list[tuple[str, list[str]]]:
+def grouped(argv: Sequence[str]) -> list[tuple[str, list[str]]]:
     groups: list[tuple[str, list[str]]] = []
     for word in argv:
         if re.match(r"--?[A-Za-z]", word):
@@ -144,9 +146,9 @@ def _grouped(argv: Sequence[str]) -> list[tuple[str, list[str]]]:
     return groups
 
 
-def translate(argv: Sequence[str], env: Mapping[str, str]) -> Translated:
+def read_flags(groups: Sequence[tuple[str, list[str]]]) -> Json:
     given: Json = {}
-    for flag, words in _grouped(argv):
+    for flag, words in groups:
         if (name := _lookup(FLAGS, flag)) and len(words) == 1:
             given[name] = words[0]
         elif name:
@@ -159,6 +161,15 @@ def translate(argv: Sequence[str], env: Mapping[str, str]) -> Translated:
             raise InputError(f"{flag}: only {only} is supported here")
         elif not only and flag not in HARMLESS.split():
             raise InputError(f"{flag} may change the load, and loadgen does not have it{HINTS.get(flag, '')}")
+    return given
+
+
+def translate(argv: Sequence[str], env: Mapping[str, str], from_file: Json | None = None) -> Translated:
+    """`from_file` has the flags of `--config`, which stand wherever the command line gives none."""
+    given = read_flags(grouped(argv))
+    given.pop("config", None)
+    replaced = CORPUS_OPTIONS if CORPUS_OPTIONS & given.keys() else set()
+    given = {name: value for name, value in (from_file or {}).items() if name not in replaced} | given
     if (scenario := given.pop("scenario", "agentx")) not in SCENARIOS:
         raise InputError(f"--scenario must be {' or '.join(SCENARIOS)}: loadgen runs no other workload of the harness")
     options = SCENARIOS[scenario] | options_from_environment(env) | given

@@ -26,8 +26,12 @@ class Config(NamedTuple):
     lost: list[str]  # what a stored run cannot give back
 
 
+def is_run(path: Path) -> bool:
+    return path.name == RUN or path.is_dir()
+
+
 def read_config(path: Path) -> Config:
-    if path.name == RUN or path.is_dir():
+    if is_run(path):
         return _from_runs(path.parent if path.name == RUN else path)
     from loadgen.yamlfile import MAX_BYTES, Document, fold  # YAML is slow to import
 

@@ -6,6 +6,8 @@ import pytest
 
 from loadgen import values
 from loadgen.cli.options import Parser, given
+from loadgen.cli.profile_config import flags_from_file
+from loadgen.inferencex.flags import translate
 from loadgen.plan import Plan, make_plan
 from tests.report.folders import write_run
 from tests.support import cli
@@ -66,6 +68,61 @@ def test_a_repeat_says_what_it_cannot_restore(tmp_path, capsys):
     assert (found["conc"], found["header"], found["extra_body"]) == ([8, 16], {}, {"top_k": 1}) and "out" not in found
     said = capsys.readouterr().err
     assert all(words in said for words in ("--header X-Token", "--extra-body api_key", "--rate is left", "/no/such"))
+
+
+PROFILE_FILE = """\ufeffURL: [http://a:1, http://b:2]
+concurrency: 4
+benchmark_duration: 900
+public-dataset: semianalysis_cc_traces_weka_062126
+header: {X-Team: a}
+extra-inputs: {top_k: 1}
+server-metrics: [http://a:1/metrics]
+streaming: true
+apply-chat-template: yes
+tokenizer:
+"""
+PROFILE_LINE = """--url http://a:1 http://b:2 --concurrency 4 --benchmark-duration 900 --header X-Team:a
+--extra-inputs top_k:1 --server-metrics http://a:1/metrics --apply-chat-template"""
+
+
+def profile(*argv):
+    words = list(map(str, argv))
+    return translate(words, {}, flags_from_file(words))
+
+
+def test_profile_reads_the_harness_flags_from_a_file(tmp_path):
+    (path := tmp_path / "job.yaml").write_text(PROFILE_FILE, newline="\r\n")
+    found = profile("--config", path)
+    wanted = profile(*PROFILE_LINE.split(), "--public-dataset", "semianalysis_cc_traces_weka_062126")
+    assert make_plan(**found.options) == make_plan(**wanted.options) and found.labels == wanted.labels
+
+
+def test_a_flag_of_profile_overrides_the_file_under_any_of_its_names(tmp_path):
+    (path := tmp_path / "job.yaml").write_text(PROFILE_FILE)
+    found = profile("-u", "http://c:3", "--config", path, "--input-file", "mine", "--concurrency", 8)
+    plan = make_plan(**found.options)
+    assert (plan.urls, plan.traces, plan.conc, plan.duration) == (["http://c:3"], "mine", 8, 900)
+    assert "dataset" not in found.labels
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("concurrency: 4\nbenchmark: {models: [m]}", "line 2: --benchmark may change the load"),
+        ("\nbenchmark-duration: soon", "line 2: --benchmark-duration: 'soon' is not a time"),
+        ("concurrency: [4, 8]", "line 1: --concurrency takes one value"),
+        ("model: a\nmodel-names: b", "line 2: --model-names is given twice"),
+        ("header: [{X-Team: a}]", "line 1: --header takes a list of plain values"),
+        ("config: job.yaml", "line 1: --config is given twice"),
+    ],
+)
+def test_a_wrong_file_of_profile_gets_its_line(tmp_path, refused, text, words):
+    (tmp_path / "job.yaml").write_text(text)
+    assert words in refused("profile", "--config", tmp_path / "job.yaml")
+
+
+def test_profile_leaves_repeats_to_replay(tmp_path, refused):
+    assert "`loadgen replay --config` repeats a run" in refused("profile", "--config", write_run(tmp_path, []))
 
 
 def test_a_count_may_have_a_fraction_if_it_is_whole():

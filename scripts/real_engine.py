@@ -243,8 +243,7 @@ class Run:
 
     def check_diagnosis(self, *codes: str) -> None:
         found = self.summary["limited_by"]
-        named = [cause["code"] for cause in (found, *found["others"])]
-        self.expect(set(codes) & set(named), f"limited by {' or '.join(codes)}: {named} ({found['reason']})")
+        self.expect(found["code"] in codes, f"limited by {' or '.join(codes)}: {found['code']} ({found['reason']})")
 
     def check_no_loss(self) -> None:
         """Which stage takes the time depends on the host's speed; whether the cache holds the sessions does not."""
@@ -252,12 +251,15 @@ class Run:
         # It can pass the ideal, since sessions of one trace share their system message.
         self.expect(hit > max(0, ideal - 0.02), f"the engine hit {hit:.1%}, of an ideal {ideal:.1%}")
         self.check_no_blame()
-        if self.worker["waiting"]["mean"] >= 1:
-            self.check_diagnosis("queueing")
+        if self.worker["waiting"]["mean"] >= 1:  # stages are ranked by cost, so a standing queue need not be first
+            self.expect("queueing" in self.causes(), f"a standing queue is named: {self.causes()}")
+
+    def causes(self) -> set[str]:
+        found = self.summary["limited_by"]
+        return {cause["code"] for cause in (found, *found["others"])}
 
     def check_no_blame(self) -> None:
-        found = self.summary["limited_by"]
-        named = {cause["code"] for cause in (found, *found["others"])}
+        named = self.causes()
         self.expect(named <= {"none", "queueing", "frontend", "prefill", "decode"}, f"no fault is blamed: {named}")
 
     def check_split(self) -> None:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from loadgen.errors import InputError, RunError
-from loadgen.options import Count, Place, RunOptions, Share, Time, WhatIfOptions
-from loadgen.version import __version__
+from loadgen.base.errors import InputError, RunError
+from loadgen.base.version import __version__
+from loadgen.plan.keywords import Count, Place, RunOptions, Share, Time, WhatIfOptions
 
 if TYPE_CHECKING:  # each function imports what it needs, so that a command starts quickly
-    from loadgen.figures.compare_schema import GatedComparison
-    from loadgen.figures.prediction_schema import Prediction
-    from loadgen.figures.run import Run
-    from loadgen.figures.sweep import StoredSweep
     from loadgen.jobs.search import SearchResult
     from loadgen.jobs.stress import StressResult
+    from loadgen.results.comparison.schema import GatedComparison
+    from loadgen.results.comparison.sweep import StoredSweep
+    from loadgen.results.run import Run
+    from loadgen.simulation.prediction.schema import Prediction
 
 __all__ = [
     "InputError",
@@ -104,7 +104,7 @@ def predict(
     **options: Unpack[WhatIfOptions],
 ) -> "Prediction":
     """Fit the server model to these runs, and predict others. Gives what `prediction.json` holds."""
-    from loadgen.console import Console
+    from loadgen.base.console import Console
     from loadgen.jobs import predict as job
     from loadgen.jobs.sweep import read_points
 
@@ -115,13 +115,13 @@ def predict(
 
 def load_run(path: Place) -> "Run":
     """Open a run folder, finished or not. Nothing is written."""
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
     return Run(Path(path))
 
 
 def load_sweep(path: Place) -> "StoredSweep":
     """Open a folder of runs. Nothing is written."""
-    from loadgen.figures.sweep import StoredSweep
+    from loadgen.results.comparison.sweep import StoredSweep
 
     return StoredSweep(Path(path))

@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from loadgen.workload.weka import read_trace
+from loadgen.workload.formats.weka import read_trace
 
 MAX_GROWTH = 3
 SHAPES = runpy.run_path(str(Path(__file__).parents[1] / "tests/workload/shapes.py"))["SHAPES"]

@@ -21,7 +21,7 @@ from check_engines import MAX_CONTEXT, SMALL, Case, install
 from common import LOADGEN, TOKENIZER, Json, expect, failures, run, simulator, small_traces
 from real_engine import isolate, unwind_on_sigterm
 
-from loadgen.prompt.tokenizer import locate
+from loadgen.workload.prompt.tokenizer import locate
 
 JOB = """
 source benchmarks/benchmark_lib.sh

@@ -18,12 +18,12 @@ from pathlib import Path
 import numpy as np
 
 from loadgen import load_run
-from loadgen.figures import stats
-from loadgen.figures.latency import METRICS
-from loadgen.plan import make_plan
-from loadgen.prediction.rehearse import rehearse
-from loadgen.rundir.table import Floats
-from loadgen.sim.settings import Settings
+from loadgen.plan.options import make_plan
+from loadgen.results.figures import stats
+from loadgen.results.figures.latency import METRICS
+from loadgen.results.folder.table import Floats
+from loadgen.simulation.prediction.rehearse import rehearse
+from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import open_corpus
 
 Random = np.random.Generator

@@ -22,11 +22,11 @@ from common import LOADGEN, TOKENIZER, Json, expect, failures, replay, run
 
 from loadgen import load_run
 from loadgen.jobs.predict import VARIANT_PAIRS
-from loadgen.plan import make_plan
-from loadgen.prediction.evidence import ENDLESS_TOKENS, Stretch, server_of, stretches_of
-from loadgen.prediction.fit import fit, own_errors
-from loadgen.prediction.predictor import Predictor, figures_of
-from loadgen.sim.settings import Settings
+from loadgen.plan.options import make_plan
+from loadgen.simulation.prediction.evidence import ENDLESS_TOKENS, Stretch, server_of, stretches_of
+from loadgen.simulation.prediction.fit import fit, own_errors
+from loadgen.simulation.prediction.predictor import Predictor, figures_of
+from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import open_corpus
 
 HOST_GB = 0.025

@@ -14,12 +14,12 @@ from pathlib import Path
 from common import TOKENIZER, expect, failures
 from transformers import AutoTokenizer
 
-from loadgen.plan import make_plan
-from loadgen.preflight.setup import offline_bodies
-from loadgen.prompt import tokenizer
-from loadgen.prompt.format import choose_format
+from loadgen.plan.options import make_plan
+from loadgen.run.preflight.setup import offline_bodies
+from loadgen.workload.formats.weka import read_trace
+from loadgen.workload.prompt import tokenizer
+from loadgen.workload.prompt.format import choose_format
 from loadgen.workload.synth import Knobs, generate
-from loadgen.workload.weka import read_trace
 
 KNOBS = Knobs(count=4, turns=10, system_tokens=128, first_tokens=200, new_tokens=100, output_tokens=60, edit_rate=0.2)
 theirs, files = AutoTokenizer.from_pretrained(TOKENIZER), tokenizer.locate(TOKENIZER)

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from hypothesis import HealthCheck, settings
 
+from loadgen.base.errors import InputError
 from loadgen.cli.main import run
-from loadgen.errors import InputError
-from loadgen.prompt import tokenizer
+from loadgen.workload.prompt import tokenizer
 from tests import support
 
 settings.register_profile(

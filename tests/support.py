@@ -177,7 +177,7 @@ class Exchange(socketserver.StreamRequestHandler):
             self.wfile.write(piece)
 
     def words(self):
-        from loadgen.prompt.tokenizer import BUILTIN
+        from loadgen.workload.prompt.tokenizer import BUILTIN
 
         texts = [self.body["prompt"]] if "prompt" in self.body else [m["content"] for m in self.body["messages"]]
         return sum(map(BUILTIN.count, texts))

@@ -12,9 +12,9 @@ import pytest
 
 import loadgen
 from loadgen.jobs.predict import LOAD, WHAT_IFS, WORKLOAD
-from loadgen.options import RunOptions, WhatIfOptions
-from loadgen.plan import Plan
-from tests.report.folders import record, sessions, write_run
+from loadgen.plan.keywords import RunOptions, WhatIfOptions
+from loadgen.plan.options import Plan
+from tests.results.report.folders import record, sessions, write_run
 from tests.support import ROOT, Ran
 
 FEW = {"isl": 100, "osl": 4, "requests": 12, "no_metrics": True}

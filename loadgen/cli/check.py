@@ -3,13 +3,13 @@
 import sys
 from collections import Counter
 
+from loadgen.base.errors import InputError
+from loadgen.base.files import plain
 from loadgen.cli.options import Parser, given, print_json
-from loadgen.errors import InputError
-from loadgen.files import plain
 from loadgen.golden.curves import load_curves
-from loadgen.plan import Plan, make_plan
-from loadgen.recipes.check import NOT_CHECKED, FileFinding, check_file
-from loadgen.recipes.rules import ASK, BREACH, NOTE, PASS, UNDECIDED
+from loadgen.inferencex.recipes.check import NOT_CHECKED, FileFinding, check_file
+from loadgen.inferencex.recipes.rules import ASK, BREACH, NOTE, PASS, UNDECIDED
+from loadgen.plan.options import Plan, make_plan
 
 
 def main(argv: list[str]) -> int:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from loadgen.base.console import Console
 from loadgen.cli.options import Parser, print_json
-from loadgen.console import Console
 from loadgen.jobs.compare import CompareOptions, compare_folders, read_gate
-from loadgen.report.comparison import comparison_markdown, comparison_text
+from loadgen.results.report.comparison import comparison_markdown, comparison_text
 
 
 def main(argv: list[str]) -> int:

@@ -4,15 +4,15 @@ import asyncio
 import re
 from pathlib import Path
 
-from loadgen import values as v
+from loadgen.base.files import plain
+from loadgen.base.model import Json
+from loadgen.base.yamlfile import dump
 from loadgen.cli.golden_pin import add_curve_flags, pin, read_curve_flags
 from loadgen.cli.options import Parser, dispatch, given, print_json
-from loadgen.files import plain
 from loadgen.golden import curve_file
 from loadgen.golden.curves import find_curve, load_curves
-from loadgen.model import Json
-from loadgen.plan import Plan, make_plan, read_option
-from loadgen.yamlfile import dump
+from loadgen.plan import values as v
+from loadgen.plan.options import Plan, make_plan, read_option
 
 MEASURE_OPTIONS = (
     *(
@@ -41,8 +41,8 @@ def main(argv: list[str]) -> int:
 
 def _list(argv: list[str]) -> int:
     """list the curves"""
-    from loadgen.report.tables import Grid
-    from loadgen.report.terminal import grid_text
+    from loadgen.results.report.tables import Grid
+    from loadgen.results.report.terminal import grid_text
 
     parser = Parser("golden list", "List the golden curves.", "loadgen golden list")
     parser.add_fields(Plan, only=["golden_dir"])
@@ -100,8 +100,8 @@ def _show(argv: list[str]) -> int:
 
 def _measure(argv: list[str]) -> int:
     """measure a point of a new curve on an unpinned server"""
-    from loadgen.console import Console
-    from loadgen.files import write_whole
+    from loadgen.base.console import Console
+    from loadgen.base.files import write_whole
     from loadgen.jobs.measure_curve import Collection
 
     parser = Parser(

@@ -9,20 +9,27 @@ from collections import Counter
 from pathlib import Path
 from typing import NoReturn
 
-from loadgen import values as v
+from loadgen.base.errors import InputError
+from loadgen.base.files import plain
+from loadgen.base.model import Json
+from loadgen.base.yamlfile import dump
 from loadgen.cli.options import Parser, print_json
-from loadgen.errors import InputError
-from loadgen.files import plain
 from loadgen.golden.curves import Curve, find_curve, load_curves
 from loadgen.golden.verify import Point
-from loadgen.model import Json
-from loadgen.plan import Plan, read_option
-from loadgen.recipes.choose import point_of
-from loadgen.recipes.launch import ENGINES, Launch, engine_named, engine_of
-from loadgen.recipes.pin import FLAGS_VARIABLE, PinnedCommand, check_recipe, pin_command, pinned_recipe, recipe_edits
-from loadgen.recipes.speculation import pin_settings
-from loadgen.recipes.srt import launch_of, read_recipe
-from loadgen.yamlfile import dump
+from loadgen.inferencex.recipes.choose import point_of
+from loadgen.inferencex.recipes.launch import ENGINES, Launch, engine_named, engine_of
+from loadgen.inferencex.recipes.pin import (
+    FLAGS_VARIABLE,
+    PinnedCommand,
+    check_recipe,
+    pin_command,
+    pinned_recipe,
+    recipe_edits,
+)
+from loadgen.inferencex.recipes.speculation import pin_settings
+from loadgen.inferencex.recipes.srt import launch_of, read_recipe
+from loadgen.plan import values as v
+from loadgen.plan.options import Plan, read_option
 
 
 def add_curve_flags(parser: Parser) -> None:

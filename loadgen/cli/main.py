@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from loadgen.errors import InputError, RunError
-from loadgen.version import __version__
+from loadgen.base.errors import InputError, RunError
+from loadgen.base.version import __version__
 
 COMMANDS = {
     "replay": "replay agent sessions at fixed concurrency, or a sweep of them",
@@ -57,7 +57,7 @@ def run(argv: Sequence[str]) -> int:
         _complain(f"{error.filename}: {error.strerror}" if error.filename else error)
         return 1
     except (UnicodeError, TypeError):  # orjson raises the second for text that is not UTF-8
-        from loadgen.values import is_text
+        from loadgen.plan.values import is_text
 
         if all(map(is_text, argv)):
             raise
@@ -69,7 +69,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def _complain(cause: object) -> None:
-    from loadgen.files import plain
+    from loadgen.base.files import plain
 
     with contextlib.suppress(OSError):
         print("loadgen:", plain(cause), file=sys.stderr)

@@ -9,12 +9,12 @@ from typing import Any, NoReturn, TypeVar
 
 import orjson
 
-from loadgen import values
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.model import Json
-from loadgen.plan import Plan, flag, read_fields, read_option
-from loadgen.values import Reader
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
+from loadgen.plan import values
+from loadgen.plan.options import Plan, flag, read_fields, read_option
+from loadgen.plan.values import Reader
 
 T = TypeVar("T")
 COMMON = ("url", "traces", "conc", "duration", "gpus", "slo", "out", "tokenizer", "apply_chat_template")

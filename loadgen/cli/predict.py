@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from loadgen.base.console import Console
 from loadgen.cli.options import Parser, given, print_json
-from loadgen.console import Console
 from loadgen.jobs.predict import LOAD, WHAT_IFS, WORKLOAD, PredictOptions, predict
 from loadgen.jobs.sweep import read_points
-from loadgen.plan import Plan
-from loadgen.report.prediction import prediction_text
-from loadgen.sim.settings import Settings
+from loadgen.plan.options import Plan
+from loadgen.results.report.prediction import prediction_text
+from loadgen.simulation.server.settings import Settings
 
 
 def main(argv: list[str]) -> int:

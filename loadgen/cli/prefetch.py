@@ -2,12 +2,12 @@
 
 import os
 
+from loadgen.base.files import plain
 from loadgen.cli.options import Parser
-from loadgen.files import plain
 from loadgen.inferencex.environment import job_dataset
-from loadgen.prompt import tokenizer
-from loadgen.workload import sources
 from loadgen.workload.corpus import open_corpus
+from loadgen.workload.formats import sources
+from loadgen.workload.prompt import tokenizer
 
 
 def main(argv: list[str]) -> int:

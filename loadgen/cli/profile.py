@@ -4,14 +4,14 @@ import os
 import textwrap
 from typing import TYPE_CHECKING
 
+from loadgen.base.console import Console
 from loadgen.cli.profile_config import flags_from_file
-from loadgen.console import Console
 from loadgen.inferencex import flags
 from loadgen.jobs.sweep import Sweep
-from loadgen.plan import make_plan
+from loadgen.plan.options import make_plan
 
 if TYPE_CHECKING:
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
 HELP = """usage: loadgen profile --url URL [--url URL ...] --concurrency N [the harness's options]
 

@@ -5,12 +5,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from loadgen import values
-from loadgen.errors import InputError
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
 from loadgen.inferencex import flags
 from loadgen.jobs.config import is_run, read_config
-from loadgen.model import Json
-from loadgen.plan import Plan, flag, read_option
+from loadgen.plan import values
+from loadgen.plan.options import Plan, flag, read_option
 
 
 def flags_from_file(argv: list[str]) -> Json:

@@ -4,12 +4,12 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from loadgen import values
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
 from loadgen.cli.options import Parser
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.plan import read_option
-from loadgen.record.proxy import record
+from loadgen.jobs.record.proxy import record
+from loadgen.plan import values
+from loadgen.plan.options import read_option
 
 
 def main(argv: list[str]) -> int:

@@ -1,10 +1,10 @@
 """loadgen replay"""
 
+from loadgen.base.console import Console
 from loadgen.cli.options import Parser, given
-from loadgen.console import Console
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.sweep import Sweep, read_points
-from loadgen.plan import Plan, make_plan
+from loadgen.plan.options import Plan, make_plan
 
 CONC_HELP = (
     "lanes, each playing one session after another, or a list such as 8,16,32 for a sweep; with --rate or an "

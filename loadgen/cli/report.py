@@ -3,19 +3,19 @@
 import os
 from pathlib import Path
 
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
 from loadgen.cli.options import Parser, given, print_json
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.figures.run import Run
-from loadgen.figures.sweep import summarize
 from loadgen.inferencex.export import RECORDS, write_aiperf
-from loadgen.plan import Plan, read_fields
-from loadgen.report.pull_request import pull_request_block
-from loadgen.report.sweep import write_sweep
-from loadgen.report.write import run_text, write_csv, write_reports
-from loadgen.rundir.folder import CSV, RUN
-from loadgen.rundir.lock import in_use
-from loadgen.rundir.read import find_runs
+from loadgen.inferencex.pull_request import pull_request_block
+from loadgen.plan.options import Plan, read_fields
+from loadgen.results.comparison.sweep import summarize
+from loadgen.results.folder.folder import CSV, RUN
+from loadgen.results.folder.lock import in_use
+from loadgen.results.folder.read import find_runs
+from loadgen.results.report.sweep import write_sweep
+from loadgen.results.report.write import run_text, write_csv, write_reports
+from loadgen.results.run import Run
 
 
 def main(argv: list[str]) -> int:

@@ -3,16 +3,16 @@
 import os
 from pathlib import Path
 
+from loadgen.base.console import Console
+from loadgen.base.files import plain
 from loadgen.cli.options import Parser, given
 from loadgen.cli.replay import CONC_HELP, add_sweep_flags
-from loadgen.console import Console
-from loadgen.files import plain
 from loadgen.inferencex.environment import JobEnvironment
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.sidecar import ARTIFACTS, Sidecar
 from loadgen.jobs.sweep import read_points
-from loadgen.plan import Plan, make_plan
-from loadgen.process import slurm
+from loadgen.plan.options import Plan, make_plan
+from loadgen.run.process import slurm
 
 
 def main(argv: list[str]) -> int:

@@ -9,9 +9,9 @@ from pathlib import Path
 import uvloop
 
 from loadgen.cli.options import Parser, build, given
-from loadgen.process.limits import raise_file_limit
-from loadgen.sim.server import serve
-from loadgen.sim.settings import Settings
+from loadgen.run.process.limits import raise_file_limit
+from loadgen.simulation.server.server import serve
+from loadgen.simulation.server.settings import Settings
 
 
 def main(argv: list[str]) -> int:

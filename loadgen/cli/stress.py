@@ -1,9 +1,9 @@
 """loadgen stress"""
 
+from loadgen.base.console import Console
 from loadgen.cli.options import Parser, build, given
-from loadgen.console import Console
 from loadgen.jobs.stress import DEFAULT_ISL, Stress
-from loadgen.plan import Plan
+from loadgen.plan.options import Plan
 
 
 def main(argv: list[str]) -> int:

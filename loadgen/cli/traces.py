@@ -4,18 +4,18 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from loadgen import values as v
+from loadgen.base.errors import InputError
+from loadgen.base.files import plain
 from loadgen.cli.options import Parser, build, dispatch, given, print_json
-from loadgen.errors import InputError
-from loadgen.files import plain
-from loadgen.plan import MAX_LANES, Plan, make_plan, read_option
+from loadgen.plan import values as v
+from loadgen.plan.options import MAX_LANES, Plan, make_plan, read_option
 from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
 from loadgen.workload.describe import describe
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
 
 if TYPE_CHECKING:
-    from loadgen.prediction.trace_stats import TraceStats
+    from loadgen.simulation.prediction.trace_stats import TraceStats
 
 SOURCE_HELP = "a file, folder, archive or hf:OWNER/NAME"
 OUT_HELP = "a new folder, or a file ending in .jsonl, .jsonl.gz or .jsonl.xz"
@@ -56,7 +56,7 @@ def _plan(argv: list[str]) -> int:
         for trace in (corpus.load(index) for corpus in corpora for index in range(len(corpus))):
             print_json(describe(trace), indent=False)
         return 0
-    from loadgen.preflight.setup import offline_bodies
+    from loadgen.run.preflight.setup import offline_bodies
 
     wanted = left = read_option("--body", v.whole(0), arguments.body)
     bodies, count, mark = offline_bodies(plan, lambda text: _say(f"warning: {text}"))
@@ -72,9 +72,9 @@ def _plan(argv: list[str]) -> int:
 
 def _stats(argv: list[str]) -> int:
     """show lengths, waits, fan-out, and the hit rate at each cache size"""
-    from loadgen.prediction import cache_sizes
-    from loadgen.prediction.trace_stats import trace_stats
-    from loadgen.sim.settings import Settings
+    from loadgen.simulation.prediction import cache_sizes
+    from loadgen.simulation.prediction.trace_stats import trace_stats
+    from loadgen.simulation.server.settings import Settings
 
     parser = Parser(
         "traces stats",
@@ -106,9 +106,9 @@ def _stats(argv: list[str]) -> int:
 
 
 def _stats_text(figures: "TraceStats") -> str:
-    from loadgen.figures.units import number, percent
-    from loadgen.report.tables import Grid
-    from loadgen.report.terminal import grid_text
+    from loadgen.base.units import number, percent
+    from loadgen.results.report.tables import Grid
+    from loadgen.results.report.terminal import grid_text
 
     columns = ("p50", "p90", "p99", "mean")
     names: Final = ("input_tokens", "output_tokens", "wait_s", "turns_per_session", "streams_per_session")

@@ -2,8 +2,8 @@
 
 import math
 
+from loadgen.base.model import Drafting
 from loadgen.engines.metric_names import COUNTERS, SeriesMap
-from loadgen.model import Drafting
 
 RECOUNTED = 1.25  # times the prompt tokens: more lookups than this means that requests were counted again
 Counts = dict[str, float]

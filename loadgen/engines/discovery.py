@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 
-from loadgen import values
+from loadgen.base.model import NO_CONNECTION, Fetch, Json
 from loadgen.engines.counters import Counts
 from loadgen.engines.metric_names import SeriesMap, is_tracked, map_series
 from loadgen.engines.prometheus import PageReader, is_prometheus
 from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
-from loadgen.model import NO_CONNECTION, Fetch, Json
-from loadgen.plan import read_option, split_role
+from loadgen.plan import values
+from loadgen.plan.options import read_option, split_role
 
 MAX_WORKERS = 1024
 USUAL_PAGE, TRTLLM_PAGE = "/metrics", "/prometheus/metrics"

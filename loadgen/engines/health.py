@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from loadgen.files import plain
-from loadgen.model import INCURABLE, SIMULATOR, Fetch, Json
-from loadgen.values import api_root, server_root
+from loadgen.base.files import plain
+from loadgen.base.model import INCURABLE, SIMULATOR, Fetch, Json
+from loadgen.plan.values import api_root, server_root
 
 NOT_IMPLEMENTED = 501  # the server has no such route, and never will
 

@@ -7,13 +7,13 @@ from typing import Any, TypedDict
 
 import orjson
 
+from loadgen.base.files import plain
+from loadgen.base.model import Fetch, Json
+from loadgen.base.redaction import SECRET_NAME
 from loadgen.engines.counters import Counts
 from loadgen.engines.discovery import PageReading, Worker, read_page
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
-from loadgen.files import plain
-from loadgen.model import Fetch, Json
-from loadgen.redaction import SECRET_NAME
 
 SettingValue = str | float | bool
 VLLM_SECTIONS = ("model", "cache", "parallel", "scheduler", "speculative", "kv_transfer", "attention")

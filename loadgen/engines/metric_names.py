@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from loadgen.base.model import Series
 from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
-from loadgen.model import Series
 
 PREFIXES = {
     "vllm": "vllm",

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
-from loadgen.model import Series
+from loadgen.base.model import Series
 
 MAX_SERIES = 200_000
 MAX_LINE_BYTES = 64 * 1024

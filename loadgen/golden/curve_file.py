@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loadgen.errors import InputError
-from loadgen.files import MB, parse_json, read_text
+from loadgen.base.errors import InputError
+from loadgen.base.files import MB, parse_json, read_text
+from loadgen.base.model import Json
+from loadgen.base.yamlfile import dump
 from loadgen.golden.curves import FORMAT, read_curve
-from loadgen.model import Json
-from loadgen.yamlfile import dump
 
 MAX_PROMPT_BYTES = 64 * MB
 TEXT_KEYS = ("prompt", "turns", "messages", "question", "text", "content")

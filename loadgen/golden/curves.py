@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final, Literal, TypedDict
 
-from loadgen import values
-from loadgen.errors import InputError
-from loadgen.files import bundled
+from loadgen.base.errors import InputError
+from loadgen.base.files import bundled
+from loadgen.base.model import Json
+from loadgen.base.yamlfile import Map, bare, fold, read_yaml
 from loadgen.golden.verify import Point
-from loadgen.model import Json
-from loadgen.yamlfile import Map, bare, fold, read_yaml
+from loadgen.plan import values
 
 FORMAT = 1
 SUFFIXES = (".yaml", ".yml")

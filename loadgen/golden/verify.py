@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from loadgen.model import Drafting
+from loadgen.base.model import Drafting
 
 BIAS = 0.02
 """Allowed whatever the sample: a reply's last step is cut short, and engines count that step differently."""

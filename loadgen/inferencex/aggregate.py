@@ -4,18 +4,18 @@ from typing import Any, Final, Literal
 
 import numpy as np
 
-from loadgen import values as v
-from loadgen.figures import stats
-from loadgen.figures.latency import Latencies, harness_latencies
-from loadgen.figures.run import Run
-from loadgen.figures.schema import Statistic, Summary, TokenRates
+from loadgen.base.model import Json
+from loadgen.base.version import __version__
 from loadgen.inferencex.export import described_dataset
 from loadgen.inferencex.export_metrics import NAME, metric_families
 from loadgen.inferencex.job_shape import Environment, job_shape, read_variable
 from loadgen.inferencex.server_metrics import server_metrics
-from loadgen.model import Json
-from loadgen.rundir.table import Floats, Table
-from loadgen.version import __version__
+from loadgen.plan import values as v
+from loadgen.results.figures import stats
+from loadgen.results.figures.latency import Latencies, harness_latencies
+from loadgen.results.figures.schema import Statistic, Summary, TokenRates
+from loadgen.results.folder.table import Floats, Table
+from loadgen.results.run import Run
 
 STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "p50", "p75", "p90", "p95", "std")
 VERDICT: Final = ("simulated", "valid", "invalid_reasons", "official", "unofficial_reasons")

@@ -5,14 +5,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from loadgen import values as v
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
 from loadgen.engines.discovery import from_environment
-from loadgen.errors import InputError
+from loadgen.engines.power import LOCAL, local_tool
 from loadgen.inferencex import flags
 from loadgen.inferencex.job_shape import job_shape
-from loadgen.meters import LOCAL, local_tool
-from loadgen.model import Json
-from loadgen.plan import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan, flag, read_option
+from loadgen.plan import values as v
+from loadgen.plan.options import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan, flag, read_option
 
 VARIABLES = {
     "model": ("SERVED_MODEL_NAME", "MODEL"),

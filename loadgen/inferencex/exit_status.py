@@ -1,8 +1,8 @@
 """Whether a run fails its job. As in the harness, one that was played to its end passes, even if it is invalid."""
 
-from loadgen.figures.official import OFFICIAL_DURATION_S
-from loadgen.figures.run import Run
-from loadgen.reasons import Code
+from loadgen.base.reasons import Code
+from loadgen.results.run import Run
+from loadgen.results.verdict.official import OFFICIAL_DURATION_S
 
 ONLY_MARKED: frozenset[Code] = frozenset(
     (

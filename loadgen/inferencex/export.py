@@ -5,16 +5,16 @@ from datetime import datetime
 
 import numpy as np
 
-from loadgen.clock import NS_PER_S
-from loadgen.figures.latency import harness_latencies
-from loadgen.figures.power import window_of
-from loadgen.figures.run import Run
-from loadgen.files import csv_rows, write_json, write_whole
+from loadgen.base.clock import NS_PER_S
+from loadgen.base.files import csv_rows, write_json, write_whole
+from loadgen.base.model import Json, outcome
+from loadgen.base.version import __version__
 from loadgen.inferencex.export_metrics import write_server_metrics
-from loadgen.model import Json, outcome
-from loadgen.rundir.folder import line
-from loadgen.rundir.table import Floats
-from loadgen.version import __version__
+from loadgen.results.figures.latency import harness_latencies
+from loadgen.results.figures.power import window_of
+from loadgen.results.folder.folder import line
+from loadgen.results.folder.table import Floats
+from loadgen.results.run import Run
 
 RECORDS, AGGREGATE, TABLE = "profile_export.jsonl", "profile_export_aiperf.json", "profile_export_aiperf.csv"
 OVERFLOWS = "skipped_context_overflow_count"

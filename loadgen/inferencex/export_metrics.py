@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loadgen.clock import NS_PER_S
-from loadgen.figures.run import Run
-from loadgen.figures.windows import Window, cumulative
-from loadgen.files import csv_rows, write_whole
-from loadgen.model import Json
-from loadgen.rundir.folder import line
+from loadgen.base.clock import NS_PER_S
+from loadgen.base.files import csv_rows, write_whole
+from loadgen.base.model import Json
+from loadgen.results.figures.windows import Window, cumulative
+from loadgen.results.folder.folder import line
+from loadgen.results.run import Run
 
 NAME = "server_metrics_export"
 READABLE = ("vllm:", "sglang:", "trtllm_", "atom:", "atom_", "dynamo_")

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loadgen import values as v
-from loadgen.errors import InputError
-from loadgen.model import Json
-from loadgen.plan import read_option
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
+from loadgen.plan import values as v
+from loadgen.plan.options import read_option
 
 FLAGS = {
     "--model --model-names -m": "model",

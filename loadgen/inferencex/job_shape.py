@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from loadgen import values as v
-from loadgen.model import Json
-from loadgen.plan import read_option
+from loadgen.base.model import Json
+from loadgen.plan import values as v
+from loadgen.plan.options import read_option
 
 Environment = Mapping[str, str]
 OTHER_SIZES = {"pp": "PP_SIZE", "dcp_size": "DCP_SIZE", "pcp_size": "PCP_SIZE"}

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from loadgen.clock import NS_PER_S
-from loadgen.figures.power import LONGEST_STEP_S, GpuReadings, gpu_readings, window_of
-from loadgen.figures.run import Run
-from loadgen.files import csv_rows, write_json, write_whole
-from loadgen.model import Json
+from loadgen.base.clock import NS_PER_S
+from loadgen.base.files import csv_rows, write_json, write_whole
+from loadgen.base.model import Json
+from loadgen.results.figures.power import LONGEST_STEP_S, GpuReadings, gpu_readings, window_of
+from loadgen.results.run import Run
 
 SAMPLES, WINDOW, AUDIT = "gpu_metrics.csv", "agentic_power_window.json", "power_validation.json"
 METRIC_SCHEMA = 2

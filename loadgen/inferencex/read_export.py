@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from loadgen.errors import InputError
-from loadgen.figures.compare import Sample
-from loadgen.figures.compare_outcomes import Outcomes
-from loadgen.files import MB, parse_json, read_text
+from loadgen.base.errors import InputError
+from loadgen.base.files import MB, parse_json, read_text
+from loadgen.base.model import Json
 from loadgen.inferencex.export import AGGREGATE, OVERFLOWS
-from loadgen.model import Json
+from loadgen.results.comparison.compare import Sample
+from loadgen.results.comparison.outcomes import Outcomes
 
 PEER_METRICS = {"ttft": "time_to_first_token", "itl": "inter_token_latency", "e2el": "request_latency"}
 MOST_OVERFLOWS = 10_000_000

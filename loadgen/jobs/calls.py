@@ -9,20 +9,20 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from loadgen.console import Console
-from loadgen.errors import InputError, RunError
-from loadgen.figures.run import Run
-from loadgen.figures.sweep import StoredSweep
-from loadgen.files import MB, parse_json, read_text
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError, RunError
+from loadgen.base.files import MB, parse_json, read_text
+from loadgen.base.model import Json
 from loadgen.jobs.config import repeated
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.search import Search, SearchResult
 from loadgen.jobs.stress import Stress, StressResult
 from loadgen.jobs.sweep import Sweep, read_points
-from loadgen.model import Json
-from loadgen.plan import Plan, make_plan, read_fields
+from loadgen.plan.options import Plan, make_plan, read_fields
+from loadgen.results.comparison.sweep import StoredSweep
+from loadgen.results.folder.folder import holds_run
+from loadgen.results.run import Run
 from loadgen.run.tasks import job_folder
-from loadgen.rundir.folder import holds_run
 
 RESULT_WAIT_S = 60.0
 

@@ -4,22 +4,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from loadgen import values
-from loadgen.errors import InputError
-from loadgen.figures.compare import Sample, by_load, compare, decides
-from loadgen.figures.compare_schema import Comparison, GatedComparison
-from loadgen.figures.latency import METRICS
-from loadgen.figures.run import Run
-from loadgen.figures.units import number
-from loadgen.figures.workload import workload_of
-from loadgen.files import write_whole
+from loadgen.base.errors import InputError
+from loadgen.base.files import write_whole
+from loadgen.base.model import Outcome
+from loadgen.base.units import number
 from loadgen.inferencex.export import RECORDS
 from loadgen.inferencex.read_export import read_export
-from loadgen.model import Outcome
-from loadgen.plan import read_option
-from loadgen.report.comparison import comparison_page
-from loadgen.report.page import render_page
-from loadgen.rundir.read import find_runs
+from loadgen.plan import values
+from loadgen.plan.options import read_option
+from loadgen.results.comparison.compare import Sample, by_load, compare, decides
+from loadgen.results.comparison.schema import Comparison, GatedComparison
+from loadgen.results.comparison.workload import workload_of
+from loadgen.results.figures.latency import METRICS
+from loadgen.results.folder.read import find_runs
+from loadgen.results.report.comparison import comparison_page
+from loadgen.results.report.page import render_page
+from loadgen.results.run import Run
 
 
 @dataclass(frozen=True)

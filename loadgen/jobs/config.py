@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import orjson
 
-from loadgen.errors import InputError
-from loadgen.files import read_text
-from loadgen.model import Json
-from loadgen.plan import flag, stored_options
-from loadgen.redaction import HIDDEN
-from loadgen.rundir.folder import RUN
-from loadgen.rundir.read import RunFolder, find_runs
+from loadgen.base.errors import InputError
+from loadgen.base.files import read_text
+from loadgen.base.model import Json
+from loadgen.base.redaction import HIDDEN
+from loadgen.plan.options import flag, stored_options
+from loadgen.results.folder.folder import RUN
+from loadgen.results.folder.read import RunFolder, find_runs
 
 MAY_HOLD_KEYS = ("header", "extra_body", "chat_template_kwargs")
 PATHS = ("traces", "chat_template", "corpus", "golden_dir", "ca_file")
@@ -33,7 +33,7 @@ def is_run(path: Path) -> bool:
 def read_config(path: Path) -> Config:
     if is_run(path):
         return _from_runs(path.parent if path.name == RUN else path)
-    from loadgen.yamlfile import MAX_BYTES, Document, fold  # YAML is slow to import
+    from loadgen.base.yamlfile import MAX_BYTES, Document, fold  # YAML is slow to import
 
     root = Document(read_text(path, MAX_BYTES), str(path)).refuse_repeats().root
     config = Config({}, {}, [])

@@ -6,10 +6,10 @@ from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
-from loadgen.client.pages import Fetcher
+from loadgen.base.errors import RunError
 from loadgen.engines import discovery
-from loadgen.errors import RunError
-from loadgen.plan import DRAIN_POLL_S, DRAIN_TIMEOUT_S
+from loadgen.load.client.pages import Fetcher
+from loadgen.plan.options import DRAIN_POLL_S, DRAIN_TIMEOUT_S
 from loadgen.run.coordinator import Coordinator
 
 QUIET_POLLS = 3

@@ -10,24 +10,24 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TypedDict
 
-from loadgen.client.pages import Fetcher
-from loadgen.console import Console
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError, RunError
+from loadgen.base.model import Json
 from loadgen.engines import discovery
 from loadgen.engines.counters import acceptance_length, read_counters
 from loadgen.engines.roles import generates
-from loadgen.errors import InputError, RunError
-from loadgen.figures.stats import student_t
 from loadgen.golden.curve_file import estimate
-from loadgen.model import Json
-from loadgen.plan import Plan
-from loadgen.preflight.probes import Prober
-from loadgen.preflight.readiness import wait_for_health
-from loadgen.preflight.servers import describe_servers
-from loadgen.preflight.setup import Setup, load_vocabulary, prepare
-from loadgen.process.threads import in_thread
-from loadgen.prompt.bodies import MARKERS
-from loadgen.prompt.format import named_files
+from loadgen.load.client.pages import Fetcher
+from loadgen.plan.options import Plan
+from loadgen.results.figures.stats import student_t
+from loadgen.run.preflight.probes import Prober
+from loadgen.run.preflight.readiness import wait_for_health
+from loadgen.run.preflight.servers import describe_servers
+from loadgen.run.preflight.setup import Setup, load_vocabulary, prepare
+from loadgen.run.process.threads import in_thread
 from loadgen.workload.fixed import fixed_corpus
+from loadgen.workload.prompt.bodies import MARKERS
+from loadgen.workload.prompt.format import named_files
 
 SETTLE_POLL_S, SETTLE_POLLS = 0.5, 14  # ATOM renews its page every 5 s
 

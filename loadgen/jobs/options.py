@@ -1,13 +1,13 @@
 """A job's options, completed from its recipe."""
 
-from loadgen.console import Console
-from loadgen.model import Json
+from loadgen.base.console import Console
+from loadgen.base.model import Json
 
 
 def with_recipe(options: Json, console: Console) -> Json:
     """An option that is given stands. A `conc` from the recipe is a tuple of points."""
     if options.get("recipe") is None:
         return options
-    from loadgen.recipes.job import recipe_options  # YAML is slow to import
+    from loadgen.inferencex.recipes.job import recipe_options  # YAML is slow to import
 
     return options | recipe_options(options, console.say)

@@ -7,22 +7,22 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.figures.prediction_schema import PredictedPoint, Prediction
-from loadgen.figures.run import Run
-from loadgen.files import user_path, write_json
-from loadgen.model import Json
-from loadgen.plan import Plan, make_plan, read_fields, stored_options
-from loadgen.prediction import doubts
-from loadgen.prediction.evidence import ENDLESS_TOKENS, server_of, session_order, stretches_of
-from loadgen.prediction.fit import fit, own_errors
-from loadgen.prediction.predictor import Predictor
-from loadgen.report.sweep import write_sweep
-from loadgen.report.write import write_reports
-from loadgen.rundir.folder import FORMAT, refuse_existing
-from loadgen.rundir.read import find_runs
-from loadgen.sim.settings import Settings
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.files import user_path, write_json
+from loadgen.base.model import Json
+from loadgen.plan.options import Plan, make_plan, read_fields, stored_options
+from loadgen.results.folder.folder import FORMAT, refuse_existing
+from loadgen.results.folder.read import find_runs
+from loadgen.results.report.sweep import write_sweep
+from loadgen.results.report.write import write_reports
+from loadgen.results.run import Run
+from loadgen.simulation.prediction import doubts
+from loadgen.simulation.prediction.evidence import ENDLESS_TOKENS, server_of, session_order, stretches_of
+from loadgen.simulation.prediction.fit import fit, own_errors
+from loadgen.simulation.prediction.predictor import Predictor
+from loadgen.simulation.prediction.schema import PredictedPoint, Prediction
+from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
 from loadgen.workload.fixed import fixed_corpus
 

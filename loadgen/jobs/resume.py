@@ -4,18 +4,18 @@ from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
-from loadgen import values as v
-from loadgen.errors import InputError
-from loadgen.files import read_text, text_digest
-from loadgen.plan import Plan, flag
-from loadgen.prompt.template import find_template
-from loadgen.prompt.tokenizer import MAX_FILE_BYTES
-from loadgen.reasons import REASONS
+from loadgen.base.errors import InputError
+from loadgen.base.files import read_text, text_digest
+from loadgen.base.reasons import REASONS
+from loadgen.plan import values as v
+from loadgen.plan.options import Plan, flag
+from loadgen.results.folder.folder import RUN
+from loadgen.results.folder.info import SetupInfo
+from loadgen.results.folder.lock import in_use, refusal_in_use
+from loadgen.results.folder.read import RunFolder, find_runs
 from loadgen.run.inputs import Inputs
-from loadgen.rundir.folder import RUN
-from loadgen.rundir.info import SetupInfo
-from loadgen.rundir.lock import in_use, refusal_in_use
-from loadgen.rundir.read import RunFolder, find_runs
+from loadgen.workload.prompt.template import find_template
+from loadgen.workload.prompt.tokenizer import MAX_FILE_BYTES
 
 MAY_DIFFER = (
     "conc",
@@ -89,7 +89,7 @@ def _check_options(earlier: RunFolder, plan: Plan) -> None:
 
 
 def _stands(folder: Path) -> bool:
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
     reasons = Run(folder).summary["invalid_reasons"]
     return all(code in REASONS and not REASONS[code].redone_on_resume for code in reasons)

@@ -4,16 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import TypedDict
 
-from loadgen import values as v
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.figures.latency import distribution_of
-from loadgen.figures.schema import ObjectiveResult, Summary
-from loadgen.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
-from loadgen.model import Json
-from loadgen.plan import MAX_LANES, Plan, make_plan, option
+from loadgen.plan import values as v
+from loadgen.plan.options import MAX_LANES, Plan, make_plan, option
+from loadgen.results.figures.latency import distribution_of
+from loadgen.results.figures.schema import ObjectiveResult, Summary
+from loadgen.results.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS
 
 DEFAULTS: Json = {"conc": 16}
 

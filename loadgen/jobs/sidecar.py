@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.files import write_json
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.files import write_json
 from loadgen.inferencex.aggregate import aggregate, job_fields
 from loadgen.inferencex.environment import JobEnvironment
 from loadgen.inferencex.exit_status import STILL_PASSES, job_failure
@@ -15,10 +15,10 @@ from loadgen.inferencex.export_metrics import NAME
 from loadgen.jobs.drain import Drain
 from loadgen.jobs.sidecar_power import JobPower
 from loadgen.jobs.sweep import Sweep
-from loadgen.plan import Plan
+from loadgen.plan.options import Plan
 
 if TYPE_CHECKING:
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
 ARTIFACTS = "aiperf_artifacts"
 

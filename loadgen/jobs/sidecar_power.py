@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from loadgen.errors import InputError
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
 from loadgen.inferencex.environment import JobEnvironment
 from loadgen.inferencex.power import MeasurementWindow, write_audit, write_missing_audit
-from loadgen.model import Json
-from loadgen.plan import Plan
+from loadgen.plan.options import Plan
 
 if TYPE_CHECKING:
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
 WINDOWS = "SRT_MEASUREMENT_WINDOW_DIR"
 

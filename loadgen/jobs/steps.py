@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Literal, NamedTuple, Protocol, TypedDict
 
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.figures.client_error import thinned_the_load
-from loadgen.figures.run import Run
-from loadgen.figures.schema import ObjectiveResult
-from loadgen.figures.units import duration
-from loadgen.files import write_json
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.files import write_json
+from loadgen.base.reasons import REASONS, Code, Stop
+from loadgen.base.units import duration
 from loadgen.jobs.drain import Drain, drain
-from loadgen.plan import Plan
-from loadgen.reasons import REASONS, Code, Stop
+from loadgen.plan.options import Plan
+from loadgen.results.figures.schema import ObjectiveResult
+from loadgen.results.folder.folder import FORMAT
+from loadgen.results.folder.read import find_runs
+from loadgen.results.run import Run
+from loadgen.results.verdict.client_error import thinned_the_load
 from loadgen.run.coordinator import Coordinator
 from loadgen.run.tasks import open_coordinator
-from loadgen.rundir.folder import FORMAT
-from loadgen.rundir.read import find_runs
 
 CLIENT_SHARE = 0.05  # of P90 E2EL
 
@@ -180,7 +180,7 @@ def write_steps(
     coordinator: Coordinator, name: str, result: Mapping[str, object], steps: list[Step], findings: list[str]
 ) -> None:
     """`name` is the job's file. The steps also get the files of a sweep."""
-    from loadgen.report.sweep import write_sweep
+    from loadgen.results.report.sweep import write_sweep
 
     out, runs = coordinator.out, [step.run for step in steps]
     write_json(out / name, {"format": FORMAT, "simulated": any(run.summary["simulated"] for run in runs), **result})

@@ -4,14 +4,14 @@ import asyncio
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-from loadgen import values as v
-from loadgen.console import Console
-from loadgen.errors import InputError
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json
+from loadgen.base.reasons import Stop
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.steps import Breakage, LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
-from loadgen.model import Json
-from loadgen.plan import MAX_LANES, Plan, make_plan, option
-from loadgen.reasons import Stop
+from loadgen.plan import values as v
+from loadgen.plan.options import MAX_LANES, Plan, make_plan, option
 from loadgen.run.coordinator import Coordinator
 
 LEAST_GAIN = 0.1

@@ -10,20 +10,20 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from loadgen import values as v
-from loadgen.console import Console
-from loadgen.errors import InputError, RunError
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError, RunError
+from loadgen.base.reasons import REASONS
 from loadgen.jobs.drain import Drain, drain
 from loadgen.jobs.resume import Resumption, set_aside
-from loadgen.plan import MAX_LANES, Plan, read_option
-from loadgen.reasons import REASONS
+from loadgen.plan import values as v
+from loadgen.plan.options import MAX_LANES, Plan, read_option
+from loadgen.results.folder.folder import RUN, SUMMARY, holds_run, refuse_existing
+from loadgen.results.folder.lock import locked
 from loadgen.run.coordinator import Coordinator
 from loadgen.run.tasks import open_coordinator
-from loadgen.rundir.folder import RUN, SUMMARY, holds_run, refuse_existing
-from loadgen.rundir.lock import locked
 
 if TYPE_CHECKING:
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
 OPEN_LOOP_CAP = 1024
 
@@ -101,22 +101,22 @@ class Sweep:
             run = await coordinator.run(folder, replace(coordinator.plan, conc=point))
             runs.append(run)
             played = True
-            from loadgen.report.write import run_text  # not before the first request
+            from loadgen.results.report.write import run_text  # not before the first request
 
             console.result(run_text(run))
             self.after(run)
             if any(REASONS[code].ends_sweep for code in run.summary["invalid_reasons"]):
                 break
         if len(folders) > 1:
-            from loadgen.report.sweep import write_sweep
+            from loadgen.results.report.sweep import write_sweep
 
             console.result(write_sweep(coordinator.out, {coordinator.out.name: runs}))
         return runs
 
     def _reopen(self, folder: Path, console: Console) -> "Run":
         """A finished point. If its job was killed before the report, that is written now."""
-        from loadgen.figures.run import Run
-        from loadgen.report.write import write_reports
+        from loadgen.results.report.write import write_reports
+        from loadgen.results.run import Run
 
         if (folder / SUMMARY).exists():
             return Run(folder)

@@ -11,25 +11,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from loadgen.console import Console
-from loadgen.errors import RunError
-from loadgen.plan import Plan
-from loadgen.process import limits, rendezvous, slurm
-from loadgen.process.channel import Channel, Closed
-from loadgen.process.children import EXIT_S, Children
-from loadgen.process.signals import handling_signals
-from loadgen.process.slurm import SlurmStep
-from loadgen.reasons import Code, Stop
+from loadgen.base.console import Console
+from loadgen.base.errors import RunError
+from loadgen.base.reasons import Code, Stop
+from loadgen.plan.options import Plan
+from loadgen.results.folder.info import SetupInfo
+from loadgen.results.folder.lock import locked
 from loadgen.run.inputs import read_inputs
-from loadgen.run.preparer import Preparer
+from loadgen.run.process import limits, rendezvous, slurm
+from loadgen.run.process.channel import Channel, Closed
+from loadgen.run.process.children import EXIT_S, Children
+from loadgen.run.process.signals import handling_signals
+from loadgen.run.process.slurm import SlurmStep
 from loadgen.run.replay import Replay, Resources
+from loadgen.run.scraper.link import ScraperLink
+from loadgen.run.setup_cache import Preparer
 from loadgen.run.shards import Shards
-from loadgen.rundir.info import SetupInfo
-from loadgen.rundir.lock import locked
-from loadgen.scraper.link import ScraperLink
 
 if TYPE_CHECKING:
-    from loadgen.figures.run import Run
+    from loadgen.results.run import Run
 
 T = TypeVar("T")
 RECHECK_S = 60.0
@@ -67,9 +67,9 @@ class Coordinator:
         limits.raise_file_limit(0 if self.inputs.open_loop else lanes // self._tasks // per_task)
         with locked(self.out), contextlib.closing(Children(fork)) as children:
             connections = _Connections(
-                shards=[children.start("loadgen.shard.main") for _ in range(per_task)],
-                scraper=children.start("loadgen.scraper.main") if self.plan.samples_anything else None,
-                simulator=None if self.plan.url else children.start("loadgen.sim.child"),
+                shards=[children.start("loadgen.run.shard.main") for _ in range(per_task)],
+                scraper=children.start("loadgen.run.scraper.main") if self.plan.samples_anything else None,
+                simulator=None if self.plan.url else children.start("loadgen.run.simulator"),
             )
             return _run_to_end(self._main(job, connections, seconds))
 
@@ -86,7 +86,7 @@ class Coordinator:
                 await self._current.run()
             finally:
                 self._current = None
-            from loadgen.report.write import write_reports  # not before the first request
+            from loadgen.results.report.write import write_reports  # not before the first request
 
             return write_reports(out, self.console.say)
 
@@ -144,8 +144,8 @@ class Coordinator:
             return await job(self)
 
     async def _start_simulator(self, connection: socket.socket, preparer: Preparer, stack: contextlib.ExitStack) -> str:
-        from loadgen.sim.child import Listening
-        from loadgen.sim.settings import Settings
+        from loadgen.run.simulator import Listening
+        from loadgen.simulation.server.settings import Settings
 
         inbox: asyncio.Queue[Listening | Closed] = asyncio.Queue()
         channel: Channel[Listening, Settings] = Channel(inbox.put_nowait)

@@ -2,14 +2,14 @@
 
 import platform
 
-from loadgen.clock import epoch_ns
-from loadgen.plan import Plan
-from loadgen.preflight.setup import Setup
-from loadgen.process.limits import usable_cores
+from loadgen.base.clock import epoch_ns
+from loadgen.base.version import __version__
+from loadgen.plan.options import Plan
+from loadgen.results.folder.folder import FORMAT
+from loadgen.results.folder.info import CalibrationInfo, HostInfo, RunInfo, SetupInfo, TokenizerInfo, TracesInfo
 from loadgen.run.inputs import Inputs
-from loadgen.rundir.folder import FORMAT
-from loadgen.rundir.info import CalibrationInfo, HostInfo, RunInfo, SetupInfo, TokenizerInfo, TracesInfo
-from loadgen.version import __version__
+from loadgen.run.preflight.setup import Setup
+from loadgen.run.process.limits import usable_cores
 
 
 def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:

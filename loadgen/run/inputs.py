@@ -3,18 +3,18 @@
 import os
 from dataclasses import dataclass
 
-from loadgen.client.gateway import Gateway
-from loadgen.console import Console
+from loadgen.base.console import Console
+from loadgen.base.files import text_digest
 from loadgen.engines.discovery import Worker, named_workers, worker_at
-from loadgen.files import text_digest
+from loadgen.engines.power import check_sources
 from loadgen.golden.verify import Point
-from loadgen.meters import check_sources
-from loadgen.plan import Plan
-from loadgen.preflight.setup import corpus_text
-from loadgen.prompt.format import named_files
-from loadgen.prompt.tokenizer import ModelFiles
-from loadgen.values import server_root
+from loadgen.load.client.gateway import Gateway
+from loadgen.plan.options import Plan
+from loadgen.plan.values import server_root
+from loadgen.run.preflight.setup import corpus_text
 from loadgen.workload.corpus import Corpus, corpus_for
+from loadgen.workload.prompt.format import named_files
+from loadgen.workload.prompt.tokenizer import ModelFiles
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def _corpus_digest(plan: Plan) -> str | None:
 def _golden_point(plan: Plan, console: Console) -> Point | None:
     if plan.golden is None and plan.recipe is None:
         return None
-    from loadgen.recipes.choose import point_for
+    from loadgen.inferencex.recipes.choose import point_for
 
     if (point := point_for(plan)) is None:
         console.say(f"{plan.recipe} keeps its real acceptance, so there is no pin to verify")

@@ -1,10 +1,10 @@
 """What happens in a run, said on the console and kept in the run folder. A failed write never raises."""
 
-from loadgen.console import Console
-from loadgen.model import Record
-from loadgen.reasons import Code
-from loadgen.rundir import folder as names
-from loadgen.rundir.folder import Folder
+from loadgen.base.console import Console
+from loadgen.base.model import Record
+from loadgen.base.reasons import Code
+from loadgen.results.folder import folder as names
+from loadgen.results.folder.folder import Folder
 
 
 class Journal:

@@ -8,16 +8,16 @@ from collections import Counter, deque
 
 import numpy as np
 
-from loadgen.clock import epoch_ns
+from loadgen.base.clock import epoch_ns
+from loadgen.base.units import duration
 from loadgen.engines.counters import Counts, drafting, increases
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.engines.roles import generates
-from loadgen.figures import stats
-from loadgen.figures.latency import METRICS, latencies
-from loadgen.figures.tokens import TOKEN_GAP
-from loadgen.figures.units import duration
 from loadgen.golden.verify import Point, judge
-from loadgen.rundir.table import Table, tabulate
+from loadgen.results.figures import stats
+from loadgen.results.figures.latency import METRICS, latencies
+from loadgen.results.figures.tokens import TOKEN_GAP
+from loadgen.results.folder.table import Table, tabulate
 
 RECENT = 1000
 LEAST_FOR_GAP = 3

@@ -6,23 +6,20 @@ from dataclasses import replace
 from time import monotonic, monotonic_ns
 from typing import TYPE_CHECKING, Any
 
-from loadgen.clock import NS_PER_S, Timeline
-from loadgen.console import Console
-from loadgen.errors import InputError
-from loadgen.process.channel import Closed, Unwritable
-from loadgen.reasons import Code
+from loadgen.base.clock import NS_PER_S, Timeline
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError
+from loadgen.base.reasons import Code
+from loadgen.load.schedule.admission import Share
+from loadgen.load.schedule.cursor import LEAST_AHEAD, Cursor
+from loadgen.load.schedule.run_control import Conductor
+from loadgen.load.schedule.shard_control import Measure, Order, PlayWarmTurns, Status, StopSending
 from loadgen.run.journal import Journal
 from loadgen.run.live import Live
-from loadgen.run.shards import ShardLink
-from loadgen.run.trace_loader import TraceLoader
-from loadgen.run.watchdog import Watchdog
-from loadgen.schedule.admission import Share
-from loadgen.schedule.conductor import Conductor
-from loadgen.schedule.cursor import LEAST_AHEAD, Cursor
-from loadgen.schedule.follower import Measure, Order, PlayWarmTurns, Status, StopSending
-from loadgen.scraper.link import ScraperLink
-from loadgen.shard.assignment import Assignment
-from loadgen.shard.messages import (
+from loadgen.run.process.channel import Closed, Unwritable
+from loadgen.run.scraper.link import ScraperLink
+from loadgen.run.shard.assignment import Assignment
+from loadgen.run.shard.messages import (
     CannotStart,
     FromShard,
     RecordsWritten,
@@ -31,6 +28,9 @@ from loadgen.shard.messages import (
     TraceSent,
     TraceWanted,
 )
+from loadgen.run.shards import ShardLink
+from loadgen.run.trace_loader import TraceLoader
+from loadgen.run.watchdog import Watchdog
 
 if TYPE_CHECKING:
     from loadgen.run.panel import Panel

@@ -10,14 +10,14 @@ from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
 from rich.text import Text
 
+from loadgen.base.files import plain
+from loadgen.base.units import UNKNOWN, duration, number, percent
 from loadgen.engines.counters import Counts, acceptance_length, hit_tokens, increases, read_counters
-from loadgen.figures.latency import METRICS
-from loadgen.figures.units import UNKNOWN, duration, number, percent
-from loadgen.files import plain
-from loadgen.plan import Plan
-from loadgen.report.tables import worker_name
+from loadgen.plan.options import Plan
+from loadgen.results.figures.latency import METRICS
+from loadgen.results.report.tables import worker_name
 from loadgen.run.live import Live
-from loadgen.scraper.messages import WorkerTotals
+from loadgen.run.scraper.messages import WorkerTotals
 
 RECENT_SCRAPES = 30
 WIDEST = 100

@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 
-from loadgen.errors import InputError
-from loadgen.figures.latency import METRICS
+from loadgen.base.errors import InputError
+from loadgen.results.figures.latency import METRICS
 from loadgen.run.live import BUCKETS_S, RECENT, Live
 
 

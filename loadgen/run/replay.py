@@ -11,36 +11,36 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from loadgen.client.pages import Fetcher
-from loadgen.clock import ANCHOR_NS
-from loadgen.console import Console
+from loadgen.base.clock import ANCHOR_NS
+from loadgen.base.console import Console
+from loadgen.base.errors import InputError, RunError
+from loadgen.base.reasons import Stop
 from loadgen.engines.health import Served
 from loadgen.engines.identity import Server
-from loadgen.errors import InputError, RunError
-from loadgen.plan import Plan
-from loadgen.preflight.canary import Canary, CanaryResult
-from loadgen.preflight.flush import flush
-from loadgen.preflight.probes import Prober
-from loadgen.preflight.readiness import wait_for_health
-from loadgen.preflight.servers import describe_servers, ranks_to_pin
-from loadgen.preflight.setup import Setup
-from loadgen.process.channel import Closed, Unwritable
-from loadgen.process.limits import processes_for
-from loadgen.process.threads import in_thread
-from loadgen.prompt.bodies import MARKERS
-from loadgen.reasons import Stop
+from loadgen.load.client.pages import Fetcher
+from loadgen.plan.options import Plan
+from loadgen.results.folder.folder import Folder
+from loadgen.results.folder.info import SetupInfo
 from loadgen.run.description import describe_run, describe_setup
 from loadgen.run.inputs import Inputs
 from loadgen.run.journal import Journal
 from loadgen.run.live import PinWatch
 from loadgen.run.measure import Measurement
-from loadgen.run.preparer import Prepared, Preparer
+from loadgen.run.preflight.canary import Canary, CanaryResult
+from loadgen.run.preflight.flush import flush
+from loadgen.run.preflight.probes import Prober
+from loadgen.run.preflight.readiness import wait_for_health
+from loadgen.run.preflight.servers import describe_servers, ranks_to_pin
+from loadgen.run.preflight.setup import Setup
+from loadgen.run.process.channel import Closed, Unwritable
+from loadgen.run.process.limits import processes_for
+from loadgen.run.process.threads import in_thread
+from loadgen.run.scraper.link import ScraperLink
+from loadgen.run.scraper.messages import FromScraper, NoPower, ScrapeOrder, WorkersFound, WorkerTotals
+from loadgen.run.setup_cache import Prepared, Preparer
+from loadgen.run.shard.assignment import Assignment
 from loadgen.run.shards import ShardLink, Shards
-from loadgen.rundir.folder import Folder
-from loadgen.rundir.info import SetupInfo
-from loadgen.scraper.link import ScraperLink
-from loadgen.scraper.messages import FromScraper, NoPower, ScrapeOrder, WorkersFound, WorkerTotals
-from loadgen.shard.assignment import Assignment
+from loadgen.workload.prompt.bodies import MARKERS
 
 if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter

@@ -6,12 +6,12 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
-from loadgen.clock import ANCHOR_NS
-from loadgen.errors import RunError
-from loadgen.process.channel import Channel, Closed
-from loadgen.process.rendezvous import Guest
-from loadgen.process.slurm import ALONE_HINT
-from loadgen.shard.messages import FromShard, Signalled, ToShard
+from loadgen.base.clock import ANCHOR_NS
+from loadgen.base.errors import RunError
+from loadgen.run.process.channel import Channel, Closed
+from loadgen.run.process.rendezvous import Guest
+from loadgen.run.process.slurm import ALONE_HINT
+from loadgen.run.shard.messages import FromShard, Signalled, ToShard
 
 
 class ShardLink:

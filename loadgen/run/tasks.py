@@ -6,13 +6,13 @@ from datetime import datetime
 from itertools import chain, count
 from pathlib import Path
 
-from loadgen.console import Console
-from loadgen.files import user_path
-from loadgen.plan import Plan
-from loadgen.process import rendezvous, slurm
-from loadgen.process.children import EXIT_S, Children
+from loadgen.base.console import Console
+from loadgen.base.files import user_path
+from loadgen.plan.options import Plan
 from loadgen.run.coordinator import Coordinator
-from loadgen.shard import main as shard
+from loadgen.run.process import rendezvous, slurm
+from loadgen.run.process.children import EXIT_S, Children
+from loadgen.run.shard import main as shard
 
 
 def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
@@ -24,7 +24,7 @@ def open_coordinator(plan: Plan, console: Console, fork: bool) -> Coordinator | 
     own, *others = rendezvous.visit(out, step, plan.join_timeout)
     with contextlib.closing(Children(fork, inherited=[own])) as children:
         for connection in others:
-            children.start_on("loadgen.shard.main", connection)
+            children.start_on("loadgen.run.shard.main", connection)
         console.say(f"task {step.rank} of {step.tasks} has joined; task 0 writes the results to {out}")
         shard.main(own)  # in this very process, so that the task's death is noticed
         children.wait(EXIT_S)

@@ -8,9 +8,9 @@ import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 
-from loadgen.errors import InputError
-from loadgen.files import MB
-from loadgen.process.priority import yield_cpu
+from loadgen.base.errors import InputError
+from loadgen.base.files import MB
+from loadgen.run.process.priority import yield_cpu
 from loadgen.workload.corpus import Corpus, Count
 
 KEPT_BYTES = 64 * MB

@@ -10,31 +10,22 @@ from typing import Any, Literal
 
 import orjson
 
-from loadgen.errors import InputError
-from loadgen.files import bundled
-from loadgen.model import Json, Trace
-from loadgen.plan import Plan, flag
-from loadgen.workload import (
-    claude_code,
-    codex,
-    conversations,
-    dag,
-    otel,
-    recognition,
-    rows,
-    sources,
-    tables,
-    tracelab,
-    weka,
-)
-from loadgen.workload.arrivals import ArrivalLog
-from loadgen.workload.branches import BranchedSessions
-from loadgen.workload.fields import fields_of
-from loadgen.workload.reading import Reading, ReadOptions
-from loadgen.workload.recognition import AGENT_LOGS, HEAD_BYTES, Kind
-from loadgen.workload.sessions import LoggedSessions
-from loadgen.workload.sources import Span
-from loadgen.workload.usage import UsageSessions
+from loadgen.base.errors import InputError
+from loadgen.base.files import bundled
+from loadgen.base.model import Json, Trace
+from loadgen.plan.options import Plan, flag
+from loadgen.workload.formats import aiperf_dag as dag
+from loadgen.workload.formats import claude_code, codex, conversations, otel, recognition, sources, tracelab, weka
+from loadgen.workload.formats import csv_logs as tables
+from loadgen.workload.formats import mooncake as rows
+from loadgen.workload.formats.fields import fields_of
+from loadgen.workload.formats.read_options import Reading, ReadOptions
+from loadgen.workload.formats.recognition import AGENT_LOGS, HEAD_BYTES, Kind
+from loadgen.workload.formats.sources import Span
+from loadgen.workload.sessions.arrivals import ArrivalLog
+from loadgen.workload.sessions.branches import BranchedSessions
+from loadgen.workload.sessions.logged_rows import LoggedSessions
+from loadgen.workload.sessions.token_counts import UsageSessions
 
 READ_OPTIONS = ("max_context_length", "max_traces", *ReadOptions._fields)
 BUNDLED = "synthetic.jsonl.xz"

@@ -1,7 +1,7 @@
 """How a trace will be played, as JSON."""
 
-from loadgen.model import Json, Message, Stream, Trace
-from loadgen.workload.messages import prompt_sizes
+from loadgen.base.model import Json, Message, Stream, Trace
+from loadgen.workload.sessions.messages import prompt_sizes
 
 
 def describe(trace: Trace) -> Json:

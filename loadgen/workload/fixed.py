@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from loadgen.model import Message, Stream, Trace, Turn
+from loadgen.base.model import Message, Stream, Trace, Turn
 from loadgen.workload.corpus import Corpus
-from loadgen.workload.messages import filler_id
+from loadgen.workload.sessions.messages import filler_id
 
 VARIANTS = 64  # texts; the marker keeps sessions apart in the cache
 BLOCK = 64

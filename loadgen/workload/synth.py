@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
-from loadgen import values as v
-from loadgen.model import Json
-from loadgen.plan import option
+from loadgen.base.model import Json
+from loadgen.plan import values as v
+from loadgen.plan.options import option
 from loadgen.workload.writing import weka_request, weka_trace
 
 BLOCK = 64

@@ -11,11 +11,11 @@ from typing import Any
 
 import orjson
 
-from loadgen.errors import InputError
-from loadgen.model import Json, Ref, Trace
+from loadgen.base.errors import InputError
+from loadgen.base.model import Json, Ref, Trace
 from loadgen.workload.corpus import Corpus
-from loadgen.workload.messages import prompt_sizes
-from loadgen.workload.usage import MODEL
+from loadgen.workload.sessions.messages import prompt_sizes
+from loadgen.workload.sessions.token_counts import MODEL
 
 _OPENERS: dict[str, Callable[..., Any]] = {".jsonl": open, ".jsonl.gz": gzip.open, ".jsonl.xz": lzma.open}
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from loadgen import values
 from loadgen.cli.options import Parser, given
 from loadgen.cli.profile_config import flags_from_file
 from loadgen.inferencex.flags import translate
-from loadgen.plan import Plan, make_plan
-from tests.report.folders import write_run
+from loadgen.plan import values
+from loadgen.plan.options import Plan, make_plan
+from tests.results.report.folders import write_run
 from tests.support import cli
 
 

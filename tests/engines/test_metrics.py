@@ -7,9 +7,9 @@ from loadgen.engines import discovery
 from loadgen.engines.counters import acceptance_length
 from loadgen.engines.metric_names import map_series
 from loadgen.engines.prometheus import PageReader
-from loadgen.figures.windows import read_windows
-from loadgen.figures.workers import WorkerView
-from loadgen.rundir.metrics import MetricsWriter
+from loadgen.results.figures.windows import read_windows
+from loadgen.results.figures.workers import WorkerView
+from loadgen.results.folder.metrics import MetricsWriter
 from tests.support import shared
 
 IDLE = {"running": 0, "waiting": 0}

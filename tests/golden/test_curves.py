@@ -5,9 +5,9 @@ import sys
 import pytest
 import yaml
 
+from loadgen.base.model import Drafting
 from loadgen.golden.curves import load_curves
 from loadgen.golden.verify import judge
-from loadgen.model import Drafting
 from tests.support import ROOT, cli, shared
 
 POINT = ["minimaxm3_eagle3_gqa", "--thinking", "on", "--k", 3]

@@ -6,9 +6,9 @@ from loadgen import load_run
 from loadgen.engines.prometheus import PageReader
 from loadgen.inferencex.aggregate import aggregate, job_fields
 from loadgen.inferencex.export_metrics import metric_families
-from loadgen.rundir.folder import METRICS
-from loadgen.rundir.metrics import MetricsWriter
-from tests.report.folders import ns, record, write_run
+from loadgen.results.folder.folder import METRICS
+from loadgen.results.folder.metrics import MetricsWriter
+from tests.results.report.folders import ns, record, write_run
 from tests.support import shared
 
 # The keys that InferenceX's schema requires at 45560bb. Beyond these it allows only a few optional ones.

@@ -3,7 +3,7 @@ import pytest
 from loadgen.inferencex import flags
 from loadgen.inferencex.environment import JobEnvironment
 from loadgen.inferencex.job_shape import job_shape
-from loadgen.plan import make_plan
+from loadgen.plan.options import make_plan
 
 PREFILL = {"IS_MULTINODE": "true", "PREFILL_NUM_WORKERS": "2", "PREFILL_TP": "4"}
 

@@ -6,7 +6,7 @@ import pytest
 
 from loadgen import load_run
 from loadgen.inferencex.exit_status import job_failure
-from tests.report.folders import record, write_run
+from tests.results.report.folders import record, write_run
 from tests.support import STREAM_HEAD, Mock, Ran, chunk, cli, event, growing
 
 END = ("end", 3600, {})

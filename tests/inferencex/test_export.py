@@ -5,7 +5,7 @@ import pytest
 from loadgen import load_run
 from loadgen.inferencex.aggregate import aggregate, job_fields
 from loadgen.workload.corpus import open_corpus
-from tests.report.folders import record, write_run
+from tests.results.report.folders import record, write_run
 from tests.support import shared
 
 

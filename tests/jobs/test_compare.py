@@ -4,10 +4,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from loadgen.figures.compare import compare
-from loadgen.figures.compare_outcomes import outcome_rows
 from loadgen.jobs.compare import CompareOptions, compare_folders, read_samples
-from tests.report.folders import record, sessions, write_run
+from loadgen.results.comparison.compare import compare
+from loadgen.results.comparison.outcomes import outcome_rows
+from tests.results.report.folders import record, sessions, write_run
 from tests.support import shared
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from loadgen.prompt import codetext
+from loadgen.workload.prompt import codetext
 from tests.support import Mock, Ran, call, cli, weka
 
 FEW = ["--requests", 3, "--warmup", 0, "--start", "0,0", "--no-metrics", "--resume"]

@@ -5,7 +5,7 @@ import pytest
 from loadgen import load_run
 from loadgen.jobs.search import Search, _findings
 from loadgen.jobs.steps import Step
-from tests.report.folders import record, write_run
+from tests.results.report.folders import record, write_run
 
 
 class WrittenStepper:

@@ -8,7 +8,7 @@ import pytest
 
 from loadgen.inferencex import flags
 from loadgen.inferencex.environment import JobEnvironment
-from loadgen.process import slurm
+from loadgen.run.process import slurm
 from tests.support import SMALL, SMOL, Ran, cli, finish, growing, measuring, replay, start, wait_until
 
 PROFILE = """--scenario inferencex-agentx-mvp --endpoint /v1/chat/completions --endpoint-type chat --streaming

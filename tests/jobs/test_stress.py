@@ -10,11 +10,11 @@ from loadgen import load_run
 from loadgen.jobs.search import Search
 from loadgen.jobs.steps import Step
 from loadgen.jobs.stress import Stress
-from loadgen.prediction.rehearse import rehearse
-from loadgen.rundir.read import find_runs
-from loadgen.sim.settings import Settings
+from loadgen.results.folder.read import find_runs
+from loadgen.simulation.prediction.rehearse import rehearse
+from loadgen.simulation.server.settings import Settings
 from loadgen.workload.fixed import fixed_corpus
-from tests.report.folders import record, write_run
+from tests.results.report.folders import record, write_run
 from tests.support import HostTooBusy, Mock, cli, simulator
 
 STEPS = ["--isl", 100, "--osl", 10, "--duration", 1]

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from loadgen.inferencex.flags import translate
-from loadgen.plan import make_plan
+from loadgen.plan.options import make_plan
 from tests.support import SMALL, Mock, growing, replay
 
 FEW = [*SMALL, "--requests", 12, "--no-metrics"]

@@ -5,13 +5,13 @@ import contextlib
 import pytest
 
 from loadgen import load_run
-from loadgen.clock import epoch_ns
-from loadgen.figures import stats
-from loadgen.figures.latency import METRICS, distribution_of
+from loadgen.base.clock import epoch_ns
+from loadgen.results.figures import stats
+from loadgen.results.figures.latency import METRICS, distribution_of
+from loadgen.results.folder.folder import line
 from loadgen.run.live import Live
 from loadgen.run.prometheus import Exporter
-from loadgen.rundir.folder import line
-from tests.report.folders import record, sessions, write_run
+from tests.results.report.folders import record, sessions, write_run
 
 AWKWARD = [
     *(record(n, 0.1 + n / 100, 0.01 + n / 1000, session=n % 12, late=n / 50) for n in range(60)),

@@ -3,15 +3,15 @@
 import io
 import re
 
-from loadgen.console import Console
+from loadgen.base.console import Console
 from loadgen.engines.discovery import Worker
 from loadgen.engines.metric_names import SeriesMap
-from loadgen.plan import make_plan
+from loadgen.plan.options import make_plan
+from loadgen.results.folder.folder import line
 from loadgen.run.live import Live
 from loadgen.run.panel import Panel
-from loadgen.rundir.folder import line
-from loadgen.scraper.messages import WorkerTotals
-from tests.report.folders import record
+from loadgen.run.scraper.messages import WorkerTotals
+from tests.results.report.folders import record
 
 
 def drawn(monkeypatch, workers, columns=90, lines=24):

@@ -159,7 +159,7 @@ def test_a_server_that_is_strict_about_roles_gets_merged_messages(tmp_path):
 
 @pytest.mark.parametrize("server_adds_bos", [True, False])
 def test_completions_get_one_bos_and_the_templates_switch_offline(tmp_path, model_files, server_adds_bos):
-    from loadgen.prompt.tokenizer import load
+    from loadgen.workload.prompt.tokenizer import load
 
     count = load(model_files(SMOL)).count
     (tmp_path / "t.jinja").write_text(
@@ -189,7 +189,7 @@ def test_completions_get_one_bos_and_the_templates_switch_offline(tmp_path, mode
 
 
 def test_1500_requests_are_in_flight_at_once_under_a_low_soft_limit(tmp_path):
-    from loadgen.process.limits import raise_file_limit
+    from loadgen.run.process.limits import raise_file_limit
 
     raise_file_limit(1500)
     everyone = threading.Barrier(1500, timeout=60)

@@ -8,10 +8,10 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgen.errors import InputError
-from loadgen.workload import weka as reader
+from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
+from loadgen.workload.formats import weka as reader
 from tests.support import ROOT, call, subagent, weka
 
 TRACES = [weka([call(0, 3), subagent(2, 3, [call(2, 2, first=50)]), call(9, 5)], name) for name in "ab"]

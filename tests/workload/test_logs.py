@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from loadgen.errors import InputError
+from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
-from loadgen.workload.reading import ReadOptions
+from loadgen.workload.formats.read_options import ReadOptions
 from loadgen.workload.writing import as_weka
 from tests.support import replay, shared, simulator
 from tests.workload import logs

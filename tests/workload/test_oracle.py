@@ -5,11 +5,11 @@ import lzma
 
 import pytest
 
-from loadgen.schedule.session import first_unsent
-from loadgen.schedule.starts import start_ms
+from loadgen.load.schedule.session import first_unsent
+from loadgen.load.schedule.starts import start_ms
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
-from loadgen.workload.weka import read_trace
+from loadgen.workload.formats.weka import read_trace
 from tests.support import shared
 
 

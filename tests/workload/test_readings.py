@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgen.errors import InputError
+from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
-from loadgen.workload.messages import prompt_sizes
-from loadgen.workload.reading import ReadOptions
+from loadgen.workload.formats.read_options import ReadOptions
+from loadgen.workload.sessions.messages import prompt_sizes
 from tests.support import call, replay, shared, simulator, weka
 
 WORDS = " ".join(["word"] * 200)

@@ -1,0 +1,1 @@
+"""What most packages need: plain data, time, errors, files and the console."""

@@ -1,1 +1,0 @@
-"""Numbers from a run folder. No HTML and no terminal."""

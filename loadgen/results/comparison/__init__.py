@@ -1,0 +1,1 @@
+"""Runs side by side: A against B, and frontiers."""

@@ -1,0 +1,155 @@
+"""Several runs side by side, and their frontiers."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from loadgen.base.errors import InputError
+from loadgen.results.comparison.frontier import ENOUGH_POINTS, frontier, gap_fillers
+from loadgen.results.comparison.sweep_schema import Frontier, SweepPoint, SweepSummary
+from loadgen.results.comparison.workload import SAMPLE_OPTIONS, workload_of
+from loadgen.results.folder.folder import FORMAT
+from loadgen.results.folder.read import find_runs
+from loadgen.results.run import Run
+
+
+class StoredSweep:
+    """A folder of runs. Public: `path`, `runs` by rising load, `valid`, and `summary` as in `sweep.json`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.runs = path, sorted(map(Run, find_runs(path)), key=lambda run: run.load)
+        if not self.runs:
+            raise InputError(f"{path}: holds no run")
+
+    def __repr__(self) -> str:
+        return f"StoredSweep({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def summary(self) -> SweepSummary:
+        return summarize({self.path.resolve().name: self.runs})
+
+    @property
+    def valid(self) -> bool:
+        return all(run.valid for run in self.runs)
+
+
+def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
+    """One frontier over all the runs given, as one curve may mix topologies."""
+    named = [(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=lambda run: run.load)]
+    per_gpu = all(run.summary["throughput"]["gpus"] for _, run in named)
+    points = [_point(name, run, per_gpu) for name, run in named]
+    by_e2el = _frontier(points, "e2el_p90_s")
+    by_interactivity = _frontier(points, "itl_p90_s")  # a lower ITL is a higher interactivity
+    for index, point in enumerate(points):
+        point["on_e2el_frontier"] = index in by_e2el["points"]
+        point["on_interactivity_frontier"] = index in by_interactivity["points"]
+    return {
+        "format": FORMAT,
+        "simulated": any(point["simulated"] for point in points),
+        "predicted": any(point["predicted"] for point in points),
+        "per_gpu": per_gpu,
+        "e2el_frontier": by_e2el,
+        "interactivity_frontier": by_interactivity,
+        "power_frontier": _frontier(points, "e2el_p90_s", "tokens_per_s_per_mw"),
+        "cheapest": _cheapest(points),
+        "warnings": [
+            *_mixed_workloads([run for _, run in named if run.valid]),
+            *_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity}),
+        ],
+        "points": points,
+    }
+
+
+def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
+    summary = run.summary
+    rates, slo, power, cost = summary["throughput"], summary["slo"], summary["power"], summary["cost"]
+    plotted = rates["per_gpu"] if per_gpu and rates["per_gpu"] else rates
+    return {
+        "sweep": sweep,
+        "folder": str(run.path),
+        "model": summary["model"],
+        "conc": summary["conc"],
+        "rate": summary["rate"],
+        "valid": summary["valid"],
+        "official": summary["official"],
+        "simulated": summary["simulated"],
+        "predicted": summary["predicted"],
+        "invalid_reasons": " ".join(summary["invalid_reasons"]),
+        "ttft_p90_s": summary["ttft_s"]["p90"],
+        "itl_p90_s": summary["itl_s"]["p90"],
+        "e2el_p90_s": summary["e2el_s"]["p90"],
+        "interactivity_p90": summary["interactivity"]["p90"],
+        "output_tokens_per_s": rates["output_tokens_per_s"],
+        "total_tokens_per_s": rates["total_tokens_per_s"],
+        "gpus": rates["gpus"],
+        "cache_hit": summary["cache"]["actual_hit"],
+        "limited_by": summary["limited_by"]["code"],
+        "slo_passed": slo["passed"] if slo else None,
+        "throughput": plotted["total_tokens_per_s"],
+        "on_e2el_frontier": False,
+        "on_interactivity_frontier": False,
+        "watts": power["watts"] if power else None,
+        "tokens_per_s_per_mw": power["tokens_per_s_per_mw"] if power else None,
+        "cost_per_million_tokens": cost["per_million_tokens"] if cost else None,
+        "cost_per_agent_hour": cost["per_agent_hour"] if cost else None,
+    }
+
+
+def _cheapest(points: list[SweepPoint]) -> int | None:
+    priced = [
+        (cost, index)
+        for index, point in enumerate(points)
+        if (cost := point["cost_per_million_tokens"]) and point["valid"] and point["slo_passed"] is not False
+    ]
+    return min(priced)[1] if priced else None
+
+
+def _frontier(
+    points: list[SweepPoint],
+    latency: Literal["e2el_p90_s", "itl_p90_s"],
+    gain: Literal["throughput", "tokens_per_s_per_mw"] = "throughput",
+) -> Frontier:
+    kept = frontier([(point[latency], point[gain]) if point["valid"] else (None, None) for point in points])
+    suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
+    by_sweep: dict[str, list[int]] = {}
+    for conc in suggested:
+        _, nearest = min((abs(math.log(points[index]["conc"] / conc)), index) for index in kept)
+        by_sweep.setdefault(points[nearest]["sweep"], []).append(conc)
+    return {"points": kept, "suggested_conc": suggested, "suggested_by_sweep": by_sweep}
+
+
+def hint(found: Frontier) -> str:
+    """What to run for more points: each concurrency on the config of the frontier's nearest point."""
+    by_sweep = found["suggested_by_sweep"]
+    return " and ".join(f"--conc {','.join(map(str, concs))} on {name}" for name, concs in by_sweep.items())
+
+
+def _mixed_workloads(runs: list[Run]) -> Iterator[str]:
+    """One sentence for each setting that differs, with the first run that has each value."""
+    first_with: dict[str, dict[str, Path]] = {}
+    for run in runs:
+        for name, value in workload_of(run).items():
+            first_with.setdefault(name, {}).setdefault(str(value), run.path)
+    for name, paths in first_with.items():
+        if len(paths) > 1 and name not in SAMPLE_OPTIONS:
+            values = ", ".join(f"{value} in {path}" for value, path in paths.items())
+            yield f"the frontier mixes different workloads: {name} is {values}"
+
+
+def _warnings(points: list[SweepPoint], per_gpu: bool, frontiers: dict[str, Frontier]) -> Iterator[str]:
+    if not per_gpu:
+        yield "throughput is not per GPU, because a run has no --gpus"
+    for axis, found in frontiers.items():
+        if len(found["points"]) < ENOUGH_POINTS:
+            text = f"the {axis} frontier has {len(found['points'])} point(s), under {ENOUGH_POINTS}"
+            if found["suggested_conc"]:
+                text += f"; try {hint(found)}"
+            yield text
+    for point in points:
+        if not point["valid"]:
+            yield f"{point['folder']} is invalid ({point['invalid_reasons']}) and kept off the frontier"

@@ -1,0 +1,60 @@
+"""The shape of `sweep.json`."""
+
+from typing import TypedDict
+
+from loadgen.results.figures.schema import LimitCode
+
+
+class SweepPoint(TypedDict):
+    """One run of a sweep, and one row of `sweep.csv`."""
+
+    sweep: str
+    folder: str
+    model: str | None
+    conc: int
+    rate: float | None
+    valid: bool
+    official: bool
+    simulated: bool
+    predicted: bool
+    invalid_reasons: str  # the codes, separated by spaces
+    ttft_p90_s: float | None
+    itl_p90_s: float | None
+    e2el_p90_s: float | None
+    interactivity_p90: float | None
+    output_tokens_per_s: float | None
+    total_tokens_per_s: float | None
+    gpus: int | None
+    cache_hit: float | None
+    limited_by: LimitCode
+    slo_passed: bool | None
+    throughput: float | None  # total tokens a second; per GPU if the sweep says so
+    on_e2el_frontier: bool
+    on_interactivity_frontier: bool
+    watts: float | None
+    tokens_per_s_per_mw: float | None
+    cost_per_million_tokens: float | None
+    cost_per_agent_hour: float | None
+
+
+class Frontier(TypedDict):
+    """The runs that no other beats in both throughput and latency."""
+
+    points: list[int]  # positions in the sweep's points, by rising latency
+    suggested_conc: list[int]  # to run next, if it has too few points
+    suggested_by_sweep: dict[str, list[int]]  # the same, each under the config to run it on
+
+
+class SweepSummary(TypedDict):
+    """`sweep.json`."""
+
+    format: int
+    simulated: bool
+    predicted: bool
+    per_gpu: bool  # every run has --gpus
+    e2el_frontier: Frontier
+    interactivity_frontier: Frontier
+    power_frontier: Frontier  # of tokens a second per megawatt against E2EL
+    cheapest: int | None  # the position of the valid point that holds its SLO, and whose tokens cost least
+    warnings: list[str]
+    points: list[SweepPoint]

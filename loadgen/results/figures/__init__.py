@@ -1,0 +1,1 @@
+"""The plain numbers of a run."""

@@ -1,0 +1,135 @@
+"""Reading a run folder, whole or cut short by a kill."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from loadgen.base.errors import InputError
+from loadgen.base.files import MB, parse_json, read_text, write_whole
+from loadgen.base.model import Json
+from loadgen.plan.options import Plan
+from loadgen.results.folder import folder as names
+from loadgen.results.folder.info import RunInfo, SetupInfo
+from loadgen.results.folder.lines import AuditLine, EventKind, PowerLine, RunEvent
+from loadgen.results.folder.table import Table, json_object, tabulate
+
+BLOCK_BYTES = MB // 4
+
+
+class RunFolder:
+    """A run folder opened for reading."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged_lines = 0
+        self.about = _read_info(path)
+        self.plan = default_plan() | self.about["plan"]  # an option added since the run has its default
+        self.setup: SetupInfo = self.about.get("setup", {})
+        self.events: list[RunEvent] = list(self._items([path / names.EVENTS]))
+        if not all("event" in event and "ns" in event for event in self.events):
+            raise InputError(f"{path / names.EVENTS}: not loadgen's: a line lacks 'event' or 'ns'")
+
+    def event(self, kind: EventKind) -> RunEvent | None:
+        return next((event for event in self.events if event["event"] == kind), None)
+
+    @property
+    def trace_count(self) -> int | None:
+        """None if the run stopped before its traces were read."""
+        traces = self.setup.get("traces")
+        return traces.get("count") if traces else None
+
+    def record_files(self) -> list[Path]:
+        """The shards' own files; the merged one if they have been left behind."""
+        shards = sorted(self.path.glob(f"shards/*/{names.RECORDS}"))
+        if not shards and (self.path / names.REQUESTS).is_file():
+            return [self.path / names.REQUESTS]
+        return [path for path in (self.path / names.PROBES, *shards) if path.is_file()]
+
+    def records(self) -> Iterator[Json]:
+        return self._items(self.record_files())
+
+    def audits(self) -> dict[int, list[AuditLine]]:
+        paths = sorted(self.path.glob(f"shards/*/{names.AUDIT}"))
+        return {int(path.parent.name): list(self._items([path])) for path in paths if path.parent.name.isdecimal()}
+
+    @cached_property
+    def power(self) -> list[PowerLine]:
+        return list(self._items([self.path / names.POWER]))
+
+    @cached_property
+    def table(self) -> Table:
+        """Its times count from the start of the measurement, or else from the start of the run."""
+        try:
+            began = self.event("measure")
+            origin_ns = began["ns"] if began else self.about["created_ns"]
+            table, damaged = tabulate(_blocks(self.record_files()), origin_ns)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.path}: a record lacks a field or has a wrong one ({error})") from None
+        self.damaged_lines += damaged
+        return table
+
+    def merged_count(self) -> int:
+        """The whole lines of `requests.jsonl`, if it stands beside the files that it was merged from."""
+        merged = self.path / names.REQUESTS
+        if self.record_files() == [merged]:
+            return 0
+        return sum(block.count(b"}\n") for block in _blocks([merged]))
+
+    def merge(self) -> None:
+        """Write `requests.jsonl`: every whole record of every shard. One that holds more is left as it is."""
+        files, merged = self.record_files(), self.path / names.REQUESTS
+        if files == [merged] or self.merged_count() > len(self.table):
+            return
+        if len(self.table) and not self.damaged_lines:  # reading the table counts the damaged lines
+            write_whole(merged, _blocks(files))
+        else:
+            write_whole(merged, map(names.line, self.records()))
+
+    def _items(self, paths: list[Path]) -> Iterator[Any]:
+        """The lines that are JSON objects. The others are counted as damaged."""
+        for text in (text for block in _blocks(paths) for text in block.split(b"\n") if text.strip()):
+            if (item := json_object(text)) is not None:
+                yield item
+            else:
+                self.damaged_lines += 1
+
+
+def _read_info(path: Path) -> RunInfo:
+    file = path / names.RUN
+    if not file.is_file():
+        raise InputError(f"{path}: not a run folder (it has no {names.RUN})")
+    info: RunInfo = parse_json(read_text(file, 64 * MB), str(file))
+    if not isinstance(info, dict) or not isinstance(info.get("format"), int) or "plan" not in info:
+        raise InputError(f"{file}: not loadgen's: 'format' or 'plan' is missing")
+    if info["format"] > names.FORMAT:
+        raise InputError(f"{path}: has format {info['format']}, from a newer loadgen; upgrade to read it")
+    if not isinstance(info["plan"], dict):
+        raise InputError(f"{file}: not loadgen's: 'plan' is not an object")
+    return info
+
+
+def default_plan() -> Json:
+    """Every option at its default, as `run.json` would hold it."""
+    plan: Json = orjson.loads(orjson.dumps(Plan().saved()))
+    return plan
+
+
+def _blocks(paths: list[Path]) -> Iterator[bytes]:
+    """The files' lines, many at a time."""
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            while block := file.read(BLOCK_BYTES) + file.readline():
+                yield block if block.endswith(b"\n") else block + b"\n"
+
+
+def find_runs(path: Path, depth: int = 3) -> list[Path]:
+    """The run at `path`, or else the runs below it."""
+    if (path / names.RUN).is_file():
+        return [path]
+    if not depth or not path.is_dir():
+        return []
+    below = (child for child in sorted(path.iterdir()) if ".unfinished" not in child.name)
+    return [run for child in below for run in find_runs(child, depth - 1)]

@@ -1,0 +1,151 @@
+"""From a turn that is due to its record: building the request, sending it, and noting what came back."""
+
+import asyncio
+import contextlib
+import random
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic_ns
+
+from loadgen.base.model import ID_BYTES, Failure, Message, Record, Reply, Request, Trace
+from loadgen.load.client.gaps import StalledSince
+from loadgen.load.client.gateway import Gateway
+from loadgen.load.client.pool import Client
+from loadgen.load.schedule.records import PromptSize, record_of
+from loadgen.load.schedule.session import Dispatch
+from loadgen.run.shard.assignment import Assignment
+from loadgen.workload.prompt.bodies import marker
+
+ROUTING_HEADERS = {"session": "X-Session-ID", "smg": "X-SMG-Routing-Key", "dynamo": "X-Dynamo-Session-ID"}
+PARENT_HEADER = "X-Dynamo-Parent-Session-ID"
+RANK_HEADER = "X-Data-Parallel-Rank"
+
+
+@dataclass(slots=True)
+class _Exchange:
+    dispatch: Dispatch
+    request_id: str
+    reply: Reply = field(default_factory=Reply)
+    prompt: PromptSize = field(default_factory=PromptSize)
+
+
+class Sender:
+    """Sends a shard's requests, and gives `on_end` the record of each."""
+
+    def __init__(
+        self, assignment: Assignment, on_end: Callable[[Dispatch, Record], None], stalled_ns: StalledSince
+    ) -> None:
+        self._assignment, self._on_end = assignment, on_end
+        self._loop = asyncio.get_running_loop()
+        plan = assignment.plan
+        self.gap_histogram: Counter[int] = Counter()
+        headers = plan.request_headers()
+        self._clients = [
+            Client(url, headers, plan.request_timeout, stalled_ns, Gateway.to(url, plan), self.gap_histogram)
+            for url in plan.urls or [assignment.url]
+        ]
+        self._queue: deque[Dispatch] = deque()
+        self._pumping = False
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sent = 0
+        given = {name.lower() for name in assignment.plan.header}
+        names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in assignment.plan.affinity if name != "rank")]
+        self._stream_headers = [name for name in names if name.lower() not in given]
+        # The first look-up and the first body take milliseconds each, so they are done before any request is due.
+        self._resolving = asyncio.gather(*(client.resolve() for client in self._clients), return_exceptions=True)
+        with contextlib.suppress(KeyError):  # the template refuses a lone user message
+            assignment.bodies.build(Trace("", 64, ()), [Message("user", bytes(ID_BYTES), 1)], marker(0, 0), 1)
+
+    def send(self, dispatch: Dispatch) -> None:
+        self._queue.append(dispatch)
+        if not self._pumping:
+            self._pump()
+
+    def cancel_all(self) -> None:
+        while self._queue:
+            exchange = self._next_exchange()
+            exchange.reply.error = Failure("unsent", "the client had not come to it when the run ended")
+            self._record(exchange)
+        for task in self._tasks:
+            task.cancel()
+
+    def close(self) -> None:
+        for client in self._clients:
+            client.close()
+
+    def _pump(self) -> None:
+        """One request in each turn of the loop, so that a burst of sends delays no arriving token."""
+        self._pumping = bool(self._queue)
+        if not self._pumping:
+            return
+        exchange = self._next_exchange()
+        task = self._loop.create_task(self._exchange(exchange))
+        task.add_done_callback(partial(self._ended, exchange))
+        self._tasks.add(task)
+        self._loop.call_soon(self._pump)
+
+    def _next_exchange(self) -> _Exchange:
+        self._sent += 1
+        return _Exchange(
+            self._queue.popleft(), f"{self._assignment.nonce:x}-{self._assignment.share.shard}-{self._sent}"
+        )
+
+    async def _exchange(self, exchange: _Exchange) -> None:
+        dispatch = exchange.dispatch
+        system_tokens = self._assignment.bodies.system_tokens(dispatch.session.trace, dispatch.messages)
+        try:
+            request, tokens = build_request(self._assignment, dispatch, self._headers(dispatch, exchange.request_id))
+        except KeyError as shape:
+            exchange.reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
+            return
+        exchange.prompt = PromptSize(tokens, system_tokens)
+        client = self._clients[_place(dispatch) % len(self._clients)]
+        await client.send(self._assignment.bodies.endpoint, request, exchange.reply)
+
+    def _headers(self, dispatch: Dispatch, request_id: str) -> bytes:
+        session = f"{self._assignment.nonce:x}-{dispatch.session.seat.number}"
+        lines = [f"X-Request-ID: {request_id}", *(f"{h}: {session}-{dispatch.stream}" for h in self._stream_headers)]
+        if dispatch.stream and "dynamo" in self._assignment.plan.affinity:
+            lines.append(f"{PARENT_HEADER}: {session}-0")
+        if self._assignment.ranks > 1:
+            lines.append(f"{RANK_HEADER}: {_place(dispatch) // len(self._clients) % self._assignment.ranks}")
+        return "\r\n".join([*lines, ""]).encode()
+
+    def _ended(self, exchange: _Exchange, task: asyncio.Task[None]) -> None:
+        reply = exchange.reply
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.result()
+        elif reply.sent_ns is None:
+            reply.error = reply.error or Failure("unsent", "it had no connection when the run ended")
+        elif reply.end_ns is None:
+            reply.error = reply.error or Failure("cancelled", "still in flight when the run ended")
+        self._record(exchange)
+
+    def _record(self, exchange: _Exchange) -> None:
+        dispatch, reply = exchange.dispatch, exchange.reply
+        shard, anchor_ns = self._assignment.share.shard, self._assignment.anchor_ns
+        record = record_of(dispatch, reply, exchange.prompt, exchange.request_id, shard, monotonic_ns(), anchor_ns)
+        self._on_end(dispatch, record)
+
+
+def _place(dispatch: Dispatch) -> int:
+    """Decides a session's server and rank. It is the lane, so that each has as many sessions at any time."""
+    seat = dispatch.session.seat
+    return seat.number if seat.lane is None else seat.lane
+
+
+def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:
+    """The request, and the prompt tokens that the server should count."""
+    trace, seat, max_tokens = dispatch.session.trace, dispatch.session.seat, dispatch.max_tokens
+    mark = marker(assignment.nonce, 0 if trace.shared_ids else seat.number)
+    body = assignment.bodies.build(trace, dispatch.messages, mark, max_tokens)
+    drop_after = None
+    if assignment.plan.cancel_rate and not dispatch.warmup:
+        rng = random.Random(f"{assignment.plan.seed}:{seat.number}:{dispatch.stream}:{dispatch.position}")
+        if rng.random() < assignment.plan.cancel_rate:
+            drop_after = rng.randint(1, max(1, max_tokens // 2))
+    sample_gaps = random.random() < assignment.plan.gap_sample_share
+    return Request(headers, body.parts, body.size, False, drop_after, max_tokens, sample_gaps), body.tokens

@@ -1,0 +1,72 @@
+"""The hit rate that an LRU prefix cache of each size would give a corpus."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from loadgen.base.model import Reply
+from loadgen.load.schedule.session import Dispatch
+from loadgen.load.schedule.virtual import LocalTraces, Rehearsal
+from loadgen.plan.options import Plan
+from loadgen.results.figures import stats
+from loadgen.simulation.model.cache import PrefixCache, Prompt
+from loadgen.simulation.prediction.blocks import PromptKeys, TracePrompt
+from loadgen.simulation.prediction.server import ModelServer
+from loadgen.simulation.server.settings import Settings
+from loadgen.workload.corpus import Corpus
+
+MAX_REQUESTS = 50_000
+NO_TIMEOUT_S = 1e9
+Hit = tuple[float | None, int]
+"""The share of prompt tokens that hit, and the most tokens that the cache was asked to hold."""
+
+
+def hit_rates(corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequence[int]) -> list[float | None]:
+    """One for each of the rising `capacities`. Once a cache never fills, the larger ones hit as it does."""
+    traces = LocalTraces(len(corpus), cache(corpus.load))
+    logged = _in_recorded_order(corpus) if corpus.format == "log" else None
+    rates: list[float | None] = []
+    for capacity in capacities:
+        if logged is None:
+            rate, peak_tokens = _rehearsed(traces, plan, replace(settings, cache_tokens=capacity))
+        else:
+            rate, peak_tokens = _looked_up(logged, PrefixCache(capacity))
+        rates.append(rate)
+        if peak_tokens <= capacity:
+            break
+    return rates + rates[-1:] * (len(capacities) - len(rates))
+
+
+def _rehearsed(traces: LocalTraces, plan: Plan, settings: Settings) -> Hit:
+    """Sessions queue when a cache misses, which changes their order, so each size is played."""
+    replies: list[Reply] = []
+
+    def count(dispatch: Dispatch, reply: Reply) -> None:
+        if not dispatch.warmup and reply.error is None:
+            replies.append(reply)
+
+    rehearsal = Rehearsal(replace(plan, warmup_timeout=NO_TIMEOUT_S), traces)
+    server = ModelServer(settings, rehearsal.timeline, routing_keys=True)
+    rehearsal.run(server, on_end=count)
+    rate = stats.ratio(
+        sum(each.cached_tokens or 0 for each in replies), sum(each.input_tokens or 0 for each in replies)
+    )
+    return rate, server.workers[0].engine.cache.peak_tokens
+
+
+def _in_recorded_order(log: Corpus) -> list[Prompt]:
+    timed = [
+        (turn.t, TracePrompt(0, trace, messages))
+        for trace in map(log.load, range(min(len(log), MAX_REQUESTS)))
+        for turn, messages in zip(trace.streams[0].turns, trace.streams[0].prompts(), strict=True)
+    ]
+    keys = PromptKeys()
+    return [keys.of(prompt) for _, prompt in sorted(timed, key=lambda pair: pair[0])[:MAX_REQUESTS]]
+
+
+def _looked_up(prompts: list[Prompt], held: PrefixCache) -> Hit:
+    hit_tokens = 0
+    for prompt in prompts:
+        hit_tokens += held.hit_tokens(prompt._replace(tokens=prompt.tokens + 1))  # even its last block may hit
+        held.store(prompt)
+    return stats.ratio(hit_tokens, sum(prompt.tokens for prompt in prompts)), held.peak_tokens

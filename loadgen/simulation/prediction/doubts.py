@@ -1,0 +1,66 @@
+"""What a prediction does not know, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from loadgen.results.run import Run
+from loadgen.simulation.prediction.evidence import ENDLESS_TOKENS, mean_frontend_s, server_of
+from loadgen.simulation.prediction.fit import Fit
+from loadgen.simulation.server.settings import Settings
+from loadgen.workload.corpus import Corpus
+
+HYBRID_SETTINGS = ("cache.sliding_window", "cache.mamba_block_size")
+LARGE_ERROR = 0.25
+
+
+def of_run(run: Run) -> Iterator[str]:
+    """Where this run's server is not what the model is, or is not known."""
+    summary, settings = run.summary, server_of(run)
+    engines = [server for server in summary["servers"] if server["role"] != "frontend"]
+    roles = {server["role"] for server in engines}
+    if roles & {"prefill", "decode"} or summary["cache"]["usage_counts_transfers"]:
+        yield "the server is disaggregated, which the model is not: it has every worker both prefill and decode"
+    if not run.valid:
+        yield f"{run.path} is invalid ({', '.join(summary['invalid_reasons'])}), so the fit may be wrong too"
+    if summary["simulated"]:
+        yield f"{run.path} is simulated, so the predictions are of the simulator"
+    if settings.cache_tokens == ENDLESS_TOKENS:
+        yield "the server did not state its KV capacity, so the cache never fills unless --cache-tokens is given"
+    if any(server["prefix_caching"] is False for server in engines):
+        yield "the server has no prefix cache, and the model always has one"
+    if any(server["settings"].get(name) for server in engines for name in HYBRID_SETTINGS):
+        yield "the server's cache has sliding-window or state layers, and the model has only full attention"
+    if len({(server["gpu_kv_tokens"], server["model"]) for server in engines}) > 1:
+        yield "the workers differ, and the model's are all like the first"
+    if settings.workers > 1:
+        yield f"records name no worker, so the fit shares requests among {settings.workers} by {settings.router}"
+    if mean_frontend_s(summary) is None:
+        yield "the engines do not split TTFT, so only the sizes of prompts tell the frontend from prefill"
+    if np.isnan(run.evidence.ok["cached_tokens"]).all():
+        yield "replies did not state their cached tokens, so the fit takes every possible hit as made"
+
+
+def of_fit(fitted: Fit, own_errors: dict[str, dict[str, float | None]]) -> Iterator[str]:
+    if unseen := [each["name"] for each in fitted.parameters() if not each["evidence"]]:
+        yield f"the runs give no evidence for {', '.join(unseen)}: too small to see there, or never at work"
+    if not fitted.threads_known:
+        yield "prompts seldom met in the frontend, so it is taken to have one thread; a run at a higher load would tell"
+    for path, by_metric in own_errors.items():
+        if wrong := [name.upper() for name, error in by_metric.items() if abs(error or 0) > LARGE_ERROR]:
+            yield f"the model misses P90 {' and '.join(wrong)} of {path} itself by over {LARGE_ERROR:.0%}"
+
+
+def of_what_ifs(measured: Settings, asked: Settings, host_rate_given: bool) -> Iterator[str]:
+    if asked.host_tokens and not host_rate_given:
+        yield f"the host tier's speed is not fitted, and is taken as {asked.host_rate:,} tokens/s; see --host-rate"
+    if asked.acceptance and not measured.acceptance:
+        yield "the runs did not speculate, so what drafting adds to a step is left out"
+
+
+def of_workload(corpus: Corpus, measured: Run, predicted: list[Run]) -> Iterator[str]:
+    if corpus.format != "fixed" and measured.folder.setup["traces"].get("digest") not in (None, corpus.digest):
+        yield f"these traces are not those that {measured.path} played"
+    for run in predicted:
+        if not run.valid:
+            yield f"{run.path} would be invalid ({', '.join(run.summary['invalid_reasons'])})"

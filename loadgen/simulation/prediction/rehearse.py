@@ -1,0 +1,112 @@
+"""Playing a plan against the server model on the virtual clock, into an ordinary run folder."""
+
+import platform
+from functools import cache, partial
+from pathlib import Path
+from typing import BinaryIO
+
+from loadgen.base.clock import epoch_ns
+from loadgen.base.errors import InputError
+from loadgen.base.model import Reply
+from loadgen.base.version import __version__
+from loadgen.load.schedule.admission import Share, player_for
+from loadgen.load.schedule.lanes import SessionOrder
+from loadgen.load.schedule.records import PromptSize, record_of
+from loadgen.load.schedule.session import Dispatch
+from loadgen.load.schedule.virtual import LocalTraces, Rehearsal
+from loadgen.plan.options import AFFINITY_HEADERS, Plan, flag
+from loadgen.results.folder import folder as names
+from loadgen.results.folder.folder import Folder
+from loadgen.results.folder.info import RunInfo, SetupInfo
+from loadgen.simulation.prediction.blocks import TracePrompt
+from loadgen.simulation.prediction.server import ModelServer
+from loadgen.simulation.server.settings import Settings
+from loadgen.workload.corpus import Corpus
+
+NOT_REHEARSED = ("request_timeout", "cancel_rate", "until_ci", "canary", "golden", "recipe", "require_metrics")
+"""Options that change a run's outcome and that only a real run carries out."""
+
+
+def rehearse(
+    plan: Plan,
+    corpus: Corpus,
+    settings: Settings,
+    out: Path,
+    order: SessionOrder | None = None,
+    fitted_to: list[str] | None = None,
+) -> None:
+    """Each call starts with empty caches. The folder has one shard, and neither engine metrics nor a client audit.
+
+    With `fitted_to`, the runs that gave the settings, it is a prediction.
+    """
+    for name in NOT_REHEARSED:
+        if getattr(plan, name):
+            raise InputError(f"{flag(name)} needs a real run, and cannot be rehearsed")
+    rehearsal = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load)))
+    server = ModelServer(settings, rehearsal.timeline, any(name in AFFINITY_HEADERS for name in plan.affinity))
+    anchor_ns = epoch_ns()  # where the virtual clock's 0 lies
+    folder = _new_folder(out, plan, corpus, settings, anchor_ns, fitted_to)
+
+    def event(kind: str, virtual_ns: int, **about: object) -> None:
+        folder.append(names.EVENTS, {"event": kind, "ns": anchor_ns + virtual_ns, **about})
+
+    event("warmup", 0, shards=["shard 0"])
+    shard = names.shard_folder(out, 0)
+    shard.mkdir(parents=True)
+    with (shard / names.RECORDS).open("wb") as file:
+        conductor = rehearsal.run(
+            server,
+            [partial(player_for, plan, Share(), corpus.arrivals(), order=order)],
+            _RecordWriter(file, anchor_ns).write,
+        )
+    if conductor.began_ns is not None:
+        event("measure", conductor.began_ns)
+    if conductor.stopped is not None and rehearsal.stopped_ns is not None:
+        code, reason = conductor.stopped
+        event("stop", rehearsal.stopped_ns, code=code, reason=reason)
+    folder.release_reserve()
+    event("end", rehearsal.now_ns)
+
+
+def _new_folder(
+    out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int, fitted_to: list[str] | None
+) -> Folder:
+    open_loop = plan.rate is not None or corpus.format == "log"
+    setup: SetupInfo = {
+        "model": plan.model or settings.model,
+        "simulated": True,
+        "context_window": settings.max_context,
+        "tokenizer": {"name": "none", "digest": None, "calibration": None},
+        "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest},
+        "latency_from": "due" if open_loop else "send",
+    }
+    if fitted_to is not None:
+        setup["predicted_from"] = fitted_to
+    about: RunInfo = {
+        "format": names.FORMAT,
+        "created_ns": created_ns,
+        "versions": {"loadgen": __version__, "python": platform.python_version()},
+        "seed": plan.seed,
+        "plan": plan.saved(),
+        "golden": None,
+        "setup": setup,
+    }
+    return Folder(out, about)
+
+
+class _RecordWriter:
+    """Writes each request's record as it ends."""
+
+    def __init__(self, file: BinaryIO, anchor_ns: int) -> None:
+        self._file, self._anchor_ns = file, anchor_ns
+        self._written = 0
+
+    def write(self, dispatch: Dispatch, reply: Reply) -> None:
+        assert reply.end_ns is not None
+        self._written += 1
+        # The session replaces a stream's messages only at its next turn, so they are still this turn's.
+        prompt = TracePrompt.of(dispatch)
+        tokens = reply.input_tokens or sum(message.tokens(prompt.trace.block_size) for message in prompt.messages)
+        size, request_id = PromptSize(tokens, prompt.system_tokens), f"rehearsal-0-{self._written}"
+        record = record_of(dispatch, reply, size, request_id, 0, reply.end_ns, self._anchor_ns)
+        self._file.write(names.line(record))

@@ -1,0 +1,1 @@
+"""From the files of each trace format to recorded calls."""

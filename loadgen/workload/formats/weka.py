@@ -1,0 +1,138 @@
+"""The WEKA trace format: checking one trace's JSON, and reading it into the model."""
+
+import json
+import math
+import re
+from typing import Any
+
+from loadgen.base.errors import InputError
+from loadgen.base.files import parse_json
+from loadgen.base.model import Json, Trace
+from loadgen.workload.formats.fields import MAX_TIME_S, amount, block_ids, count, fields_of
+from loadgen.workload.formats.read_options import BlockFit, Reading, block_size
+from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
+from loadgen.workload.sessions.streams import Subagent, assemble
+
+MAX_REQUESTS = 200_000
+USUAL_BLOCK = 64
+_LENGTH = re.compile(rb'"(in|out)"\s*:\s*(\d{1,12})\s*[,}]')
+
+
+def parse(data: bytes, path: str, line: int = 1) -> Any:
+    try:
+        return parse_json(data, path, line)
+    except InputError:
+        if b"NaN" in data or b"Infinity" in data:  # not JSON, but Python's own writer leaves them in api_time
+            try:
+                return json.loads(data)
+            except (ValueError, RecursionError):
+                pass
+        raise
+
+
+def peak_tokens(data: bytes) -> int | None:
+    """The largest input plus output, by a scan of the bytes; None if they are too odd to scan."""
+    found = _LENGTH.findall(data)
+    inputs, outputs = ([int(n) for key, n in found if key == wanted] for wanted in (b"in", b"out"))
+    if not inputs or len(inputs) != len(outputs):
+        return None
+    return max(n + max(1, out) for n, out in zip(inputs, outputs, strict=True))
+
+
+def check_block_size(raw: Any, place: str, reading: Reading) -> int:
+    """The block size of traces that state none, from this one. A size that it states is held against its ids."""
+    top = fields_of(raw, place)
+    entries = [fields_of(item, place) for item in _requests(top, place)]
+    calls = [entry for entry in entries if not _is_subagent(entry) and isinstance(entry.get("hash_ids"), list)]
+    lengths, id_counts = [count(call, "in", place) for call in calls], [len(call["hash_ids"]) for call in calls]
+    if top.get("block_size") is None:
+        return block_size(lengths, id_counts, USUAL_BLOCK, reading)
+    stated = count(top, "block_size", place, low=1)
+    reading.facts.append(f"blocks of {stated} tokens")
+    fit = BlockFit(lengths, id_counts)
+    if fit.misfits(stated) > fit.count / 2 and (sizes := fit.best_sizes()):
+        reading.notes.append(f"{place}: 'block_size' is {stated}, but the hash ids fit blocks of {sizes[0]} tokens")
+    return reading.options.block_size or USUAL_BLOCK
+
+
+def read_trace(raw: Any, place: str, unstated_block_size: int = USUAL_BLOCK) -> Trace:
+    top = fields_of(raw, place)
+    name = top.get("id")
+    if isinstance(name, bool) or not isinstance(name, str | int) or name == "":
+        raise InputError(f"{place}: not a WEKA trace: 'id' is missing")
+    scope = str(top.get("hash_id_scope") or "local").lower()
+    if scope not in ("local", "global"):
+        raise InputError(f"{place}: 'hash_id_scope' must be local or global")
+    calls, subagents = [], []
+    for position, item in enumerate(_requests(top, place)):
+        where = f"{place}: requests[{position}]"
+        entry = fields_of(item, where)
+        if _is_subagent(entry):
+            subagents.append(_subagent(entry, position, where))
+        else:
+            calls.append(_call(entry, (position,), where))
+    if not calls:
+        raise InputError(f"{place}: 'requests' holds no request outside a subagent")
+    size = count(top, "block_size", place, default=unstated_block_size, low=1)
+    return assemble(str(name), size, _system_tokens(top, place), calls, _named_apart(subagents), scope != "local")
+
+
+def _requests(entry: Json, place: str) -> list[Any]:
+    requests = entry.get("requests")
+    if not isinstance(requests, list):
+        raise InputError(f"{place}: 'requests' must be a list")
+    if len(requests) > MAX_REQUESTS:
+        raise InputError(f"{place}: over the limit of {MAX_REQUESTS:,} requests in a trace")
+    return requests
+
+
+def _is_subagent(entry: Json) -> bool:
+    return str(entry.get("type")).strip().lower() == "subagent"
+
+
+def _system_tokens(entry: Json, place: str) -> int:
+    return count(entry, "tool_tokens", place, default=0) + count(entry, "system_tokens", place, default=0)
+
+
+def _time(entry: Json, place: str) -> float:
+    if abs(t := amount(entry, "t", place)) > MAX_TIME_S:
+        raise InputError(f"{place}: 't' must be in seconds, and {t:g} is too large")
+    return t
+
+
+def _duration(entry: Json, key: str, place: str) -> float:
+    value = entry.get(key)
+    if isinstance(value, float) and not math.isfinite(value):
+        return 0.0
+    return max(-MAX_TIME_S, min(MAX_TIME_S, amount(entry, key, place, 0.0)))
+
+
+def _call(entry: Json, at: tuple[int, ...], place: str) -> RecordedCall:
+    if str(entry.get("type", "n")).strip().lower() not in ("n", "s"):
+        cause = "subagents nest only one level deep" if _is_subagent(entry) else "'type' must be n, s or subagent"
+        raise InputError(f"{place}: {cause}")
+    t, api_time = _time(entry, place), _duration(entry, "api_time", place)
+    lengths = count(entry, "in", place), count(entry, "out", place)
+    return RecordedCall(at, t, api_time, str(entry.get("model")).strip().lower(), *lengths, block_ids(entry, place))
+
+
+def _subagent(entry: Json, position: int, place: str) -> Subagent:
+    t = _time(entry, place)
+    calls = []
+    for index, item in enumerate(_requests(entry, place)):
+        where = f"{place}.requests[{index}]"
+        call = _call(fields_of(item, where), (position, index), where)
+        if call.t + SLACK_S < t:  # older captures count from the marker
+            call.t += t
+        calls.append(call)
+    if entry.get("duration_ms") is None:
+        end = max((call.end for call in calls), default=t)
+    else:
+        end = t + max(0.0, _duration(entry, "duration_ms", place) / 1000)
+    return Subagent(position, str(entry.get("agent_id", position)), t, end, _system_tokens(entry, place), calls)
+
+
+def _named_apart(subagents: list[Subagent]) -> list[Subagent]:
+    """Records tell streams apart by name, so a repeated agent id gets its position added."""
+    first = {agent.name: agent.position for agent in reversed(subagents)}
+    return [a if first[a.name] == a.position else a._replace(name=f"{a.name}@{a.position}") for a in subagents]

@@ -1,0 +1,1 @@
+"""From recorded calls to streams of turns."""

@@ -15,10 +15,10 @@ FILES = {
 }
 
 
-def levels():
-    """From the table on the architecture page, so that the page cannot fall behind."""
-    rows = re.findall(r"^\| (\d+) \| `(\w+)` \| \S", PAGE, re.MULTILINE)
-    return {name: int(level) for level, name in rows}
+def layers():
+    """Highest first, from the picture on the architecture page, so that the page cannot fall behind."""
+    picture = PAGE.split("```")[1]
+    return ["__main__", "__init__", *re.findall(r"^(\w+)/ ", picture, re.MULTILINE)]
 
 
 def package_of(module):
@@ -42,20 +42,21 @@ def own_imports(tree):
 
 def test_both_forms_of_import_are_seen():
     source = "import loadgen.cli.main\ndef f():\n    from loadgen import plan\n    from loadgen.run import live"
-    assert own_imports(ast.parse(source)) == {"loadgen.cli.main", "loadgen.plan.options", "loadgen.run.live"}
+    assert own_imports(ast.parse(source)) == {"loadgen.cli.main", "loadgen.plan", "loadgen.run.live"}
 
 
-def test_the_architecture_page_gives_each_package_a_row():
-    assert set(levels()) == set(map(package_of, FILES))
+def test_the_architecture_page_draws_each_package_and_says_why_it_is_there():
+    assert set(layers()) == set(map(package_of, FILES))
+    assert [name for name in layers()[2:] if f"**`{name}`**" not in PAGE] == []
 
 
-def test_a_package_imports_only_from_lower_levels():
-    level = levels()
+def test_a_package_imports_only_those_below_it():
+    depth = {name: number for number, name in enumerate(layers())}
     wrong = [
         f"{module} imports {other}"
         for module, tree in FILES.items()
         for other in own_imports(tree)
-        if package_of(other) != package_of(module) and level[package_of(other)] >= level[package_of(module)]
+        if depth[package_of(other)] < depth[package_of(module)]
     ]
     assert wrong == []
 
@@ -65,14 +66,15 @@ def test_no_files_import_each_other_in_a_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
 
 
-@pytest.mark.parametrize("package", ["endpoints", "schedule", "servermodel"])
+@pytest.mark.parametrize("package", ["load.endpoints", "load.schedule", "simulation.model"])
 def test_the_pure_packages_have_no_io_and_no_wall_clock(package):
-    named = {name for module, tree in FILES.items() if package_of(module) == package for name in imports_of(tree)}
+    trees = [tree for module, tree in FILES.items() if module.startswith(f"loadgen.{package}")]
+    named = {name for tree in trees for name in imports_of(tree)}
     assert named and not {name.partition(".")[0] for name in named} & {"asyncio", "socket", "aiohttp", "time"}
 
 
 def test_no_module_takes_a_name_that_is_kept_for_a_public_function():
-    assert not set(map(package_of, FILES)) & {"replay", "sweep", "stress", "search", "compare"}
+    assert not set(map(package_of, FILES)) & set(loadgen.__all__)
 
 
 def test_every_public_class_has_a_name_of_its_own_and_says_what_it_is():

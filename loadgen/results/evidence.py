@@ -7,7 +7,7 @@ from loadgen.results.figures.latency import Latencies
 from loadgen.results.figures.schema import RunFigures
 from loadgen.results.folder.read import RunFolder
 from loadgen.results.folder.table import Table
-from loadgen.results.verdict.unusable_replies import Spoiled
+from loadgen.results.verdict.unusable_replies import UnusableReplies
 
 NOTICEABLE_LOSS = 0.02
 """A difference in the cache hit that is worth a word, as a share of prompt tokens."""
@@ -21,5 +21,5 @@ class Evidence(NamedTuple):
     measured: Table  # the requests of the measured phase
     ok: Table  # those of them that succeeded
     latencies: Latencies  # of `ok`; NaN throughout for a void metric
-    spoiled: list[Spoiled]
+    unusable: list[UnusableReplies]
     requests: Requests

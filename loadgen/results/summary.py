@@ -26,7 +26,7 @@ from loadgen.results.verdict.bounds import at_least, least_latencies
 from loadgen.results.verdict.client_error import ClientWatch, lost_share, thinned_the_load
 from loadgen.results.verdict.official import unofficial_reasons
 from loadgen.results.verdict.slo import service_level
-from loadgen.results.verdict.unusable_replies import spoiled_replies
+from loadgen.results.verdict.unusable_replies import unusable_replies
 from loadgen.results.verdict.validity import invalid_reasons
 from loadgen.results.verdict.warnings import warnings
 
@@ -68,8 +68,8 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     from_due = folder.setup.get("latency_from") == "due"
     latencies = latency.latencies(ok, from_due)
     client, measured_s = ClientWatch(audits, table.origin_ns), _measured_s(folder, measured)
-    spoiled = spoiled_replies(ok, latencies, client.read_late_s(ok, "first_token"), plan["extra_body"])
-    void = {figure for each in spoiled for figure in each.voids}
+    unusable = unusable_replies(ok, latencies, client.read_late_s(ok, "first_token"), plan["extra_body"])
+    void = {figure for each in unusable for figure in each.voids}
     for name in latencies:
         if DERIVED_FROM.get(name, name) in void:
             latencies[name] = np.full(len(ok), np.nan)
@@ -129,7 +129,7 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     }
     if plan["slo"]:
         figures["slo"] = service_level(plan["slo"], measured, ok, latencies, figures)
-    return Evidence(folder, figures, measured, ok, latencies, spoiled, requests)
+    return Evidence(folder, figures, measured, ok, latencies, unusable, requests)
 
 
 def _servers(folder: RunFolder, workers: list[WorkerView]) -> list[Server]:

@@ -25,7 +25,7 @@ from loadgen.run.process.signals import handling_signals
 from loadgen.run.process.slurm import SlurmStep
 from loadgen.run.replay import Replay, Resources
 from loadgen.run.scraper.link import ScraperLink
-from loadgen.run.setup_cache import Preparer
+from loadgen.run.setup_cache import SetupCache
 from loadgen.run.shards import Shards
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Coordinator:
         with contextlib.ExitStack() as stack, handling_signals(self._signalled):
             shards = stack.enter_context(contextlib.closing(Shards(self._tasks, per_task, self._signalled)))
             scraper = stack.enter_context(contextlib.closing(ScraperLink()))
-            preparer = stack.enter_context(contextlib.closing(Preparer(plan, self.inputs)))
+            setup_cache = stack.enter_context(contextlib.closing(SetupCache(plan, self.inputs)))
             if self._step is not None:
                 stack.callback(rendezvous.Host(self.out, self._step, per_task, shards.greeter()).close)
             exporter = None
@@ -136,14 +136,16 @@ class Coordinator:
                 await scraper.channel.connect(connections.scraper)
             url = plan.urls[0] if plan.url else ""
             if connections.simulator is not None:
-                url = await self._start_simulator(connections.simulator, preparer, stack)
+                url = await self._start_simulator(connections.simulator, setup_cache, stack)
             self._resources = Resources(
-                url, self.inputs, preparer, shards, scraper, self.console, exporter, self.check_setup
+                url, self.inputs, setup_cache, shards, scraper, self.console, exporter, self.check_setup
             )
             self._mind_time_limit(seconds)
             return await job(self)
 
-    async def _start_simulator(self, connection: socket.socket, preparer: Preparer, stack: contextlib.ExitStack) -> str:
+    async def _start_simulator(
+        self, connection: socket.socket, setup_cache: SetupCache, stack: contextlib.ExitStack
+    ) -> str:
         from loadgen.run.simulator import Listening
         from loadgen.simulation.server.settings import Settings
 
@@ -165,8 +167,8 @@ class Coordinator:
             raise RunError("simulator", "the simulator is stopped or stuck")
         if isinstance(message := answer.result(), Listening):
             return message.url
-        if preparer.loading is not None:
-            await preparer.loading  # a broken tokenizer is the likely cause, and gives the better message
+        if setup_cache.loading is not None:
+            await setup_cache.loading  # a broken tokenizer is the likely cause, and gives the better message
         raise RunError("simulator", "the simulator did not start")
 
     def _mind_time_limit(self, seconds: float) -> None:

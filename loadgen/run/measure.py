@@ -1,4 +1,4 @@
-"""The load of one run, from warm-up to the last reply: the conductor wired to shards, scraper and console."""
+"""The load of one run, from warm-up to the last reply: the run control wired to shards, scraper and console."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -12,7 +12,7 @@ from loadgen.base.errors import InputError
 from loadgen.base.reasons import Code
 from loadgen.load.schedule.admission import Share
 from loadgen.load.schedule.cursor import LEAST_AHEAD, Cursor
-from loadgen.load.schedule.run_control import Conductor
+from loadgen.load.schedule.run_control import RunControl
 from loadgen.load.schedule.shard_control import Measure, Order, PlayWarmTurns, Status, StopSending
 from loadgen.run.journal import Journal
 from loadgen.run.live import Live
@@ -41,7 +41,7 @@ LEAST_SHARE_OF_DURATION, LEAST_S = 0.1, 60.0  # before --until-ci may end a run:
 
 
 class Measurement:
-    """Gives the shards their assignments, relays the conductor's orders, and shows the progress."""
+    """Gives the shards their assignments, relays the run control's orders, and shows the progress."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Measurement:
         self._plan = assignment.plan
         self._timeline = Timeline(monotonic_ns)
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
-        self.conductor = Conductor(assignment.plan, len(links), self._timeline, self._orders.put_nowait)
+        self.control = RunControl(assignment.plan, len(links), self._timeline, self._orders.put_nowait)
         self.live = Live(
             from_due=journal.folder.about["setup"]["latency_from"] == "due",
             keep_all=assignment.plan.until_ci is not None,
@@ -89,7 +89,7 @@ class Measurement:
             while not (await asyncio.wait([over], timeout=TICK_S))[0]:
                 self._tick()
                 if exporter is not None:
-                    exporter.show(self.live, self.conductor.in_flight, self._plan.conc)
+                    exporter.show(self.live, self.control.in_flight, self._plan.conc)
         finally:
             for task in [over, *self._tasks]:
                 task.cancel()
@@ -99,7 +99,7 @@ class Measurement:
 
     def stop(self, code: Code, reason: str, grace_s: float = 0) -> None:
         self._journal.stop(code, reason)
-        self.conductor.stop(code, reason, grace_s)
+        self.control.stop(code, reason, grace_s)
         if code in ("cancelled", "time_limit"):
             self._watchdog.hurry()
 
@@ -110,7 +110,7 @@ class Measurement:
         self._watchdog.hear(shard)
         match message:
             case Status():
-                self.conductor.hear(shard, message)
+                self.control.hear(shard, message)
             case RecordsWritten(lines):
                 self.live.add(lines)
                 self._journal.folder.count_records(shard, lines)
@@ -127,11 +127,11 @@ class Measurement:
             case CannotStart(reason):
                 self._journal.stop("shard_died", f"{link.name(shard)}: {reason}")
                 link.channel.close()
-            case Closed(cut_off) if not self.conductor.statuses[shard].finished:
+            case Closed(cut_off) if not self.control.statuses[shard].finished:
                 self._lose(shard, "is out of reach" if cut_off else "died")
-        if self.conductor.stopped:
-            self._journal.stop(*self.conductor.stopped)
-        if self.conductor.finished:
+        if self.control.stopped:
+            self._journal.stop(*self.control.stopped)
+        if self.control.finished:
             self._over.set()
 
     def unwritable(self, error: OSError) -> None:
@@ -141,7 +141,7 @@ class Measurement:
     def _lose(self, shard: int, how: str) -> None:
         reason = f"{self._links[shard].name(shard)} {how}"
         self._journal.stop("shard_died", reason)
-        self.conductor.lose(shard, reason)
+        self.control.lose(shard, reason)
 
     def _parse_ahead(self) -> None:
         numbers = range(self._cursor.next, self._cursor.next + LEAST_AHEAD)
@@ -149,7 +149,7 @@ class Measurement:
 
     def _broken(self, position: int, error: InputError) -> None:
         """A lane's first trace is bad input. A later one must not cost the hour already measured."""
-        if position < self._plan.conc and self.conductor.began_ns is None:
+        if position < self._plan.conc and self.control.began_ns is None:
             self._bad_input = self._bad_input or error
             self.stop("bad_input", "a trace cannot be read")
         else:
@@ -178,22 +178,22 @@ class Measurement:
     def _tick(self) -> None:
         self._timeline.fire()
         self._check_tokens()
-        now, plan, conductor = monotonic(), self._plan, self.conductor
+        now, plan, control = monotonic(), self._plan, self.control
         for shard in self._watchdog.tick(now):
-            if not conductor.statuses[shard].finished:
+            if not control.statuses[shard].finished:
                 self._lose(shard, "is stopped or stuck")
                 self._links[shard].channel.close()
-        if self._journal.error is not None and not conductor.stopped:
+        if self._journal.error is not None and not control.stopped:
             self.unwritable(self._journal.error)
-        elapsed_s, flying = now - self._began, f"{conductor.in_flight} in flight"
+        elapsed_s, flying = now - self._began, f"{control.in_flight} in flight"
         label = "[simulated] " if self._journal.simulated else ""
         if not self._measuring:
-            ended = sum(status.warmup_ended for status in conductor.statuses)
+            ended = sum(status.warmup_ended for status in control.statuses)
             self._console.progress(f"{label}warm-up {elapsed_s:.0f} s: {ended} ended, waiting for {flying}")
             return
-        ending = elapsed_s > plan.duration or bool(conductor.stopped)
+        ending = elapsed_s > plan.duration or bool(control.stopped)
         if self.panel is not None:
-            self._console.panel(self.panel.draw(label, elapsed_s, conductor.in_flight, ending))
+            self._console.panel(self.panel.draw(label, elapsed_s, control.in_flight, ending))
         else:
             clock = f"{elapsed_s:.0f}/{plan.duration:.0f} s"
             if ending:

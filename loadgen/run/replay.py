@@ -37,7 +37,7 @@ from loadgen.run.process.limits import processes_for
 from loadgen.run.process.threads import in_thread
 from loadgen.run.scraper.link import ScraperLink
 from loadgen.run.scraper.messages import FromScraper, NoPower, ScrapeOrder, WorkersFound, WorkerTotals
-from loadgen.run.setup_cache import Prepared, Preparer
+from loadgen.run.setup_cache import Prepared, SetupCache
 from loadgen.run.shard.assignment import Assignment
 from loadgen.run.shards import ShardLink, Shards
 from loadgen.workload.prompt.bodies import MARKERS
@@ -55,7 +55,7 @@ class Resources:
 
     url: str
     inputs: Inputs
-    preparer: Preparer
+    setup_cache: SetupCache
     shards: Shards
     scraper: ScraperLink
     console: Console
@@ -144,7 +144,7 @@ class Replay:
     async def _prepare(self, models: list[Served]) -> tuple[Prepared, list[Server]]:
         servers = asyncio.create_task(describe_servers(self._plan, self._resources.url, self._inputs.workers))
         try:
-            work = self._resources.preparer.get(models, self._prober, servers)
+            work = self._resources.setup_cache.get(models, self._prober, servers)
             return await self._with_progress(work, "the preflight's trial requests and the tokenizer"), await servers
         finally:
             servers.cancel()
@@ -206,7 +206,7 @@ class Replay:
         def tell(result: CanaryResult) -> None:
             self._journal.event("canary", **{name: x for name, x in result._asdict().items() if x is not None})
 
-        await canary.patrol(self._prober, self._plan.duration, lambda: measurement.conductor.in_flight, tell)
+        await canary.patrol(self._prober, self._plan.duration, lambda: measurement.control.in_flight, tell)
 
     def _hear_scraper(self, message: FromScraper | Closed) -> None:
         match message:

@@ -29,7 +29,7 @@ class Prepared:
         return in_thread(lambda: self.setup.corpus.digest, background=True)
 
 
-class Preparer:
+class SetupCache:
     """Makes the setup on first use. A tokenizer that the user named loads while the server is still starting."""
 
     def __init__(self, plan: Plan, inputs: Inputs) -> None:

@@ -14,10 +14,19 @@ from loadgen.base.errors import InputError
 from loadgen.base.files import bundled
 from loadgen.base.model import Json, Trace
 from loadgen.plan.options import Plan, flag
-from loadgen.workload.formats import aiperf_dag as dag
-from loadgen.workload.formats import claude_code, codex, conversations, otel, recognition, sources, tracelab, weka
-from loadgen.workload.formats import csv_logs as tables
-from loadgen.workload.formats import mooncake as rows
+from loadgen.workload.formats import (
+    aiperf_dag,
+    claude_code,
+    codex,
+    conversations,
+    csv_logs,
+    mooncake,
+    otel,
+    recognition,
+    sources,
+    tracelab,
+    weka,
+)
 from loadgen.workload.formats.fields import fields_of
 from loadgen.workload.formats.read_options import Reading, ReadOptions
 from loadgen.workload.formats.recognition import AGENT_LOGS, HEAD_BYTES, Kind
@@ -149,23 +158,23 @@ def _open_weka(name: str, spans: list[Span], reading: Reading) -> Corpus:
 
 
 def _open_rows(name: str, spans: list[Span], reading: Reading) -> Corpus:
-    return _of_log(name, spans, rows.read_rows(_objects(spans), name, reading))
+    return _of_log(name, spans, mooncake.read_rows(_objects(spans), name, reading))
 
 
 def _open_tables(name: str, spans: list[Span], reading: Reading) -> Corpus:
-    return _of_log(name, spans, tables.read_tables(spans, reading))
+    return _of_log(name, spans, csv_logs.read_tables(spans, reading))
 
 
 def _open_conversations(name: str, spans: list[Span], reading: Reading) -> Corpus:
     documents = list(_objects(spans))
-    if rows.are_requests([top for top, _ in documents]):
-        return _of_log(name, spans, rows.read_rows(documents, name, reading))
+    if mooncake.are_requests([top for top, _ in documents]):
+        return _of_log(name, spans, mooncake.read_rows(documents, name, reading))
     talks = conversations.read_all(documents, reading)
     return Corpus(name, "conversations", range(len(talks.talks)), talks.trace, talks.peak, spans)
 
 
 def _open_dag(name: str, spans: list[Span], reading: Reading) -> Corpus:
-    return _of_log(name, spans, dag.read_rows(_objects(spans), reading))
+    return _of_log(name, spans, aiperf_dag.read_rows(_objects(spans), reading))
 
 
 def _open_tracelab(name: str, spans: list[Span], reading: Reading) -> Corpus:

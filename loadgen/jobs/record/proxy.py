@@ -16,7 +16,7 @@ from yarl import URL
 from loadgen.base.errors import InputError, RunError
 from loadgen.base.files import MB, plain
 from loadgen.jobs.record.recorder import Exchange, Recorder
-from loadgen.jobs.record.reply_counter import Tally
+from loadgen.jobs.record.reply_counter import ReplyCounter
 
 MAX_BODY_BYTES = 256 * MB
 FLUSH_S = 1.0
@@ -75,28 +75,28 @@ class Proxy:
             return web.json_response({"error": cause}, status=502)
         async with reply:
             response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=_passed(reply.headers))
-            tally = Tally(reply.content_type == "text/event-stream")
+            counter = ReplyCounter(reply.content_type == "text/event-stream")
             try:
                 await response.prepare(request)
                 async for data in reply.content.iter_any():
-                    tally.feed(data, monotonic())
+                    counter.feed(data, monotonic())
                     await response.write(data)
             except (aiohttp.ClientError, OSError):
                 if request.transport is not None:  # a reply that broke off must not look complete
                     request.transport.abort()
             finally:  # also when the agent hangs up as soon as it has the last event
                 end_s = monotonic()
-                counts = tally.close(end_s)
-                if (reason := _unrecordable(request, reply, tally)) is not None:
+                counts = counter.close(end_s)
+                if (reason := _unrecordable(request, reply, counter)) is not None:
                     self._skip(reason)
                 else:
                     session = next(filter(None, map(request.headers.get, SESSION_HEADERS)), None)
-                    first_s = tally.first_s or end_s
-                    self._note(Exchange(body, session, start_s, first_s, end_s, *counts, tally.response_id))
+                    first_s = counter.first_s or end_s
+                    self._note(Exchange(body, session, start_s, first_s, end_s, *counts, counter.response_id))
             return response
 
 
-def _unrecordable(request: web.Request, reply: aiohttp.ClientResponse, tally: Tally) -> str | None:
+def _unrecordable(request: web.Request, reply: aiohttp.ClientResponse, counter: ReplyCounter) -> str | None:
     """Of the path it names only a last plain word, since the rest may hold an id or a key."""
     if "Upgrade" in request.headers and request.method == "GET":
         return "a WebSocket, which the proxy does not carry"
@@ -108,7 +108,7 @@ def _unrecordable(request: web.Request, reply: aiohttp.ClientResponse, tally: Ta
     for what, headers in ("request", request.headers), ("reply", reply.headers):
         if headers.get("Content-Encoding", "identity").lower() != "identity":
             return f"the {what} is compressed"
-    return None if tally.succeeded else "the reply failed or broke off"
+    return None if counter.succeeded else "the reply failed or broke off"
 
 
 async def record(upstream: str, out: Path, host: str, port: int, say: Callable[[str], None]) -> Recorder:

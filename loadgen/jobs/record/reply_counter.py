@@ -16,7 +16,7 @@ _BROKEN_END = re.compile(rb'"finish_reason":\s*"(?:abort|error|cancel|timeout)|"
 _ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-class Tally:
+class ReplyCounter:
     """Token counts from a reply in any API, streamed or whole."""
 
     def __init__(self, streamed: bool) -> None:

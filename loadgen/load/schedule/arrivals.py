@@ -8,7 +8,7 @@ from functools import partial
 from loadgen.base.clock import Timeline, to_ns
 from loadgen.base.model import Trace
 from loadgen.load.schedule.player import UNKNOWN_TRACE, Player, TraceSource
-from loadgen.load.schedule.session import Dispatch, Seat, Session
+from loadgen.load.schedule.session import Dispatch, Session, SessionSlot
 from loadgen.plan.options import Plan
 
 PREFETCH_ARRIVALS = 32
@@ -77,7 +77,9 @@ class Arrivals(Player):
 
     def _begin(self, number: int, trace: Trace) -> None:
         due_ns, held_ns = self._admitted.pop(number)
-        session = self._sessions[number] = Session(trace, Seat(number, None, 0), self, partial(self._leave, number))
+        session = self._sessions[number] = Session(
+            trace, SessionSlot(number, None, 0), self, partial(self._leave, number)
+        )
         session.held_ns = held_ns
         session.play(due_ns)
 
@@ -91,7 +93,7 @@ class Arrivals(Player):
     def _overdue(self) -> Iterator[Dispatch]:
         found = [dispatch for session in self._sessions.values() for dispatch in session.overdue(self.stopped_ns)]
         for number, (due_ns, held_ns) in self._admitted.items():
-            found.append(self._opening(UNKNOWN_TRACE, Seat(number, None, 0), due_ns, held_ns))
+            found.append(self._opening(UNKNOWN_TRACE, SessionSlot(number, None, 0), due_ns, held_ns))
         return itertools.chain(found, self._backlog(self._free, min(self._freed_ns, self.stopped_ns)))
 
     def _backlog(self, free: int, freed_ns: int) -> Iterator[Dispatch]:
@@ -102,4 +104,4 @@ class Arrivals(Player):
             if due_ns >= self.stopped_ns:
                 return
             held_ns = max(0, (freed_ns if place < free else self.stopped_ns) - due_ns)
-            yield self._opening(loaded[0] if loaded else UNKNOWN_TRACE, Seat(number, None, 0), due_ns, held_ns)
+            yield self._opening(loaded[0] if loaded else UNKNOWN_TRACE, SessionSlot(number, None, 0), due_ns, held_ns)

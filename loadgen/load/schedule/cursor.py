@@ -32,7 +32,7 @@ class _Drawn:
     taker: Callable[[int, Trace], None] | None = None
 
 
-class Supply:
+class SessionSource:
     """Gives one shard's vacant lanes their next sessions, in the cursor's order.
 
     A shard that shares the cursor draws when a lane falls vacant, since a session drawn ahead may never be played.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from loadgen.base.clock import Timeline, to_ns
 from loadgen.base.model import Trace
-from loadgen.load.schedule.cursor import Supply
+from loadgen.load.schedule.cursor import SessionSource
 from loadgen.load.schedule.player import UNKNOWN_TRACE, Player, TraceSource
-from loadgen.load.schedule.session import Dispatch, Seat, Session
+from loadgen.load.schedule.session import Dispatch, Session, SessionSlot
 from loadgen.load.schedule.starts import start_ms
 from loadgen.plan.options import SYSTEM_IDLE_CAP_S, Plan
 
@@ -57,7 +57,7 @@ class Lanes(Player):
         super().__init__(plan, timeline, traces, send, quota)
         self._lanes = {number: _Lane(number, plan.warmup) for number in numbers}
         self._start_of = start_of or partial(start_ms, plan.seed, plan.start)
-        self._supply, self._order = Supply(traces), order or {}
+        self._sessions, self._order = SessionSource(traces), order or {}
         self._vacant = self._unopened = len(numbers)  # the latter have not had their first trace
         self._primers: list[_Primer] = []  # those that have no timer yet
         self._unprimed = self._longest_lead_ns = 0
@@ -66,7 +66,7 @@ class Lanes(Player):
 
     def warm_up(self) -> None:
         for lane in self._lanes.values():
-            self._supply.take_numbered(lane.number, partial(self._begin, lane))
+            self._sessions.take_numbered(lane.number, partial(self._begin, lane))
 
     def longest_lead_ns(self) -> int | None:
         if self._unopened and self._longest_lead_ns < lead_cap_ns(self.plan):
@@ -110,8 +110,8 @@ class Lanes(Player):
         return None if due_ns is None else max(0, due_ns - self.timeline.now_ns())
 
     def ended(self, dispatch: Dispatch, outcome: str) -> None:
-        assert dispatch.session.seat.lane is not None
-        self._lanes[dispatch.session.seat.lane].troubled = outcome in ("failed", "overflowed")
+        assert dispatch.session.slot.lane is not None
+        self._lanes[dispatch.session.slot.lane].troubled = outcome in ("failed", "overflowed")
         super().ended(dispatch, outcome)
 
     def _overdue(self) -> list[Dispatch]:
@@ -120,8 +120,8 @@ class Lanes(Player):
             if lane.session is not None:
                 found += lane.session.overdue(self.stopped_ns)
             elif lane.due_ns < self.stopped_ns:
-                seat = Seat(-1 - lane.number, lane.number, lane.generation)
-                found.append(self._opening(UNKNOWN_TRACE, seat, lane.due_ns))
+                slot = SessionSlot(-1 - lane.number, lane.number, lane.generation)
+                found.append(self._opening(UNKNOWN_TRACE, slot, lane.due_ns))
         return found
 
     def _begin(self, lane: _Lane, number: int, trace: Trace) -> None:
@@ -129,8 +129,8 @@ class Lanes(Player):
             return
         self._vacant -= 1
         at_ms = None if lane.generation else self._start_of(lane.number, trace)
-        seat = Seat(number, lane.number, lane.generation)
-        session = lane.session = Session(trace, seat, self, partial(self._recycle, lane), at_ms)
+        slot = SessionSlot(number, lane.number, lane.generation)
+        session = lane.session = Session(trace, slot, self, partial(self._recycle, lane), at_ms)
         if self.measuring:
             session.play(lane.due_ns)
             return
@@ -147,7 +147,7 @@ class Lanes(Player):
         self._time_primers()
         self._unopened -= 1
         if not self._unopened:
-            self._supply.restock()
+            self._sessions.restock()
 
     def _time_primers(self) -> None:
         if self._aligned_ns is None:
@@ -184,8 +184,8 @@ class Lanes(Player):
             return
         if self.measuring:
             now_ns = self.timeline.now_ns()
-            self._supply.keep_pace(now_ns, self._deadline_ns - now_ns, self._quota)
+            self._sessions.keep_pace(now_ns, self._deadline_ns - now_ns, self._quota)
         if (number := self._order.get((lane.number, lane.generation))) is not None:
-            self._supply.take_numbered(number, partial(self._begin, lane))
+            self._sessions.take_numbered(number, partial(self._begin, lane))
         else:
-            self._supply.take(partial(self._begin, lane))
+            self._sessions.take(partial(self._begin, lane))

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from loadgen.base.clock import Timeline, to_ns
 from loadgen.base.model import Stream, Trace, Turn
-from loadgen.load.schedule.session import Dispatch, Seat, Session
+from loadgen.load.schedule.session import Dispatch, Session, SessionSlot
 from loadgen.plan.options import Plan
 
 MAX_UNSENT = 100_000
@@ -72,9 +72,9 @@ class Player:
         """The turns that were due before `stopped_ns` and have not left."""
         raise NotImplementedError
 
-    def _opening(self, trace: Trace, seat: Seat, due_ns: int, held_ns: int = 0) -> Dispatch:
+    def _opening(self, trace: Trace, slot: SessionSlot, due_ns: int, held_ns: int = 0) -> Dispatch:
         """The first turn of a session that never began."""
-        session = Session(trace, seat, self, lambda: None)
+        session = Session(trace, slot, self, lambda: None)
         session.held_ns = held_ns
         return Dispatch(session, 0, 0, list(trace.streams[0].turns[0].added), due_ns, False, 0)
 

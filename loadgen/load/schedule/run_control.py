@@ -15,7 +15,7 @@ from loadgen.plan.options import SYSTEM_IDLE_CAP_S, Plan
 LEAST_FOR_LIMIT = 10
 
 
-class Conductor:
+class RunControl:
     """Hears every shard's status, and gives the orders that all of them obey."""
 
     def __init__(self, plan: Plan, shards: int, timeline: Timeline, order: Callable[[Order], None]) -> None:

@@ -9,7 +9,7 @@ from loadgen.base.clock import Timeline, Timer, to_ns
 from loadgen.base.model import Message, Ref, Trace, Turn
 
 
-class Seat(NamedTuple):
+class SessionSlot(NamedTuple):
     """Where a session stands in the run."""
 
     number: int  # unique within the run; negative for a lane that never got its next session
@@ -70,9 +70,9 @@ class Session:
     """One trace being played, from its start or from an instant within it."""
 
     def __init__(
-        self, trace: Trace, seat: Seat, stage: Stage, on_end: Callable[[], None], start_ms: float | None = None
+        self, trace: Trace, slot: SessionSlot, stage: Stage, on_end: Callable[[], None], start_ms: float | None = None
     ) -> None:
-        self.trace, self.seat = trace, seat
+        self.trace, self.slot = trace, slot
         self.in_flight = 0
         self.held_ns = 0
         self.warm_turn: Callable[[], bool] | None = None

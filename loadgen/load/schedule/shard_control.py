@@ -1,4 +1,4 @@
-"""A shard's side of the conductor: the orders that it obeys and the status that it gives."""
+"""A shard's side of the run control: the orders that it obeys and the status that it gives."""
 
 import itertools
 from collections import Counter
@@ -63,7 +63,7 @@ class StopSending(NamedTuple):
 Order = Prime | PlayWarmTurns | Measure | SkipIdle | StopSending
 
 
-class Follower:
+class ShardControl:
     """A shard's side: obeys orders, keeps the duration and the grace period, and states how things stand."""
 
     def __init__(

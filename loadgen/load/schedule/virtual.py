@@ -11,9 +11,9 @@ from loadgen.base.model import Failure, Reply, Trace, outcome
 from loadgen.load.schedule.cursor import Cursor
 from loadgen.load.schedule.lanes import Lanes
 from loadgen.load.schedule.player import Player, TraceSource
-from loadgen.load.schedule.run_control import Conductor
+from loadgen.load.schedule.run_control import RunControl
 from loadgen.load.schedule.session import Dispatch
-from loadgen.load.schedule.shard_control import Follower, Order
+from loadgen.load.schedule.shard_control import Order, ShardControl
 from loadgen.plan.options import Plan
 
 MakePlayer = Callable[[Timeline, TraceSource, Callable[[Dispatch], None]], Player]
@@ -59,38 +59,38 @@ class Rehearsal:
     def __init__(self, plan: Plan, traces: LocalTraces) -> None:
         self._plan, self._traces = plan, InstantSource(traces, plan.conc)
         self.now_ns = 0
-        self.stopped_ns: int | None = None  # when the conductor stopped the run, if it did
+        self.stopped_ns: int | None = None  # when the run control stopped the run, if it did
         # The server shares the first shard's timeline, so that timers of one instant fire in the order of their making.
         self.timeline = self._new_timeline()
 
     def run(
         self, server: VirtualServer, players: Sequence[MakePlayer] | None = None, on_end: OnEnd = lambda *_: None
-    ) -> Conductor:
+    ) -> RunControl:
         """`players` has one for each shard; by default one plays all lanes. `on_end` also sees unsent turns."""
         plan = self._plan
         all_lanes: MakePlayer = partial(Lanes, plan, quota=plan.requests, numbers=range(plan.conc))
         players = players or [all_lanes]
         orders: deque[Order] = deque()
         shard_timelines = [self.timeline, *(self._new_timeline() for _ in players[1:])]
-        conductor_timeline = self._new_timeline()
-        conductor = Conductor(plan, len(players), conductor_timeline, orders.append)
-        followers = [
-            _VirtualShard(make_player, timeline, self._traces, server, on_end).follower
+        control_timeline = self._new_timeline()
+        control = RunControl(plan, len(players), control_timeline, orders.append)
+        shard_controls = [
+            _VirtualShard(make_player, timeline, self._traces, server, on_end).shard_control
             for make_player, timeline in zip(players, shard_timelines, strict=True)
         ]
         while True:
-            for shard, follower in enumerate(followers):
-                conductor.hear(shard, replace(follower.status()))  # a copy, as a socket would give
-            if conductor.stopped and self.stopped_ns is None:
+            for shard, shard_control in enumerate(shard_controls):
+                control.hear(shard, replace(shard_control.status()))  # a copy, as a socket would give
+            if control.stopped and self.stopped_ns is None:
                 self.stopped_ns = self.now_ns
-            if conductor.finished:
-                return conductor
+            if control.finished:
+                return control
             if orders:
                 order = orders.popleft()
-                for follower in followers:
-                    follower.obey(order)
+                for shard_control in shard_controls:
+                    shard_control.obey(order)
             else:
-                self._advance([*shard_timelines, conductor_timeline])
+                self._advance([*shard_timelines, control_timeline])
 
     def _new_timeline(self) -> Timeline:
         return Timeline(lambda: self.now_ns)
@@ -103,15 +103,15 @@ class Rehearsal:
 
 
 class _VirtualShard:
-    """A player and its follower, wired to a virtual server."""
+    """A player and its control, wired to a virtual server."""
 
     def __init__(
         self, make_player: MakePlayer, timeline: Timeline, traces: TraceSource, server: VirtualServer, on_end: OnEnd
     ) -> None:
         self._timeline, self._server, self._on_end = timeline, server, on_end
         self._in_flight: dict[int, Dispatch] = {}  # by id(), since a dispatch holds a list and has no hash
-        self.follower = Follower(make_player(timeline, traces, self._send), self._cancel_all, on_end)
-        self.follower.player.warm_up()
+        self.shard_control = ShardControl(make_player(timeline, traces, self._send), self._cancel_all, on_end)
+        self.shard_control.player.warm_up()
 
     def _send(self, dispatch: Dispatch) -> None:
         self._in_flight[id(dispatch)] = dispatch
@@ -129,5 +129,5 @@ class _VirtualShard:
         self._on_end(dispatch, reply)
         error = reply.error
         result = outcome(error.kind if error else None)
-        self.follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
-        self.follower.player.ended(dispatch, result)
+        self.shard_control.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
+        self.shard_control.player.ended(dispatch, result)

@@ -18,7 +18,7 @@ BURST_CHUNKS, BURST_TOKENS = 16, 128  # a stream interval puts up to 100 tokens 
 HELD_CHUNKS, HELD_S = 8, 0.02
 
 
-class Spoiled(NamedTuple):
+class UnusableReplies(NamedTuple):
     """Replies of one kind. They void nothing if they are too few to matter."""
 
     code: Code
@@ -26,7 +26,7 @@ class Spoiled(NamedTuple):
     voids: tuple[str, ...]  # metrics, and "throughput"
 
 
-def spoiled_replies(ok: Table, values: Latencies, read_late_s: Floats, extra_body: Json) -> list[Spoiled]:
+def unusable_replies(ok: Table, values: Latencies, read_late_s: Floats, extra_body: Json) -> list[UnusableReplies]:
     """`read_late_s` is how long each reply's first token may have lain unread."""
     found = []
     voids: tuple[str, ...]
@@ -36,16 +36,16 @@ def spoiled_replies(ok: Table, values: Latencies, read_late_s: Floats, extra_bod
 
     if (no_usage := np.isnan(ok["input_tokens"] + ok["output_tokens"])).any():
         voids = ("itl", "throughput") if no_usage.mean() > NOTICEABLE_SHARE else ()
-        found.append(Spoiled("no_usage", f"{count(no_usage)} had no usage, so their tokens are unknown", voids))
+        found.append(UnusableReplies("no_usage", f"{count(no_usage)} had no usage, so their tokens are unknown", voids))
     if (overlong := too_long(ok)).any() and not any(extra_body.get(name) for name in OUTPUT_LIMITS):
         voids = ("e2el",) if overlong.mean() > NOTICEABLE_SHARE else ()
-        found.append(Spoiled("overlong", f"{count(overlong)} were longer than asked", voids))
+        found.append(UnusableReplies("overlong", f"{count(overlong)} were longer than asked", voids))
     if (buffered := _buffered(ok, read_late_s)).any():
         moved = buffered.mean() > 0.5 or any(_moves(name, values[name], ok, buffered) for name in ("ttft", "itl"))
         words = (
             f"{count(buffered)} came in bursts: something buffers the stream, as nginx does by default, and delays TTFT"
         )
-        found.append(Spoiled("buffered", words, ("itl",) if moved else ()))
+        found.append(UnusableReplies("buffered", words, ("itl",) if moved else ()))
     return found
 
 

@@ -87,8 +87,8 @@ def _backlog(run: Evidence) -> Invalid:
         yield "backlog", f"{unsent:,} of the {due:,} requests that fell due were never sent: {cause}"
 
 
-def _spoiled(run: Evidence) -> Invalid:
-    for each in run.spoiled:
+def _unusable(run: Evidence) -> Invalid:
+    for each in run.unusable:
         if each.voids:
             names = [name.upper() if name in METRICS else name for name in each.voids]
             yield each.code, f"{each.words}; that voids {' and '.join(names)}"
@@ -122,7 +122,7 @@ RULES = (
     _frozen,
     _uncounted,
     _backlog,
-    _spoiled,
+    _unusable,
     _client,
     _acceptance,
     _canary,

@@ -62,7 +62,7 @@ def _lengths(run: Evidence) -> Iterator[str]:
 
 
 def _missing_replies(run: Evidence) -> Iterator[str]:
-    yield from (each.words for each in run.spoiled if not each.voids)
+    yield from (each.words for each in run.unusable if not each.voids)
     if unsent := run.figures["requests"]["unsent"]:
         yield f"{unsent:,} request(s) fell due and were never sent"
     if cancelled := run.figures["requests"]["cancelled"]:

@@ -16,7 +16,7 @@ from loadgen.base.model import Record, Reply, outcome
 from loadgen.load.schedule.admission import player_for
 from loadgen.load.schedule.records import PromptSize, record_of
 from loadgen.load.schedule.session import Dispatch
-from loadgen.load.schedule.shard_control import Follower, Measure, Order, StopSending
+from loadgen.load.schedule.shard_control import Measure, Order, ShardControl, StopSending
 from loadgen.results.folder import folder as names
 from loadgen.run.process.channel import Channel, Closed, Unwritable
 from loadgen.run.process.children import STOP_SIGNALS
@@ -54,7 +54,7 @@ class Shard:
         self._player = player_for(
             assignment.plan, assignment.share, assignment.recorded_times, self._timeline, self._traces, self._send
         )
-        self._follower = Follower(self._player, self._sender.cancel_all, self._note_unsent)
+        self._control = ShardControl(self._player, self._sender.cancel_all, self._note_unsent)
         self._lines: list[bytes] = []
         self._flushes = self._unsent = 0
         self._alarm: asyncio.TimerHandle | None = None
@@ -67,7 +67,7 @@ class Shard:
         if isinstance(order, Measure):
             gc.freeze()  # the collector then never walks what was loaded so far
             self._audit()
-        self._follower.obey(order)
+        self._control.obey(order)
         self._report_soon()
 
     def receive(self, answer: TraceSent | SessionsDrawn) -> None:
@@ -86,7 +86,7 @@ class Shard:
         error = record.error
         result = outcome(error.kind if error else None)
         self._lines.append(names.line(record))
-        self._follower.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
+        self._control.count(dispatch.warmup, not dispatch.stream, result, error.message if error else "")
         self._player.ended(dispatch, result)
         self._report_if_idle()
 
@@ -122,7 +122,7 @@ class Shard:
         self._report_due = False
         if self.done.done():
             return
-        status = self._follower.status()
+        status = self._control.status()
         self._seemed_idle = not status.in_flight
         if status.finished:
             self._finish()

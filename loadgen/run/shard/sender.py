@@ -105,7 +105,7 @@ class Sender:
         await client.send(self._assignment.bodies.endpoint, request, exchange.reply)
 
     def _headers(self, dispatch: Dispatch, request_id: str) -> bytes:
-        session = f"{self._assignment.nonce:x}-{dispatch.session.seat.number}"
+        session = f"{self._assignment.nonce:x}-{dispatch.session.slot.number}"
         lines = [f"X-Request-ID: {request_id}", *(f"{h}: {session}-{dispatch.stream}" for h in self._stream_headers)]
         if dispatch.stream and "dynamo" in self._assignment.plan.affinity:
             lines.append(f"{PARENT_HEADER}: {session}-0")
@@ -133,18 +133,18 @@ class Sender:
 
 def _place(dispatch: Dispatch) -> int:
     """Decides a session's server and rank. It is the lane, so that each has as many sessions at any time."""
-    seat = dispatch.session.seat
-    return seat.number if seat.lane is None else seat.lane
+    slot = dispatch.session.slot
+    return slot.number if slot.lane is None else slot.lane
 
 
 def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:
     """The request, and the prompt tokens that the server should count."""
-    trace, seat, max_tokens = dispatch.session.trace, dispatch.session.seat, dispatch.max_tokens
-    mark = marker(assignment.nonce, 0 if trace.shared_ids else seat.number)
+    trace, slot, max_tokens = dispatch.session.trace, dispatch.session.slot, dispatch.max_tokens
+    mark = marker(assignment.nonce, 0 if trace.shared_ids else slot.number)
     body = assignment.bodies.build(trace, dispatch.messages, mark, max_tokens)
     drop_after = None
     if assignment.plan.cancel_rate and not dispatch.warmup:
-        rng = random.Random(f"{assignment.plan.seed}:{seat.number}:{dispatch.stream}:{dispatch.position}")
+        rng = random.Random(f"{assignment.plan.seed}:{slot.number}:{dispatch.stream}:{dispatch.position}")
         if rng.random() < assignment.plan.cancel_rate:
             drop_after = rng.randint(1, max(1, max_tokens // 2))
     sample_gaps = random.random() < assignment.plan.gap_sample_share

@@ -22,7 +22,7 @@ class TracePrompt(NamedTuple):
     @classmethod
     def of(cls, dispatch: Dispatch) -> "TracePrompt":
         session = dispatch.session
-        return cls(0 if session.trace.shared_ids else session.seat.number, session.trace, dispatch.messages)
+        return cls(0 if session.trace.shared_ids else session.slot.number, session.trace, dispatch.messages)
 
     @property
     def system_tokens(self) -> int:

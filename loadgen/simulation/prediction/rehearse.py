@@ -54,15 +54,15 @@ def rehearse(
     shard = names.shard_folder(out, 0)
     shard.mkdir(parents=True)
     with (shard / names.RECORDS).open("wb") as file:
-        conductor = rehearsal.run(
+        control = rehearsal.run(
             server,
             [partial(player_for, plan, Share(), corpus.arrivals(), order=order)],
             _RecordWriter(file, anchor_ns).write,
         )
-    if conductor.began_ns is not None:
-        event("measure", conductor.began_ns)
-    if conductor.stopped is not None and rehearsal.stopped_ns is not None:
-        code, reason = conductor.stopped
+    if control.began_ns is not None:
+        event("measure", control.began_ns)
+    if control.stopped is not None and rehearsal.stopped_ns is not None:
+        code, reason = control.stopped
         event("stop", rehearsal.stopped_ns, code=code, reason=reason)
     folder.release_reserve()
     event("end", rehearsal.now_ns)

@@ -45,7 +45,7 @@ class ModelServer:
         self._exchanges: dict[int, _Exchange] = {}  # by the dispatch's id()
 
     def submit(self, dispatch: Dispatch, on_reply: Callable[[Reply], None]) -> None:
-        routing_key = f"{dispatch.session.seat.number}-{dispatch.stream}" if self._routing_keys else None
+        routing_key = f"{dispatch.session.slot.number}-{dispatch.stream}" if self._routing_keys else None
         number = self._router.choose(routing_key)
         prompt = self._keys.of(TracePrompt.of(dispatch))
         request = EngineRequest(prompt, dispatch.max_tokens, partial(self._take_tokens, dispatch))

@@ -54,7 +54,7 @@ def read_rows(documents: Iterable[tuple[Json, str]], reading: Reading) -> Branch
     for line, (entry, place) in enumerate(documents):
         row = _row(line, entry, place, SECONDS_IN[unit], reading)
         if (first := rows.setdefault(row.name, row)) is not row:
-            reading.tally("row(s) repeat a 'session_id', and continue that session", place)
+            reading.counter("row(s) repeat a 'session_id', and continue that session", place)
             first.steps.extend(row.steps)
     for row in rows.values():
         if missing := [name for name in row.child_names() if name not in rows]:
@@ -154,7 +154,7 @@ def _list(entry: Json, key: str, place: str) -> list[Any]:
 def _chat(turn: Json, known_tools: Any, place: str, reading: Reading) -> list[Said]:
     count_unread(turn, ("messages", "text", "texts", "tools", "extra"), place, reading)
     if turn.get("extra"):
-        reading.tally("turn(s) have 'extra' fields, which are not sent", place)
+        reading.counter("turn(s) have 'extra' fields, which are not sent", place)
     messages = turn.get("messages")
     if messages is None and (text := turn.get("text") or turn.get("texts")):
         messages = [{"role": turn.get("role") or "user", "content": text}]
@@ -167,7 +167,7 @@ def _chat(turn: Json, known_tools: Any, place: str, reading: Reading) -> list[Sa
 def _output(turn: Json, place: str, reading: Reading) -> int:
     if key := next((key for key in OUTPUT_KEYS if turn.get(key) is not None), None):
         return output_tokens(fields.count(turn, key, place), place, reading)
-    reading.tally(f"turn(s) with no 'max_tokens' or 'output_length' ask for {UNANSWERED_TOKENS} tokens", place)
+    reading.counter(f"turn(s) with no 'max_tokens' or 'output_length' ask for {UNANSWERED_TOKENS} tokens", place)
     return UNANSWERED_TOKENS
 
 
@@ -178,7 +178,7 @@ def _delay(turn: Json, last: Json, place: str, reading: Reading) -> float:
         if last.get("timestamp") is not None:
             delay = max(0.0, stamp - fields.amount(last, "timestamp", place))
         elif stamp:
-            reading.tally("'timestamp'(s) that follow no other are not used: sessions play on lanes", place)
+            reading.counter("'timestamp'(s) that follow no other are not used: sessions play on lanes", place)
     if not 0 <= delay <= fields.MAX_TIME_S:
         raise InputError(f"{place}: the delay must be from 0 to {fields.MAX_TIME_S:g}, not {delay:g}")
     return delay

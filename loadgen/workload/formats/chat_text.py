@@ -102,7 +102,7 @@ def _with_definitions(chat: list[Said]) -> list[Said]:
 def count_unread(entry: Json, read: Collection[str], place: str, reading: Reading) -> None:
     for key, value in entry.items():
         if key not in read and value and (key in MEDIA_KEYS or _has_prose(value)):
-            reading.tally(f"value(s) of {key!r:.40} are not sent", place)
+            reading.counter(f"value(s) of {key!r:.40} are not sent", place)
 
 
 def _has_prose(value: Any) -> bool:
@@ -128,7 +128,7 @@ def _message(raw: Any, place: str, reading: Reading) -> Said:
     reasoning += _as_text(_first_of(entry, REASONING_KEYS))
     count_unread(entry, (*TEXT_KEYS, *CALL_KEYS, *REASONING_KEYS), place, reading)
     if not text and not reasoning:
-        reading.tally("message(s) have no text", place)
+        reading.counter("message(s) have no text", place)
     return Said(ROLES[role], text, reasoning, _tool_use(entry, role, text, place))
 
 
@@ -185,7 +185,7 @@ def _content(value: Any, place: str, reading: Reading) -> tuple[str, str]:
         return _content(_first_of(part, TEXT_KEYS), place, reading)
     if kind is None and part.keys().isdisjoint({*MEDIA_KEYS, "image_url", "inline_data", "inlinedata"}):
         return _as_text(value), ""  # a tool's result as an object
-    reading.tally(f"part(s) of type {kind or 'media'!r:.40} are not text, and are not sent", place)
+    reading.counter(f"part(s) of type {kind or 'media'!r:.40} are not text, and are not sent", place)
     return "", ""
 
 

@@ -21,9 +21,9 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
     for span in sorted(spans, key=lambda span: PurePath(span.name).name.startswith("agent-")):
         for reply_id, ((name, agent), call) in _replies(span, reading).items():
             if not call.input_tokens:
-                reading.tally("reply(s) count no input tokens, and are left out", call.place)
+                reading.counter("reply(s) count no input tokens, and are left out", call.place)
             elif reply_id in seen:
-                reading.tally("reply(s) are copies, as in a resumed session, and are played once", call.place)
+                reading.counter("reply(s) are copies, as in a resumed session, and are played once", call.place)
             else:
                 seen.add(reply_id)
                 session = sessions.setdefault(name, UsageSession(name))
@@ -47,7 +47,7 @@ def _replies(span: Span, reading: Reading) -> dict[str, tuple[Thread, CountedCal
         if kind != "assistant":
             continue
         if message.get("model") == "<synthetic>" or record.get("isapierrormessage"):
-            reading.tally("reply(s) are errors or notices that no model wrote, and are left out", place)
+            reading.counter("reply(s) are errors or notices that no model wrote, and are left out", place)
             continue
         reply_id = word(message, "id") or word(record, "requestid") or place
         t = moment(record, "timestamp", place)

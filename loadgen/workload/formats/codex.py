@@ -26,17 +26,17 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
     for span in spans:
         rollout = _rollout(span, reading)
         if not rollout.calls:
-            reading.tally("log(s) count no call's tokens, and are left out", span.name)
+            reading.counter("log(s) count no call's tokens, and are left out", span.name)
         rollouts.setdefault(rollout.name, rollout).calls |= rollout.calls
     sessions: dict[str, UsageSession] = {}
     for rollout in rollouts.values():
         if rollout.calls and rollout.origin and rollout.origin not in rollouts:
-            reading.tally("log(s) may repeat the calls of a parent whose own log is not here", rollout.place)
+            reading.counter("log(s) may repeat the calls of a parent whose own log is not here", rollout.place)
         ancestors = _ancestors(rollout, rollouts)
         calls = []
         for counts, call in rollout.calls.items():
             if any(counts in ancestor.calls for ancestor in ancestors):
-                reading.tally("call(s) are copies, as in a forked session, and are played once", call.place)
+                reading.counter("call(s) are copies, as in a forked session, and are played once", call.place)
             else:
                 calls.append(call)
         root = next((each for each in [rollout, *ancestors] if each.parent not in rollouts), rollout)
@@ -73,7 +73,7 @@ def _rollout(span: Span, reading: Reading) -> _Rollout:
                 timer.output(moment(record, "timestamp", place))
         elif item == "turn_aborted":
             timer.finish(moment(record, "timestamp", place))
-            reading.tally("turn(s) were interrupted; a call that was cut has no counts, and is left out", place)
+            reading.counter("turn(s) were interrupted; a call that was cut has no counts, and is left out", place)
         elif item == "token_count":
             info = part(payload.get("info"))
             last, total = part(info.get("last_token_usage")), part(info.get("total_token_usage"))

@@ -80,13 +80,13 @@ def read_all(documents: list[tuple[Json, str]], reading: Reading) -> Conversatio
         chat = read_chat(top, place, reading)
         first = next((index for index, said in enumerate(chat) if said.role == "user"), None)
         if first is None:
-            reading.tally("conversation(s) with no user message are skipped", place)
+            reading.counter("conversation(s) with no user message are skipped", place)
             continue
         system = [said for said in chat[:first] if said.role == "system"]
         if len(system) < first:
-            reading.tally("conversation(s) open with the assistant, and start at their first user message", place)
+            reading.counter("conversation(s) open with the assistant, and start at their first user message", place)
         if chat[-1].role != "assistant":
-            reading.tally(f"conversation(s) end with no reply; that turn asks for {UNANSWERED_TOKENS} tokens", place)
+            reading.counter(f"conversation(s) end with no reply; that turn asks for {UNANSWERED_TOKENS} tokens", place)
         talks.append((str(top.get("id", f"conversation_{position}")), with_one_system_message(system + chat[first:])))
     if not talks:
         raise InputError(f"{documents[0][1]}: no conversation has a user message")

@@ -40,10 +40,10 @@ def read_tables(spans: list[Span], reading: Reading) -> ArrivalLog:
             stamp = fields.timestamp(entry, place)
             prompt, reply = _length(entry, "input", place), _length(entry, "output", place)
             if burstgpt and not reply:
-                reading.tally("row(s) with 0 response tokens are failed requests, and are left out", place)
+                reading.counter("row(s) with 0 response tokens are failed requests, and are left out", place)
                 continue
             if entry.get("session"):
-                reading.tally("row(s) have a session id, which is not used: they share no prefix", place)
+                reading.counter("row(s) have a session id, which is not used: they share no prefix", place)
             stamps.append(stamp)
             lengths.append((prompt, output_tokens(reply, place, reading)))
     if not stamps:

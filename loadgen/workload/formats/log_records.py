@@ -25,7 +25,7 @@ def records(span: Span, reading: Reading) -> Iterator[tuple[Json, str]]:
         if isinstance(value, dict):
             yield part(value), place
         else:
-            reading.tally("record(s) are not JSON objects, and are skipped", place)
+            reading.counter("record(s) are not JSON objects, and are skipped", place)
 
 
 def _values(span: Span) -> Iterator[tuple[Any, str]]:

@@ -84,12 +84,12 @@ def _row(line: int, entry: Json, place: str, reading: Reading) -> _Row:
     chat, has_history = _text(entry, place, reading)
     output_key = next((key for key in OUTPUT_KEYS if entry.get(key) is not None), None)
     if chat and output_key is None:
-        reading.tally(f"row(s) with no 'output_length' ask for {UNANSWERED_TOKENS} tokens", place)
+        reading.counter(f"row(s) with no 'output_length' ask for {UNANSWERED_TOKENS} tokens", place)
         output = UNANSWERED_TOKENS
     else:
         output = output_tokens(fields.count(entry, output_key or "output_length", place), place, reading)
     if entry.get("extra"):
-        reading.tally("row(s) have 'extra' fields, which are not sent", place)
+        reading.counter("row(s) have 'extra' fields, which are not sent", place)
     delay = None if entry.get("delay") is None else fields.amount(entry, "delay", place)
     if delay is not None and not 0 <= delay <= fields.MAX_TIME_S:
         raise InputError(f"{place}: 'delay' must be from 0 to {fields.MAX_TIME_S:g}, not {delay:g}")
@@ -213,7 +213,7 @@ def _session(group: list[_Row], appends: bool, delay_unit_s: float, reading: Rea
         if not turns:
             t, delay_s = row.t or 0.0, None
             if row.delay:
-                reading.tally("row(s) open a session, so their 'delay' is not used", row.place)
+                reading.counter("row(s) open a session, so their 'delay' is not used", row.place)
         elif row.delay is None and row.t is not None:
             t, delay_s = max(row.t, turns[-1].t), max(0.0, row.t - turns[-1].t)
         else:

@@ -52,13 +52,13 @@ def read_sessions(files: list[Span], name: str, reading: Reading) -> BranchedSes
         for call in calls:
             if call.usage.input_tokens > 2 * sum(rough_count(said.text) for said in call.chat):
                 remedy = "; --log-prefix history plays the counts instead" if counted else ""
-                reading.tally(f"span(s) count over twice the tokens that their text has{remedy}", call.usage.place)
+                reading.counter(f"span(s) count over twice the tokens that their text has{remedy}", call.usage.place)
         return BranchedSessions([_branches(key, _threads(session), reading) for key, session in sessions.items()])
     for call in calls:
         if not call.usage.input_tokens:
             raise InputError(f"{call.usage.place}: has no '{INPUT_KEYS[0]}', and other spans have no text")
         if call.chat and not reading.options.log_prefix:
-            reading.tally("span(s) have text, which is not sent because others have none", call.usage.place)
+            reading.counter("span(s) have text, which is not sent because others have none", call.usage.place)
     return _by_counts(sessions, name, reading)
 
 
@@ -86,13 +86,13 @@ def _calls_by_session(spans: list[OtelSpan], reading: Reading) -> dict[str, list
     sessions: dict[str, list[_Call]] = defaultdict(list)
     for position, (key, span) in enumerate(calls.items()):
         if key in wrappers:
-            reading.tally("span(s) only enclose another model call, and are left out", span.place)
+            reading.counter("span(s) only enclose another model call, and are left out", span.place)
             continue
         call = _call(position, span, reading)
         if call.chat or call.usage.input_tokens:
             sessions[label(_session_id(span) or named.get(span.trace) or span.trace or position)].append(call)
         else:
-            reading.tally("model call(s) have neither text nor token counts, and are left out", span.place)
+            reading.counter("model call(s) have neither text nor token counts, and are left out", span.place)
     return sessions
 
 
@@ -104,11 +104,11 @@ def _is_call(span: OtelSpan, reading: Reading) -> bool:
     """An agent's span is none, though it may hold the sums of its calls."""
     operation = word(span.attributes, "gen_ai.operation.name").lower()
     if operation == "embeddings":
-        reading.tally("span(s) are embeddings, and are left out", span.place)
+        reading.counter("span(s) are embeddings, and are left out", span.place)
     has_input = any(key.startswith((*INPUT_KEYS, "gen_ai.input.", "gen_ai.prompt")) for key in span.attributes)
     is_call = operation in OPERATIONS if operation else has_input
     if is_call and span.failed:
-        reading.tally("model call(s) failed, and are left out", span.place)
+        reading.counter("model call(s) failed, and are left out", span.place)
     return is_call and not span.failed
 
 
@@ -134,7 +134,7 @@ def _call(position: int, span: OtelSpan, reading: Reading) -> _Call:
         for keys in (INPUT_KEYS, CACHED_KEYS, WRITTEN_KEYS, OUTPUT_KEYS)
     )
     if prompt < cached + written:
-        reading.tally("span(s) leave cached tokens out of their input, so those are added", place)
+        reading.counter("span(s) leave cached tokens out of their input, so those are added", place)
         prompt = tokens({"input": prompt + cached + written}, "input", place)
     chat = []
     if messages := _messages(attributes, "gen_ai.input.messages", "gen_ai.prompt", place, reading):
@@ -150,7 +150,7 @@ def _call(position: int, span: OtelSpan, reading: Reading) -> _Call:
     if not (output or reply):
         output = tokens(attributes, "gen_ai.request.max_tokens", place)
         if output:
-            reading.tally("span(s) show no reply, and ask for their 'max_tokens'", place)
+            reading.counter("span(s) show no reply, and ask for their 'max_tokens'", place)
     return _Call(position, CountedCall(*_times(span), prompt, cached, output, place), chat, reply)
 
 
@@ -168,7 +168,7 @@ def _messages(attributes: Json, key: str, older_key: str, place: str, reading: R
     if isinstance(value, list):
         return [_with_results_as_text(part(message)) for message in value]
     if value:
-        reading.tally(f"value(s) of '{key}' are no JSON list, perhaps cut short, and are not used", place)
+        reading.counter(f"value(s) of '{key}' are no JSON list, perhaps cut short, and are not used", place)
     numbered: dict[int, Json] = defaultdict(dict)
     for name, item in attributes.items():
         if found := re.fullmatch(rf"{older_key}\.(\d{{1,6}})\.(role|content|tool_calls\..*)", name):
@@ -221,7 +221,7 @@ def _branches(name: str, threads: list[list[_Call]], reading: Reading) -> list[B
             branch.stream = Stream(f"{name}::fa:{index - 1:03d}", (), spawner, None, t, t - timed[0][spawner].t, True)
         for k, call in enumerate(thread):
             if not (output := call.usage.output_tokens or call.reply):
-                reading.tally(f"span(s) show no reply, and ask for {UNANSWERED_TOKENS} tokens", call.usage.place)
+                reading.counter(f"span(s) show no reply, and ask for {UNANSWERED_TOKENS} tokens", call.usage.place)
             delay_s = max(0.0, times[k].t - times[k - 1].end) if k else None
             after = waits.get((index, k), ())
             request = TextRequest(times[k].at, times[k].t, delay_s, [*call.chat], output or UNANSWERED_TOKENS, after)

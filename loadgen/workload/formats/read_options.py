@@ -43,16 +43,16 @@ class Reading:
     facts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     consulted: set[str] = field(default_factory=set)  # the options that apply to this corpus
-    _tally: Counter[str] = field(default_factory=Counter)
+    _counter: Counter[str] = field(default_factory=Counter)
     _first_place: dict[str, str] = field(default_factory=dict)
 
-    def tally(self, what: str, place: str) -> None:
+    def counter(self, what: str, place: str) -> None:
         """Count one of many like cases, for a single warning. `what` follows their number."""
-        self._tally[what] += 1
+        self._counter[what] += 1
         self._first_place.setdefault(what, place)
 
     def warnings(self) -> list[str]:
-        counted = [f"{n:,} {what} (the first at {self._first_place[what]})" for what, n in self._tally.items()]
+        counted = [f"{n:,} {what} (the first at {self._first_place[what]})" for what, n in self._counter.items()]
         return [*self.notes, *counted]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, get_args
 
 from loadgen.base.files import MB
-from loadgen.workload.formats import csv_logs as tables
+from loadgen.workload.formats import csv_logs
 from loadgen.workload.formats.sources import Span
 
 Kind = Literal["weka", "rows", "table", "conversations", "dag", "tracelab", "otel", "claude", "codex"]
@@ -24,7 +24,7 @@ def kind_of(span: Span) -> Kind | None:
     if head.lstrip()[:1] not in (b"{", b"["):
         if _HEADING.match(head):
             return _log_kind(set(_first_keys(head)))
-        return "table" if tables.is_table(head, span.name) else None
+        return "table" if csv_logs.is_table(head, span.name) else None
     if not WEKA_KEYS.isdisjoint(_first_keys(head)):
         return "weka"
     keys = set(_first_keys(span.read(0, LONG_HEAD_BYTES)))

@@ -24,9 +24,9 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
                 raise InputError(f"{place}: 'session_id' is missing")
             call, key = _untimed(row, place, reading), (session, word(row, "round_id") or place)
             if not call.input_tokens:
-                reading.tally("round(s) count no input tokens, and are left out", place)
+                reading.counter("round(s) count no input tokens, and are left out", place)
             elif key in seen:
-                reading.tally("round(s) are copies, and are played once", place)
+                reading.counter("round(s) are copies, and are played once", place)
             else:
                 seen.add(key)
                 rounds[label(session)].append((tokens(row, "round_index", place), _events(row, place), call))
@@ -42,7 +42,7 @@ def _untimed(row: Json, place: str, reading: Reading) -> CountedCall:
     if total > MAX_TOKENS:
         raise InputError(f"{place}: over the limit of {MAX_TOKENS:,} tokens in a request")
     if tokens(row, "input_tokens_total", place) not in (0, total):
-        reading.tally("round(s) have an 'input_tokens_total' that is not their two parts' sum, which is used", place)
+        reading.counter("round(s) have an 'input_tokens_total' that is not their two parts' sum, which is used", place)
     return CountedCall(0.0, 0.0, total, prefix, tokens(row, "output_tokens", place), place)
 
 
@@ -58,7 +58,7 @@ def _timed(rounds: list[tuple[int, Events, CountedCall]], reading: Reading) -> l
     now = next((events[0][0] for _, events, _ in rounds if events), 0.0)
     for _, events, call in rounds:
         if not events:
-            reading.tally("round(s) have no 'timing_events', and follow the last at once", call.place)
+            reading.counter("round(s) have no 'timing_events', and follow the last at once", call.place)
         for now, kind in events:
             if kind in INPUT_EVENTS:
                 timer.input(now)

@@ -64,7 +64,7 @@ def user_message(tokens: int, ids: Ids, block_size: int, name: str) -> Message:
 
 def output_tokens(stated: int, place: str, reading: Reading) -> int:
     if not stated:
-        reading.tally("row(s) with no output ask for one token", place)
+        reading.counter("row(s) with no output ask for one token", place)
     return max(1, stated)
 
 

@@ -174,7 +174,7 @@ def _goes_by_history(threads: list[list[CountedCall]], reading: Reading) -> bool
         for last, call in pairs if choice == "cached" else ():
             if 2 * call.cached_tokens < last.input_tokens <= call.input_tokens:
                 what = "prompt(s) grew but missed the provider's cache, and miss here too without --log-prefix history"
-                reading.tally(what, call.place)
+                reading.counter(what, call.place)
     reading.facts.append("prefixes as the provider cached them" if choice == "cached" else "prefixes by history")
     return choice == "history"
 

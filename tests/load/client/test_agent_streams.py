@@ -5,7 +5,7 @@ import json
 import pytest
 
 from loadgen.base.model import Reply, Request
-from loadgen.jobs.record.reply_counter import Tally
+from loadgen.jobs.record.reply_counter import ReplyCounter
 from loadgen.load.client.readers import StreamReader
 from loadgen.load.endpoints import ENDPOINTS
 from tests.support import STREAM_HEAD, chunk, ending, event, shared
@@ -74,9 +74,9 @@ def test_real_engines_streams_give_their_text_and_whole_prompts(capture, text, t
         assert (reply.error, reply.finish_reason, "".join(reply.text)) == (None, "length", text)
         assert (reply.input_tokens, reply.cached_tokens, reply.output_tokens) == tokens
     assert read(api, events).chunks == len(reply.text)
-    tally = Tally(streamed=True)
-    tally.feed(data, 1)
-    assert (tally.close(2), tally.succeeded, tally.chunks) == ((tokens[0], tokens[2]), True, len(reply.text))
+    counter = ReplyCounter(streamed=True)
+    counter.feed(data, 1)
+    assert (counter.close(2), counter.succeeded, counter.chunks) == ((tokens[0], tokens[2]), True, len(reply.text))
 
 
 @pytest.mark.parametrize(("api", "kind"), KINDS)

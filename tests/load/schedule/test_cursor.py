@@ -42,19 +42,19 @@ def play(shards, reply_s, trip_s=0, parse_s=0, **options):
 
     traces = [read_trace(weka([call(0, 1)], f"t{index}"), "test") for index in range(40)]
     players = [partial(player, shard) for shard in range(shards)]
-    return Scripted(plan, traces, lambda dispatch: (reply_s(dispatch.session.seat.number), "ok"), players).sent
+    return Scripted(plan, traces, lambda dispatch: (reply_s(dispatch.session.slot.number), "ok"), players).sent
 
 
 def numbers(sent):
-    return sorted(each.dispatch.session.seat.number for each in sent)
+    return sorted(each.dispatch.session.slot.number for each in sent)
 
 
 def test_the_lane_that_falls_vacant_first_gets_the_next_trace():
     def serve(dispatch):
-        return (2, 7)[dispatch.session.seat.lane], "ok"
+        return (2, 7)[dispatch.session.slot.lane], "ok"
 
     sent = rehearse(*[[call(0, 1)]] * 6, conc=2, duration=9, serve=serve).sent
-    found = [(each.dispatch.session.seat.lane, each.dispatch.session.trace.id) for each in sent]
+    found = [(each.dispatch.session.slot.lane, each.dispatch.session.trace.id) for each in sent]
     assert found == [(0, "t0"), (1, "t1"), (0, "t2"), (0, "t3"), (0, "t4"), (1, "t5"), (0, "t0")]
 
 
@@ -69,7 +69,7 @@ def test_sessions_that_end_in_warm_up_draw_from_it_too():
 def test_the_sessions_played_are_neighbours_even_if_one_lane_is_stuck(shards):
     sent = play(shards, lambda number: 1000 if number == 1 else 1 + number % 7 / 3, trip_s=0.001, duration=60.5)
     assert numbers(sent) == list(range(len(sent))) and len(sent) > 100
-    assert all(each.dispatch.session.trace.id == f"t{each.dispatch.session.seat.number % 40}" for each in sent)
+    assert all(each.dispatch.session.trace.id == f"t{each.dispatch.session.slot.number % 40}" for each in sent)
 
 
 @pytest.mark.parametrize("shards", [2, 3])

@@ -8,7 +8,7 @@ from loadgen.base.clock import Timeline, to_ns
 from loadgen.load.schedule import player as player_module
 from loadgen.load.schedule.admission import Share, player_for
 from loadgen.load.schedule.records import PromptSize, record_of
-from loadgen.load.schedule.shard_control import Follower, Measure, StopSending
+from loadgen.load.schedule.shard_control import Measure, ShardControl, StopSending
 from loadgen.plan.options import make_plan
 from loadgen.workload.formats.weka import read_trace
 from tests.load.schedule.test_virtual_clock import Scripted, rehearse, steady
@@ -31,9 +31,9 @@ class ByHand:
         plan = make_plan(**{"url": "http://unused", "conc": 1, "warmup": 0, "start": "0,0", "duration": 10} | options)
         self.timeline = Timeline(lambda: self.now_ns)
         self.player = player_for(plan, Share(), None, self.timeline, self, self.flying.append)
-        self.follower = Follower(self.player, lambda: None, self.note)
+        self.shard_control = ShardControl(self.player, lambda: None, self.note)
         self.player.warm_up()
-        self.follower.obey(Measure(0))
+        self.shard_control.obey(Measure(0))
         self.timeline.fire()
 
     def draw(self, count, then):
@@ -54,7 +54,9 @@ class ByHand:
 
     def finish_at(self, seconds):
         self.now_ns = to_ns(seconds)
-        assert self.follower.status().finished and self.follower.status().outcomes["unsent"] == len(self.unsent)
+        assert self.shard_control.status().finished and self.shard_control.status().outcomes["unsent"] == len(
+            self.unsent
+        )
         return [(r.turn, r.due_ns / 1e9, r.sent_ns / 1e9, r.end_ns / 1e9) for r in self.unsent]
 
 
@@ -97,7 +99,7 @@ def test_an_order_to_stop_is_the_moment_that_sending_stopped():
     shard = ByHand([call(0, 1), call(4, 2)])
     shard.reply_at(2)
     shard.now_ns = to_ns(7)
-    shard.follower.obey(StopSending(0))
+    shard.shard_control.obey(StopSending(0))
     assert shard.finish_at(8) == [(1, 5, 7, 7)]
 
 

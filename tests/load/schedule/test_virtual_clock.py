@@ -41,7 +41,7 @@ class Scripted:
         rehearsal = Rehearsal(plan, LocalTraces(len(traces), traces.__getitem__))
         self.timeline, self.serve, self.by_id = rehearsal.timeline, serve, {}
         self.unsent = []
-        self.conductor = rehearsal.run(self, players, self.ended)
+        self.control = rehearsal.run(self, players, self.ended)
         self.sent, self.now_ns, self.stopped_ns = list(self.by_id.values()), rehearsal.now_ns, rehearsal.stopped_ns
 
     def submit(self, dispatch, on_reply):
@@ -79,8 +79,8 @@ def rehearse(*traces, serve=steady, at_s=None, **options):
 
 def times(rehearsal, lane=0, generation=0):
     """When each request of one session left, by its place in the file."""
-    seats = [(sent, sent.dispatch.session.seat) for sent in rehearsal.sent]
-    return {s.dispatch.turn.at: pytest.approx(s.sent_s) for s, seat in seats if seat[1:] == (lane, generation)}
+    seats = [(sent, sent.dispatch.session.slot) for sent in rehearsal.sent]
+    return {s.dispatch.turn.at: pytest.approx(s.sent_s) for s, slot in seats if slot[1:] == (lane, generation)}
 
 
 def test_think_time_counts_from_the_end_of_the_reply_here():
@@ -146,10 +146,10 @@ def test_warm_up_primes_history_then_plays_turns_without_waits():
 
 def test_at_the_hand_over_streams_keep_their_offsets_and_the_earliest_is_due_at_once():
     def serve(dispatch):
-        return (5 if dispatch.session.seat.lane else 2), "ok"
+        return (5 if dispatch.session.slot.lane else 2), "ok"
 
     rehearsal = rehearse([call(0, 1), call(50, 2)], [call(0, 1), call(54, 2)], serve=serve, at_s=[20, 20])
-    assert rehearsal.conductor.began_ns == 5e9
+    assert rehearsal.control.began_ns == 5e9
     assert (times(rehearsal, 0)[1,], times(rehearsal, 1)[1,]) == (5, 9)
 
 
@@ -161,12 +161,12 @@ def test_a_wait_on_history_is_already_met():
 def test_priming_requests_are_spread_so_that_the_start_instants_meet():
     trace = [call(0, 1), call(100, 2)]
     sent = rehearse(trace, trace, trace, at_s=[3, 50, 8], requests=1).sent
-    assert [(s.dispatch.session.seat.lane, s.sent_s) for s in sent if s.dispatch.warmup] == [(1, 0), (2, 2), (0, 7)]
+    assert [(s.dispatch.session.slot.lane, s.sent_s) for s in sent if s.dispatch.warmup] == [(1, 0), (2, 2), (0, 7)]
 
 
 def test_no_lane_plays_a_warm_up_turn_until_every_priming_request_has_returned():
     def serve(dispatch):
-        return (9 if dispatch.session.seat.lane else 2), "ok"
+        return (9 if dispatch.session.slot.lane else 2), "ok"
 
     trace = [call(0, 1), call(100, 2), call(200, 3)]
     assert times(rehearse(trace, trace, serve=serve, at_s=[50, 50], warmup=1))[1,] == 9
@@ -176,13 +176,13 @@ def test_a_session_begun_in_warm_up_resumes_at_its_offset_from_its_first_turn():
     short, later = [call(0, 1), call(20, 2)], [call(5, 1), call(9, 2), call(13, 3)]
     steady_lane = [call(t, t + 1) for t in (0, 10, 11, 12, 22)]
     rehearsal = rehearse(short, steady_lane, later, conc=2, at_s=[10, 9], warmup=3, duration=20)
-    began_s = rehearsal.conductor.began_ns / 1e9
+    began_s = rehearsal.control.began_ns / 1e9
     assert (times(rehearsal, 0, 1)[2,], times(rehearsal, 1)[4,]) == (began_s, began_s + (22 - 9) - (13 - 5))
 
 
 def test_replies_count_within_the_grace_period_and_are_cancelled_after_it():
     def serve(dispatch):
-        return (12, 40)[dispatch.session.seat.lane], "ok"
+        return (12, 40)[dispatch.session.slot.lane], "ok"
 
     rehearsal = rehearse([call(0, 1), call(1, 2)], [call(0, 1)], serve=serve, duration=10, grace=5)
     assert [(sent.outcome, sent.end_s) for sent in rehearsal.sent] == [("ok", 12), ("cancelled", 15)]
@@ -200,12 +200,12 @@ def test_an_overflow_ends_its_session():
     rehearsal = rehearse(
         [call(0, 1), call(1, 2), call(2, 3)], serve=lambda d: (2, "overflowed" if d.position else "ok")
     )
-    assert list(times(rehearsal)) == [(0,), (1,)] and rehearsal.conductor.stopped is None
+    assert list(times(rehearsal)) == [(0,), (1,)] and rehearsal.control.stopped is None
 
 
 def test_the_failure_limit_applies_once_ten_requests_have_ended_and_no_lane_spins():
     rehearsal = rehearse([call(0, 1)], serve=lambda _: (0, "failed"))
-    assert rehearsal.conductor.stopped[0] == "failure_limit"
+    assert rehearsal.control.stopped[0] == "failure_limit"
     assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx([k / 10 for k in range(10)])
 
 
@@ -217,7 +217,7 @@ def test_the_pause_after_a_failure_holds_within_and_between_sessions(pause, sent
 
 def test_exactly_the_limit_does_not_stop_a_run():
     outcomes = itertools.cycle(["ok"] * 9 + ["failed"])
-    assert rehearse([call(0, 1)], serve=lambda _: (1, next(outcomes))).conductor.stopped is None
+    assert rehearse([call(0, 1)], serve=lambda _: (1, next(outcomes))).control.stopped is None
 
 
 @pytest.mark.parametrize(
@@ -225,7 +225,7 @@ def test_exactly_the_limit_does_not_stop_a_run():
 )
 def test_warm_up_ends_the_run(reply, code, end_s):
     rehearsal = rehearse([call(0, 1), call(9, 2)], serve=lambda _: reply, at_s=[5])
-    assert (rehearsal.conductor.stopped[0], rehearsal.now_ns / 1e9, rehearsal.conductor.began_ns) == (code, end_s, None)
+    assert (rehearsal.control.stopped[0], rehearsal.now_ns / 1e9, rehearsal.control.began_ns) == (code, end_s, None)
     assert rehearsal.stopped_ns / 1e9 == end_s
 
 
@@ -249,7 +249,7 @@ def test_any_number_of_shards_sends_the_same_requests_for_an_hour():
         players = [partial(Lanes, plan, quota=None, numbers=range(k, 6, shards)) for k in range(shards)]
         rehearsal = Scripted(plan, traces, lambda d: (1 + d.turn.max_tokens / 50, "ok"), players)
         return sorted(
-            (s.dispatch.session.seat, s.dispatch.session.trace.id, s.dispatch.turn.at, s.sent_s) for s in rehearsal.sent
+            (s.dispatch.session.slot, s.dispatch.session.trace.id, s.dispatch.turn.at, s.sent_s) for s in rehearsal.sent
         )
 
     assert len(one := sent_by(1)) > 300 and sent_by(3) == one
@@ -273,7 +273,7 @@ def test_a_finished_session_and_its_prompts_are_let_go():
         played.add(flying[0].session)
         lanes.ended(flying.pop(0), "ok")
     gc.collect()
-    assert flying[0].session.seat.generation == 100 and len(played) <= 3
+    assert flying[0].session.slot.generation == 100 and len(played) <= 3
 
 
 def test_a_rehearsal_keeps_no_finished_session():
@@ -283,7 +283,7 @@ def test_a_rehearsal_keeps_no_finished_session():
     class Server:
         def submit(self, dispatch, on_reply):
             played.add(dispatch.session)
-            if dispatch.session.seat.generation == 90:
+            if dispatch.session.slot.generation == 90:
                 gc.collect()
                 alive.append(len(played))
             rehearsal.timeline.at(rehearsal.now_ns + 1, lambda _: on_reply(Reply()), movable=False)

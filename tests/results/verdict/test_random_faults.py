@@ -49,7 +49,7 @@ class FaultyServer:
         self._timeline, self._faults, self._flying = timeline, faults, {}
 
     def submit(self, dispatch, on_reply):
-        faults, rng = self._faults, random.Random(f"{dispatch.session.seat[1:]}{dispatch.position}")
+        faults, rng = self._faults, random.Random(f"{dispatch.session.slot[1:]}{dispatch.position}")
         ttft_s, decode_s = 0.3 * rng.lognormvariate(0, 0.3), 0.7 * rng.lognormvariate(0, 0.1)
         hangs, slow, queued = (rng.random() < share for share in astuple(faults)[:3])
         connect_s = 1 if queued else 0

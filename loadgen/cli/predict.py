@@ -7,7 +7,7 @@ from loadgen.cli.options import Parser, given, print_json
 from loadgen.jobs.predict import LOAD, WHAT_IFS, WORKLOAD, PredictOptions, predict
 from loadgen.jobs.sweep import read_points
 from loadgen.plan.options import Plan
-from loadgen.results.report.prediction import prediction_text
+from loadgen.simulation.prediction.text import prediction_text
 from loadgen.simulation.server.settings import Settings
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from loadgen.workload.formats.weka import read_trace
 
 MAX_GROWTH = 3
-SHAPES = runpy.run_path(str(Path(__file__).parents[1] / "tests/workload/shapes.py"))["SHAPES"]
+SHAPES = runpy.run_path(str(Path(__file__).parents[1] / "tests.workload.sessions.shapes.py"))["SHAPES"]
 
 
 def cpu_s(requests: list[object]) -> float:

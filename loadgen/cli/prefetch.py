@@ -6,7 +6,7 @@ from loadgen.base.files import plain
 from loadgen.cli.options import Parser
 from loadgen.inferencex.environment import job_dataset
 from loadgen.workload.corpus import open_corpus
-from loadgen.workload.formats import sources
+from loadgen.workload.parsing import sources
 from loadgen.workload.prompt import tokenizer
 
 

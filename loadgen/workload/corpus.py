@@ -22,15 +22,14 @@ from loadgen.workload.formats import (
     csv_logs,
     mooncake,
     otel,
-    recognition,
-    sources,
     tracelab,
     weka,
 )
-from loadgen.workload.formats.fields import fields_of
-from loadgen.workload.formats.read_options import Reading, ReadOptions
-from loadgen.workload.formats.recognition import AGENT_LOGS, HEAD_BYTES, Kind
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing import recognition, sources
+from loadgen.workload.parsing.fields import fields_of
+from loadgen.workload.parsing.recognition import AGENT_LOGS, HEAD_BYTES, Kind
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading, ReadOptions
 from loadgen.workload.sessions.arrivals import ArrivalLog
 from loadgen.workload.sessions.branches import BranchedSessions
 from loadgen.workload.sessions.logged_rows import LoggedSessions

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Message, Ref, Stream
-from loadgen.workload.formats import fields
-from loadgen.workload.formats.chat_text import Said, count_unread, read_chat, with_one_system_message
 from loadgen.workload.formats.conversations import UNANSWERED_TOKENS
 from loadgen.workload.formats.mooncake import OUTPUT_KEYS
-from loadgen.workload.formats.read_options import SECONDS_IN, Reading
 from loadgen.workload.formats.weka import MAX_REQUESTS
+from loadgen.workload.parsing import fields
+from loadgen.workload.parsing.chat_text import Said, count_unread, read_chat, with_one_system_message
+from loadgen.workload.read_options import SECONDS_IN, Reading
 from loadgen.workload.sessions.arrivals import output_tokens
 from loadgen.workload.sessions.branches import Branch, BranchedSessions, TextRequest
 from loadgen.workload.sessions.messages import filler_id

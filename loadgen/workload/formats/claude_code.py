@@ -6,9 +6,9 @@ from pathlib import PurePath
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
-from loadgen.workload.formats.log_records import moment, part, records, tokens, word
-from loadgen.workload.formats.read_options import Reading
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, label
 
 Thread = tuple[str, str]  # the session, and the subagent if it is one

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from loadgen.base.model import Json
-from loadgen.workload.formats.log_records import moment, part, records, tokens, word
-from loadgen.workload.formats.read_options import Reading
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, label
 
 Counts = tuple[int | str, ...]  # a call's own and the running totals, by which a repeated event is known

@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Stream, Trace, Turn
-from loadgen.workload.formats.chat_text import Said, read_chat, with_one_system_message
-from loadgen.workload.formats.read_options import Reading
+from loadgen.workload.parsing.chat_text import Said, read_chat, with_one_system_message
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.messages import prompt_sizes
 
 BLOCK = 64

@@ -10,9 +10,9 @@ import numpy as np
 from loadgen.base.errors import InputError
 from loadgen.base.files import decode
 from loadgen.base.model import Json
-from loadgen.workload.formats import fields
-from loadgen.workload.formats.read_options import Reading
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing import fields
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.arrivals import PLAIN_BLOCK, ArrivalLog, LogRow, output_tokens, stamps_in_seconds
 from loadgen.workload.sessions.prefixes import Ids
 

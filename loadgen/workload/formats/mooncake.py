@@ -7,10 +7,10 @@ from itertools import pairwise
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
-from loadgen.workload.formats import fields
-from loadgen.workload.formats.chat_text import ROLES, Said, count_unread, read_chat, with_one_system_message
 from loadgen.workload.formats.conversations import UNANSWERED_TOKENS
-from loadgen.workload.formats.read_options import MOST, SECONDS_IN, Reading, block_size, chained
+from loadgen.workload.parsing import fields
+from loadgen.workload.parsing.chat_text import ROLES, Said, count_unread, read_chat, with_one_system_message
+from loadgen.workload.read_options import MOST, SECONDS_IN, Reading, block_size, chained
 from loadgen.workload.sessions.arrivals import PLAIN_BLOCK, ArrivalLog, LogRow, output_tokens, stamps_in_seconds
 from loadgen.workload.sessions.logged_rows import LoggedSessions, SessionRow
 from loadgen.workload.sessions.prefixes import Ids

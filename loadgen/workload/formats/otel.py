@@ -9,12 +9,12 @@ import orjson
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Stream
-from loadgen.workload.formats.chat_text import Said, read_chat, with_one_system_message
 from loadgen.workload.formats.conversations import UNANSWERED_TOKENS, rough_count
-from loadgen.workload.formats.log_records import moment, part, records, tokens, word
-from loadgen.workload.formats.otel_spans import OtelSpan, spans_in
-from loadgen.workload.formats.read_options import Reading
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing.chat_text import Said, read_chat, with_one_system_message
+from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
+from loadgen.workload.parsing.otel_spans import OtelSpan, spans_in
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.arrivals import PLAIN_BLOCK, ArrivalLog, LogRow, output_tokens
 from loadgen.workload.sessions.branches import Branch, BranchedSessions, TextRequest
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall

@@ -5,9 +5,9 @@ from collections import defaultdict
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
-from loadgen.workload.formats.log_records import moment, part, records, tokens, word
-from loadgen.workload.formats.read_options import Reading
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, label
 
 INPUT_EVENTS = ("user_message", "tool_result")

@@ -8,8 +8,8 @@ from typing import Any
 from loadgen.base.errors import InputError
 from loadgen.base.files import parse_json
 from loadgen.base.model import Json, Trace
-from loadgen.workload.formats.fields import MAX_TIME_S, amount, block_ids, count, fields_of
-from loadgen.workload.formats.read_options import BlockFit, Reading, block_size
+from loadgen.workload.parsing.fields import MAX_TIME_S, amount, block_ids, count, fields_of
+from loadgen.workload.read_options import BlockFit, Reading, block_size
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
 from loadgen.workload.sessions.streams import Subagent, assemble
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Message, Stream, Trace, Turn
-from loadgen.workload.formats.fields import MAX_TIME_S
-from loadgen.workload.formats.read_options import Reading, time_unit
+from loadgen.workload.parsing.fields import MAX_TIME_S
+from loadgen.workload.read_options import Reading, time_unit
 from loadgen.workload.sessions.messages import filler_id
 from loadgen.workload.sessions.prefixes import Ids
 from loadgen.workload.sessions.reuse import SeenBlocks

@@ -7,8 +7,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from loadgen.base.model import Message, Ref, Stream, Trace, Turn, WideWait
-from loadgen.workload.formats.chat_text import Said
 from loadgen.workload.formats.conversations import BLOCK, peak_of, rough_count
+from loadgen.workload.parsing.chat_text import Said
 from loadgen.workload.sessions.logged_rows import equal_messages
 
 

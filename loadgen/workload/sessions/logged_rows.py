@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from loadgen.base.model import Message, Stream, Trace, Turn
-from loadgen.workload.formats.chat_text import Said
 from loadgen.workload.formats.conversations import peak_of, rough_count
+from loadgen.workload.parsing.chat_text import Said
 from loadgen.workload.sessions.arrivals import user_message
 from loadgen.workload.sessions.messages import filler_id
 from loadgen.workload.sessions.prefixes import Ids

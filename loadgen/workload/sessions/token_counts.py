@@ -11,8 +11,8 @@ import numpy as np
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Trace
-from loadgen.workload.formats.read_options import Reading
 from loadgen.workload.formats.weka import MAX_REQUESTS, USUAL_BLOCK
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.chains import RecordedCall
 from loadgen.workload.sessions.streams import Subagent, assemble
 

@@ -7,9 +7,9 @@ import orjson
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Message, Tool, ToolCall, ToolResult, ToolUse
-from loadgen.workload.formats.fields import fields_of
-from loadgen.workload.formats.read_options import Reading
-from loadgen.workload.formats.tool_use import ANY_OBJECT, read_calls, read_definitions
+from loadgen.workload.parsing.fields import fields_of
+from loadgen.workload.parsing.tool_use import ANY_OBJECT, read_calls, read_definitions
+from loadgen.workload.read_options import Reading
 
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
-from loadgen.workload.formats.read_options import ReadOptions
+from loadgen.workload.read_options import ReadOptions
 from loadgen.workload.writing import as_weka
 from tests.support import replay, shared, simulator
-from tests.workload import logs
-from tests.workload.logs import CALLS, SECRET, WORDS
+from tests.workload.formats import logs
+from tests.workload.formats.logs import CALLS, SECRET, WORDS
 
 COUNTED = [logs.claude, logs.codex, logs.tracelab, logs.otlp]
 ALL = [*COUNTED, logs.otel_with_text, logs.dag]

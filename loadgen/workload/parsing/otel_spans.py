@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loadgen.base.model import Json
-from loadgen.workload.formats.log_records import part, word
+from loadgen.workload.parsing.log_records import part, word
 
 NESTED_LISTS = ("resourcespans", "batches", "scopespans", "instrumentationlibraryspans", "spans")
 

@@ -12,9 +12,9 @@ from loadgen.base.errors import InputError
 from loadgen.base.files import MB
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
-from loadgen.workload.formats import fields
-from loadgen.workload.formats.read_options import SECONDS_IN, Reading, epoch_unit
-from loadgen.workload.formats.sources import CHUNK, MAX_TRACE_BYTES, Span
+from loadgen.workload.parsing import fields
+from loadgen.workload.parsing.sources import CHUNK, MAX_TRACE_BYTES, Span
+from loadgen.workload.read_options import SECONDS_IN, Reading, epoch_unit
 
 _INDENTED = re.compile(rb"^\{\r?\n.*?(?:^\}|\Z)", re.MULTILINE | re.DOTALL)
 

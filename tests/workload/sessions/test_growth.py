@@ -11,7 +11,7 @@ from loadgen.workload.formats.conversations import peak_of
 from loadgen.workload.formats.weka import read_trace
 from loadgen.workload.sessions import waits
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
-from tests.workload.shapes import SHAPES, streams_in_step
+from tests.workload.sessions.shapes import SHAPES, streams_in_step
 
 
 def lines_run(work):

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from loadgen.base.files import MB
 from loadgen.workload.formats import csv_logs
-from loadgen.workload.formats.sources import Span
+from loadgen.workload.parsing.sources import Span
 
 Kind = Literal["weka", "rows", "table", "conversations", "dag", "tracelab", "otel", "claude", "codex"]
 KINDS: tuple[Kind, ...] = get_args(Kind)  # of several in a folder, the first is read

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
 from loadgen.workload.describe import describe
-from loadgen.workload.formats.read_options import ReadOptions
+from loadgen.workload.read_options import ReadOptions
 from loadgen.workload.sessions.messages import prompt_sizes
 from tests.support import call, replay, shared, simulator, weka
 

@@ -1,0 +1,1 @@
+"""What the formats share: finding files, and reading their JSON, fields, units and chats."""

@@ -61,6 +61,20 @@ def test_a_package_imports_only_those_below_it():
     assert wrong == []
 
 
+def test_the_workload_imports_from_formats_down_to_sessions():
+    depth = {f"loadgen.workload.{name}": n for n, name in enumerate(["formats", "parsing", "sessions"])}
+
+    def depth_of(module):
+        return depth.get(".".join(module.split(".")[:3]))
+
+    pairs = [(depth_of(module), depth_of(other)) for module, tree in FILES.items() for other in own_imports(tree)]
+    assert {(own, other) for own, other in pairs if None not in (own, other) and own != other} == {
+        (0, 1),
+        (0, 2),
+        (1, 2),
+    }
+
+
 def test_no_files_import_each_other_in_a_cycle():
     graph = {module: own_imports(tree) for module, tree in FILES.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)

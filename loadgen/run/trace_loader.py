@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable
 from loadgen.base.errors import InputError
 from loadgen.base.files import MB
 from loadgen.run.process.priority import yield_cpu
-from loadgen.workload.corpus import Corpus, Count
+from loadgen.workload.corpus import Corpus
+from loadgen.workload.sessions.text import Count
 
 KEPT_BYTES = 64 * MB
 CHECKED_BYTES, CHECKED_TRACES = 4 * MB, 64

@@ -38,18 +38,13 @@ def weka_request(t: float, model: str, input_tokens: int, output_tokens: int, id
 
 def as_weka(corpus: Corpus) -> Iterator[Json]:
     """A log of single requests becomes one trace, since WEKA's ids hold only within one. Text becomes ids."""
-    if corpus.raw is not None:
-        for index, position in enumerate(corpus.positions):
-            corpus.load(index)
-            yield corpus.raw(position)
-        return
     traces = [corpus.load(index) for index in range(len(corpus))] if corpus.format == "log" else []
     if traces and all(map(_is_one_row, traces)):
         rows = [_row(trace) for trace in traces]
         yield weka_trace(Path(corpus.name).name.partition(".")[0], traces[0].block_size, rows)
         return
-    for trace in traces or map(corpus.load, range(len(corpus))):
-        yield weka_trace(trace.id, trace.block_size, list(_requests(trace)))
+    for position, trace in zip(corpus.positions, traces or map(corpus.load, range(len(corpus))), strict=True):
+        yield corpus.raw(position) or weka_trace(trace.id, trace.block_size, list(_requests(trace)))
 
 
 def _is_one_row(trace: Trace) -> bool:

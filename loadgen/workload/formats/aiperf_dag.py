@@ -1,20 +1,22 @@
 """AIPerf's multi-turn and DAG rows: a conversation a row, whose turns may fork or spawn other rows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Message, Ref, Stream
-from loadgen.workload.formats.conversations import UNANSWERED_TOKENS
 from loadgen.workload.formats.mooncake import OUTPUT_KEYS
-from loadgen.workload.formats.weka import MAX_REQUESTS
 from loadgen.workload.parsing import fields
-from loadgen.workload.parsing.chat_text import Said, count_unread, read_chat, with_one_system_message
-from loadgen.workload.read_options import SECONDS_IN, Reading
-from loadgen.workload.sessions.arrivals import output_tokens
+from loadgen.workload.parsing.chat_text import count_unread, read_chat, with_one_system_message
+from loadgen.workload.parsing.documents import objects
+from loadgen.workload.parsing.format import FileHead, Format
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.parsing.times import SECONDS_IN
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.branches import Branch, BranchedSessions, TextRequest
 from loadgen.workload.sessions.messages import filler_id
+from loadgen.workload.sessions.text import UNANSWERED_TOKENS, Said
+from loadgen.workload.sessions.traces import MAX_REQUESTS
 
 MAX_DEPTH = 64
 ADDS_TO_HISTORY = {"deltas_without_responses": True, "message_array_with_responses": False}
@@ -46,12 +48,16 @@ class _Row(NamedTuple):
         return [*self.early, *(child.name for step in self.steps for child in step.children)]
 
 
-def read_rows(documents: Iterable[tuple[Json, str]], reading: Reading) -> BranchedSessions:
+def recognise(head: FileHead) -> bool:
+    return bool(head.keys & {"turns", "orchestrator"})
+
+
+def read(files: list[Span], reading: Reading) -> BranchedSessions:
     reading.consulted.add("time_unit")
     unit = reading.options.time_unit or "ms"
     reading.facts += ["AIPerf's multi-turn or DAG rows", f"delays in {unit}"]
     rows: dict[str, _Row] = {}
-    for line, (entry, place) in enumerate(documents):
+    for line, (entry, place) in enumerate(objects(files)):
         row = _row(line, entry, place, SECONDS_IN[unit], reading)
         if (first := rows.setdefault(row.name, row)) is not row:
             reading.counter("row(s) repeat a 'session_id', and continue that session", place)
@@ -166,7 +172,7 @@ def _chat(turn: Json, known_tools: Any, place: str, reading: Reading) -> list[Sa
 
 def _output(turn: Json, place: str, reading: Reading) -> int:
     if key := next((key for key in OUTPUT_KEYS if turn.get(key) is not None), None):
-        return output_tokens(fields.count(turn, key, place), place, reading)
+        return fields.output_tokens(fields.count(turn, key, place), place, reading)
     reading.counter(f"turn(s) with no 'max_tokens' or 'output_length' ask for {UNANSWERED_TOKENS} tokens", place)
     return UNANSWERED_TOKENS
 
@@ -198,3 +204,6 @@ def _children(turn: Json, k: int, turn_count: int, place: str) -> list[_Child]:
             raise InputError(f"{place}: 'join_at' must be a later turn of this row, not {join_at}")
         children += [_Child(str(name), False, join_at) for name in _list(group, "children", place)]
     return children
+
+
+FORMAT = Format("AIPerf", recognise, read)

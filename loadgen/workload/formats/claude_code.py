@@ -6,19 +6,25 @@ from pathlib import PurePath
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
+from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
 from loadgen.workload.parsing.sources import Span
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, label
+from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, UsageSessions, label
 
 Thread = tuple[str, str]  # the session, and the subagent if it is one
 
 
-def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
+def recognise(head: FileHead) -> bool:
+    return "type" in head.keys and bool(head.keys & {"parentuuid", "leafuuid", "sessionid", "snapshot"})
+
+
+def read(files: list[Span], reading: Reading) -> UsageSessions:
+    reading.facts.append(f"{len(files):,} Claude Code log(s), without their text")
     sessions: dict[str, UsageSession] = {}
     seen: set[str] = set()
     # A subagent's file may repeat its parent's replies, so the parent is read first.
-    for span in sorted(spans, key=lambda span: PurePath(span.name).name.startswith("agent-")):
+    for span in sorted(files, key=lambda span: PurePath(span.name).name.startswith("agent-")):
         for reply_id, ((name, agent), call) in _replies(span, reading).items():
             if not call.input_tokens:
                 reading.counter("reply(s) count no input tokens, and are left out", call.place)
@@ -28,7 +34,7 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
                 seen.add(reply_id)
                 session = sessions.setdefault(name, UsageSession(name))
                 (session.subagents.setdefault(agent, []) if agent else session.calls).append(call)
-    return list(sessions.values())
+    return UsageSessions(list(sessions.values()), reading)
 
 
 def _replies(span: Span, reading: Reading) -> dict[str, tuple[Thread, CountedCall]]:
@@ -69,3 +75,6 @@ def _merged(first: CountedCall, later: CountedCall) -> CountedCall:
     """A reply's early records may hold the counts so far, and its last ones zeros."""
     fullest = max(first, later, key=lambda call: (call.output_tokens, call.input_tokens))
     return fullest._replace(start=first.start, end=max(first.end, later.end), place=first.place)
+
+
+FORMAT = Format("Claude Code", recognise, read, agent_log=True)

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from loadgen.base.model import Json
+from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
 from loadgen.workload.parsing.sources import Span
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, label
+from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, UsageSessions, label
 
 Counts = tuple[int | str, ...]  # a call's own and the running totals, by which a repeated event is known
 
@@ -21,9 +22,14 @@ class _Rollout:
     calls: dict[Counts, CountedCall] = field(default_factory=dict)
 
 
-def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
+def recognise(head: FileHead) -> bool:
+    return head.keys >= {"type", "payload"}
+
+
+def read(files: list[Span], reading: Reading) -> UsageSessions:
+    reading.facts.append(f"{len(files):,} Codex log(s), without their text")
     rollouts: dict[str, _Rollout] = {}
-    for span in spans:
+    for span in files:
         rollout = _rollout(span, reading)
         if not rollout.calls:
             reading.counter("log(s) count no call's tokens, and are left out", span.name)
@@ -45,7 +51,7 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
             session.calls = calls
         else:
             session.subagents[rollout.name] = calls
-    return list(sessions.values())
+    return UsageSessions(list(sessions.values()), reading)
 
 
 def _ancestors(rollout: _Rollout, rollouts: dict[str, _Rollout]) -> list[_Rollout]:
@@ -87,3 +93,6 @@ def _rollout(span: Span, reading: Reading) -> _Rollout:
     origin = parent or word(meta, "forked_from_id")
     name = label(word(meta, "id") or PurePath(span.name).stem)
     return _Rollout(name, span.name, parent and label(parent), origin and label(origin), calls)
+
+
+FORMAT = Format("Codex", recognise, read, agent_log=True)

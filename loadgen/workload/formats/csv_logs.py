@@ -11,10 +11,13 @@ from loadgen.base.errors import InputError
 from loadgen.base.files import decode
 from loadgen.base.model import Json
 from loadgen.workload.parsing import fields
+from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.sources import Span
+from loadgen.workload.parsing.times import stamps_in_seconds
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.arrivals import PLAIN_BLOCK, ArrivalLog, LogRow, output_tokens, stamps_in_seconds
+from loadgen.workload.sessions.arrivals import ArrivalLog, LogRow
 from loadgen.workload.sessions.prefixes import Ids
+from loadgen.workload.sessions.text import BLOCK
 
 COLUMNS = {
     "timestamp": "timestamp",
@@ -28,14 +31,14 @@ _HEADER = re.compile(r"^.*(?:context|request)[ _]?tokens.*$", re.IGNORECASE | re
 _NO_IDS: Ids = np.empty(0, np.int64)
 
 
-def is_table(head: bytes, name: str) -> bool:
-    return _HEADER.search(decode(head, name, errors="replace").text) is not None
+def recognise(head: FileHead) -> bool:
+    return not head.is_json and _HEADER.search(decode(head.data, head.span.name, errors="replace").text) is not None
 
 
-def read_tables(spans: list[Span], reading: Reading) -> ArrivalLog:
+def read(files: list[Span], reading: Reading) -> ArrivalLog:
     stamps, lengths = [], []
     burstgpt = False
-    for span in spans:
+    for span in files:
         for entry, place, burstgpt in _rows(span):
             stamp = fields.timestamp(entry, place)
             prompt, reply = _length(entry, "input", place), _length(entry, "output", place)
@@ -45,12 +48,12 @@ def read_tables(spans: list[Span], reading: Reading) -> ArrivalLog:
             if entry.get("session"):
                 reading.counter("row(s) have a session id, which is not used: they share no prefix", place)
             stamps.append(stamp)
-            lengths.append((prompt, output_tokens(reply, place, reading)))
+            lengths.append((prompt, fields.output_tokens(reply, place, reading)))
     if not stamps:
-        raise InputError(f"{spans[0].name}: has a header but no rows to replay")
+        raise InputError(f"{files[0].name}: has a header but no rows to replay")
     reading.facts.append("BurstGPT arrivals" if burstgpt else "Azure arrivals")
-    times = stamps_in_seconds(stamps, "s", spans[0].name, reading)
-    return ArrivalLog([LogRow(t, *pair, _NO_IDS) for t, pair in zip(times, lengths, strict=True)], PLAIN_BLOCK)
+    times = stamps_in_seconds(stamps, "s", reading)
+    return ArrivalLog([LogRow(t, *pair, _NO_IDS) for t, pair in zip(times, lengths, strict=True)], BLOCK)
 
 
 def _rows(span: Span) -> Iterator[tuple[Json, str, bool]]:
@@ -79,3 +82,6 @@ def _length(entry: Json, key: str, place: str) -> int:
     if re.fullmatch(r"\d{1,3}([,.' \xa0\u202f])\d{3}(\1\d{3})*", cell):  # a count is whole, so these are thousands
         return fields.count({key: re.sub(r"\D", "", cell)}, key, place)
     return fields.count(entry, key, place)
+
+
+FORMAT = Format("Azure, BurstGPT", recognise, read)

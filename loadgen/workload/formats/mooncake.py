@@ -7,13 +7,18 @@ from itertools import pairwise
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
-from loadgen.workload.formats.conversations import UNANSWERED_TOKENS
 from loadgen.workload.parsing import fields
-from loadgen.workload.parsing.chat_text import ROLES, Said, count_unread, read_chat, with_one_system_message
-from loadgen.workload.read_options import MOST, SECONDS_IN, Reading, block_size, chained
-from loadgen.workload.sessions.arrivals import PLAIN_BLOCK, ArrivalLog, LogRow, output_tokens, stamps_in_seconds
+from loadgen.workload.parsing.blocks import MOST, block_size, chained
+from loadgen.workload.parsing.chat_text import ROLES, count_unread, read_chat, with_one_system_message
+from loadgen.workload.parsing.documents import objects
+from loadgen.workload.parsing.format import FileHead, Format
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.parsing.times import SECONDS_IN, stamps_in_seconds
+from loadgen.workload.read_options import Reading
+from loadgen.workload.sessions.arrivals import ArrivalLog, LogRow
 from loadgen.workload.sessions.logged_rows import LoggedSessions, SessionRow
 from loadgen.workload.sessions.prefixes import Ids
+from loadgen.workload.sessions.text import BLOCK, UNANSWERED_TOKENS, Said
 
 MOONCAKE_BLOCK, BAILIAN_BLOCK = 512, 16
 SHORT_DELAY_MS = 30
@@ -38,6 +43,14 @@ class _Row:
     t: float | None = None
 
 
+def recognise(head: FileHead) -> bool:
+    return bool(head.keys & {"input_length", "text_input"}) or ("payload" in head.keys and "type" not in head.keys)
+
+
+def read(files: list[Span], reading: Reading) -> ArrivalLog | LoggedSessions:
+    return read_rows(objects(files), reading)
+
+
 def are_requests(documents: list[Json]) -> bool:
     """Whether documents with `messages` are one request each, and not conversations with a request for each reply."""
     if any("output_length" in top for top in documents):
@@ -52,13 +65,13 @@ def _awaits_reply(top: Json) -> bool:
     return ROLES.get(str(messages[-1].get("role")).lower()) == "user"
 
 
-def read_rows(documents: Iterable[tuple[Json, str]], name: str, reading: Reading) -> ArrivalLog | LoggedSessions:
+def read_rows(documents: Iterable[tuple[Json, str]], reading: Reading) -> ArrivalLog | LoggedSessions:
     rows = [_row(line, entry, place, reading) for line, (entry, place) in enumerate(documents)]
     if odd := next((row for row in rows if row.bailian != rows[0].bailian), None):
         raise InputError(f"{odd.place}: Bailian's rows, which have 'chat_id', are mixed with others")
     reading.facts.append("Bailian rows" if rows[0].bailian else "Mooncake-style rows")
-    _set_times(rows, name, reading)
-    size = _block_size(rows, name, reading)
+    _set_times(rows, reading)
+    size = _block_size(rows, reading)
     by_session: dict[str | int, list[_Row]] = {}
     for row in rows:
         by_session.setdefault(row.line if row.session is None else row.session, []).append(row)
@@ -87,7 +100,7 @@ def _row(line: int, entry: Json, place: str, reading: Reading) -> _Row:
         reading.counter(f"row(s) with no 'output_length' ask for {UNANSWERED_TOKENS} tokens", place)
         output = UNANSWERED_TOKENS
     else:
-        output = output_tokens(fields.count(entry, output_key or "output_length", place), place, reading)
+        output = fields.output_tokens(fields.count(entry, output_key or "output_length", place), place, reading)
     if entry.get("extra"):
         reading.counter("row(s) have 'extra' fields, which are not sent", place)
     delay = None if entry.get("delay") is None else fields.amount(entry, "delay", place)
@@ -123,7 +136,7 @@ def _text(entry: Json, place: str, reading: Reading) -> tuple[list[Said], bool]:
     return [Said("user", text)], False
 
 
-def _set_times(rows: list[_Row], name: str, reading: Reading) -> None:
+def _set_times(rows: list[_Row], reading: Reading) -> None:
     if not (stamps := [row.stamp for row in rows if row.stamp is not None]):
         return
     usual = None  # GuideLLM's rows have only the three keys that Mooncake's may have, and count in seconds
@@ -132,16 +145,16 @@ def _set_times(rows: list[_Row], name: str, reading: Reading) -> None:
     elif any(len(row.ids) or row.chat or row.session is not None or row.delay is not None for row in rows):
         usual = "ms"
     stamped = (row for row in rows if row.stamp is not None)
-    for row, t in zip(stamped, stamps_in_seconds(stamps, usual, name, reading), strict=True):
+    for row, t in zip(stamped, stamps_in_seconds(stamps, usual, reading), strict=True):
         row.t = t
 
 
-def _block_size(rows: list[_Row], name: str, reading: Reading) -> int:
+def _block_size(rows: list[_Row], reading: Reading) -> int:
     if not any(len(row.ids) for row in rows):
-        return PLAIN_BLOCK
+        return BLOCK
     stated = {row.block_size for row in rows} - {0}
     if len(stated) > 1:
-        raise InputError(f"{name}: the rows state different block sizes, {min(stated)} and {max(stated)}")
+        raise InputError(f"{reading.source}: the rows state different block sizes, {min(stated)} and {max(stated)}")
     usual = max(stated, default=BAILIAN_BLOCK if rows[0].bailian else MOONCAKE_BLOCK)
     return block_size([row.input_tokens for row in rows], [len(row.ids) for row in rows], usual, reading)
 
@@ -222,3 +235,6 @@ def _session(group: list[_Row], appends: bool, delay_unit_s: float, reading: Rea
         follows = appends and bool(turns) and not row.has_history
         turns.append(SessionRow(row.line, t, delay_s, row.output_tokens, follows, row.input_tokens, row.ids, row.chat))
     return group[0].session or f"row_{group[0].line}", turns
+
+
+FORMAT = Format("Mooncake, Bailian, GuideLLM", recognise, read)

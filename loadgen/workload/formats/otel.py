@@ -9,18 +9,21 @@ import orjson
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Stream
-from loadgen.workload.formats.conversations import UNANSWERED_TOKENS, rough_count
-from loadgen.workload.parsing.chat_text import Said, read_chat, with_one_system_message
+from loadgen.workload.parsing.chat_text import read_chat, with_one_system_message
+from loadgen.workload.parsing.fields import output_tokens
+from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
 from loadgen.workload.parsing.otel_spans import OtelSpan, spans_in
 from loadgen.workload.parsing.sources import Span
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.arrivals import PLAIN_BLOCK, ArrivalLog, LogRow, output_tokens
+from loadgen.workload.sessions.arrivals import ArrivalLog, LogRow
 from loadgen.workload.sessions.branches import Branch, BranchedSessions, TextRequest
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
+from loadgen.workload.sessions.text import BLOCK, UNANSWERED_TOKENS, Said, rough_count
 from loadgen.workload.sessions.token_counts import CountedCall, UsageSession, UsageSessions, label
 from loadgen.workload.sessions.waits import find_waits
 
+KEYS = {"spans", "resourcespans", "resource_spans", "batches", "span_id", "spanid", "attributes"}
 OPERATIONS = ("chat", "text_completion", "generate_content")
 SESSION_KEYS = ("gen_ai.conversation.id", "session.id")
 INPUT_KEYS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
@@ -37,14 +40,18 @@ class _Call(NamedTuple):
     reply: str
 
 
-def read_sessions(files: list[Span], name: str, reading: Reading) -> BranchedSessions | UsageSessions | ArrivalLog:
+def recognise(head: FileHead) -> bool:
+    return bool(head.keys & KEYS)
+
+
+def read(files: list[Span], reading: Reading) -> BranchedSessions | UsageSessions | ArrivalLog:
     try:
         spans = [span for file in files for top, place in records(file, reading) for span in spans_in(top, place)]
         sessions = _calls_by_session(spans, reading)
     except RecursionError:
-        raise InputError(f"{name}: nested too deeply") from None
+        raise InputError(f"{reading.source}: nested too deeply") from None
     if not (calls := [call for session in sessions.values() for call in session]):
-        raise InputError(f"{name}: no span is a model call with 'gen_ai.input.messages' or '{INPUT_KEYS[0]}'")
+        raise InputError(f"{reading.source}: no span is a model call with 'gen_ai.input.messages' or '{INPUT_KEYS[0]}'")
     reading.facts.append(f"OpenTelemetry spans, of which {len(calls):,} of {len(spans):,} are model calls")
     counted = all(call.usage.input_tokens for call in calls)
     if all(call.chat for call in calls) and not (counted and reading.options.log_prefix):
@@ -59,22 +66,22 @@ def read_sessions(files: list[Span], name: str, reading: Reading) -> BranchedSes
             raise InputError(f"{call.usage.place}: has no '{INPUT_KEYS[0]}', and other spans have no text")
         if call.chat and not reading.options.log_prefix:
             reading.counter("span(s) have text, which is not sent because others have none", call.usage.place)
-    return _by_counts(sessions, name, reading)
+    return _by_counts(sessions, reading)
 
 
-def _by_counts(sessions: dict[str, list[_Call]], name: str, reading: Reading) -> UsageSessions | ArrivalLog:
+def _by_counts(sessions: dict[str, list[_Call]], reading: Reading) -> UsageSessions | ArrivalLog:
     reading.facts.append("by their token counts")
     usages = [call.usage for session in sessions.values() for call in session]
     outputs = [output_tokens(usage.output_tokens, usage.place, reading) for usage in usages]
     if len(usages) == len(sessions) > 1:
         reading.facts.append("each an arrival that shares nothing")
         rows = [LogRow(u.start, u.input_tokens, output, _NO_IDS) for u, output in zip(usages, outputs, strict=True)]
-        return ArrivalLog(rows, PLAIN_BLOCK)
+        return ArrivalLog(rows, BLOCK)
     found = []
     for key, session in sessions.items():
         root, *others = ([call.usage for call in thread] for thread in _threads(session))
         found.append(UsageSession(key, root, {str(number): thread for number, thread in enumerate(others, 1)}))
-    return UsageSessions(found, name, reading)
+    return UsageSessions(found, reading)
 
 
 def _calls_by_session(spans: list[OtelSpan], reading: Reading) -> dict[str, list[_Call]]:
@@ -233,3 +240,6 @@ def _branches(name: str, threads: list[list[_Call]], reading: Reading) -> list[B
 def _recorded(call: _Call, origin: float) -> RecordedCall:
     start, end = round(call.usage.start - origin, 6), round(call.usage.end - origin, 6)
     return RecordedCall((call.position,), start, end - start, "", 0, 0, _NO_IDS)
+
+
+FORMAT = Format("OpenTelemetry", recognise, read)

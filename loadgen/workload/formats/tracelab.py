@@ -5,20 +5,26 @@ from collections import defaultdict
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
+from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
 from loadgen.workload.parsing.sources import Span
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, label
+from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, UsageSessions, label
 
 INPUT_EVENTS = ("user_message", "tool_result")
 OUTPUT_EVENTS = ("reasoning", "text", "tool_call")
 Events = list[tuple[float, str]]
 
 
-def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
+def recognise(head: FileHead) -> bool:
+    return bool(head.keys & {"prefix_tokens", "newly_append_tokens"})
+
+
+def read(files: list[Span], reading: Reading) -> UsageSessions:
+    reading.facts.append("TraceLab rounds")
     rounds: dict[str, list[tuple[int, Events, CountedCall]]] = defaultdict(list)
     seen: set[tuple[str, str]] = set()
-    for span in spans:
+    for span in files:
         for row, place in records(span, reading):
             if not (session := word(row, "session_id")):
                 raise InputError(f"{place}: 'session_id' is missing")
@@ -30,7 +36,7 @@ def read_sessions(spans: list[Span], reading: Reading) -> list[UsageSession]:
             else:
                 seen.add(key)
                 rounds[label(session)].append((tokens(row, "round_index", place), _events(row, place), call))
-    return [UsageSession(name, _timed(its_rounds, reading)) for name, its_rounds in rounds.items()]
+    return UsageSessions([UsageSession(name, _timed(its, reading)) for name, its in rounds.items()], reading)
 
 
 def _untimed(row: Json, place: str, reading: Reading) -> CountedCall:
@@ -67,3 +73,6 @@ def _timed(rounds: list[tuple[int, Events, CountedCall]], reading: Reading) -> l
         start, end = timer.finish(now)
         calls.append(call._replace(start=start, end=end))
     return calls
+
+
+FORMAT = Format("TraceLab", recognise, read)

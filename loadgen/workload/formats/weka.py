@@ -1,36 +1,69 @@
 """The WEKA trace format: checking one trace's JSON, and reading it into the model."""
 
-import json
+import contextlib
 import math
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from loadgen.base.errors import InputError
-from loadgen.base.files import parse_json
 from loadgen.base.model import Json, Trace
+from loadgen.workload.parsing.blocks import BlockFit, block_size
+from loadgen.workload.parsing.documents import find_documents, parse
 from loadgen.workload.parsing.fields import MAX_TIME_S, amount, block_ids, count, fields_of
-from loadgen.workload.read_options import BlockFit, Reading, block_size
+from loadgen.workload.parsing.format import FileHead, Format
+from loadgen.workload.parsing.sources import Span
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
 from loadgen.workload.sessions.streams import Subagent, assemble
+from loadgen.workload.sessions.text import Count
+from loadgen.workload.sessions.traces import MAX_REQUESTS, Traces
 
-MAX_REQUESTS = 200_000
 USUAL_BLOCK = 64
+KEYS = {"requests", "hash_id_scope"}
+OTHERS_KEYS = {"input_length", "text_input", "payload", "conversations", "messages"}  # rows may state a block size too
 _LENGTH = re.compile(rb'"(in|out)"\s*:\s*(\d{1,12})\s*[,}]')
 
 
-def parse(data: bytes, path: str, line: int = 1) -> Any:
-    try:
-        return parse_json(data, path, line)
-    except InputError:
-        if b"NaN" in data or b"Infinity" in data:  # not JSON, but Python's own writer leaves them in api_time
-            try:
-                return json.loads(data)
-            except (ValueError, RecursionError):
-                pass
-        raise
+def recognise(head: FileHead) -> bool:
+    return bool(head.first_keys & KEYS) or (bool(head.keys & {*KEYS, "block_size"}) and not head.keys & OTHERS_KEYS)
 
 
-def peak_tokens(data: bytes) -> int | None:
+def read(files: list[Span], reading: Reading) -> "WekaTraces":
+    documents = find_documents(files)
+    reading.facts.append("WEKA sessions")
+    size = reading.options.block_size or USUAL_BLOCK
+    with contextlib.suppress(InputError):  # a broken trace is named when it is loaded
+        size = _check_block_size(parse(documents[0]), documents[0].place, reading)
+    return WekaTraces(documents, size)
+
+
+@dataclass
+class WekaTraces(Traces):
+    """Traces that stay in their files until they are loaded."""
+
+    documents: list[Span]
+    unstated_block_size: int
+
+    def __len__(self) -> int:
+        return len(self.documents)
+
+    def trace(self, position: int, _: Count) -> Trace:
+        document = self.documents[position]
+        return read_trace(parse(document), document.place, self.unstated_block_size)
+
+    def peak(self, position: int) -> int:
+        return _peak_tokens(self.documents[position].read()) or super().peak(position)
+
+    def weka(self, position: int) -> Json:
+        document = self.documents[position]
+        top: Json = parse(document)
+        if fields_of(top, document.place).get("block_size") is None and self.unstated_block_size != USUAL_BLOCK:
+            top["block_size"] = self.unstated_block_size
+        return top
+
+
+def _peak_tokens(data: bytes) -> int | None:
     """The largest input plus output, by a scan of the bytes; None if they are too odd to scan."""
     found = _LENGTH.findall(data)
     inputs, outputs = ([int(n) for key, n in found if key == wanted] for wanted in (b"in", b"out"))
@@ -39,7 +72,7 @@ def peak_tokens(data: bytes) -> int | None:
     return max(n + max(1, out) for n, out in zip(inputs, outputs, strict=True))
 
 
-def check_block_size(raw: Any, place: str, reading: Reading) -> int:
+def _check_block_size(raw: Any, place: str, reading: Reading) -> int:
     """The block size of traces that state none, from this one. A size that it states is held against its ids."""
     top = fields_of(raw, place)
     entries = [fields_of(item, place) for item in _requests(top, place)]
@@ -136,3 +169,6 @@ def _named_apart(subagents: list[Subagent]) -> list[Subagent]:
     """Records tell streams apart by name, so a repeated agent id gets its position added."""
     first = {agent.name: agent.position for agent in reversed(subagents)}
     return [a if first[a.name] == a.position else a._replace(name=f"{a.name}@{a.position}") for a in subagents]
+
+
+FORMAT = Format("WEKA", recognise, read)

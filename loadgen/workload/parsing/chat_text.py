@@ -1,15 +1,16 @@
 """The text of a chat, from ShareGPT's, OpenAI's or Anthropic's messages. What cannot be sent is counted."""
 
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 import orjson
 
 from loadgen.base.errors import InputError
-from loadgen.base.model import Json, Message, Tool, ToolCall, ToolResult, ToolUse
+from loadgen.base.model import Json, Tool, ToolCall, ToolResult, ToolUse
 from loadgen.workload.parsing.fields import fields_of
 from loadgen.workload.parsing.tool_use import ANY_OBJECT, read_calls, read_definitions
 from loadgen.workload.read_options import Reading
+from loadgen.workload.sessions.text import Said
 
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -26,19 +27,6 @@ MEDIA_KEYS = ("image", "images", "audio", "audios", "video", "videos")
 CALL_PARTS = ("tool_use", "server_tool_use", "tool_call", "function_call")
 RESULT_ROLES = ("tool", "function", "observation")
 PROSE_CHARACTERS = 100  # a shorter string under an unknown key is taken for a label
-
-
-class Said(NamedTuple):
-    """One message with real text."""
-
-    role: str
-    text: str
-    reasoning: str = ""  # it was generated, but is no part of later prompts
-    tool_use: ToolUse | None = None
-
-    def message(self, count: Callable[[str], int]) -> Message:
-        use = self.tool_use and self.tool_use._replace(tokens=count(self.tool_use.written()))
-        return Message(self.role, text=self.text, text_tokens=count(self.text), tool_use=use)
 
 
 def read_chat(top: Json, place: str, reading: Reading) -> list[Said]:

@@ -11,6 +11,7 @@ import numpy as np
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
+from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.prefixes import Ids
 
 MAX_TIME_S = 1e10
@@ -69,3 +70,9 @@ def block_ids(entry: Json, place: str) -> Ids:
         if all(re.fullmatch(r"-?\d{1,15}(\.0)?", str(each)) for each in ids):  # as a spreadsheet leaves them
             return np.array(ids, float).astype(np.int64)
     raise InputError(f"{place}: 'hash_ids' must be a list of 64-bit whole numbers")
+
+
+def output_tokens(stated: int, place: str, reading: Reading) -> int:
+    if not stated:
+        reading.counter("row(s) with no output ask for one token", place)
+    return max(1, stated)

@@ -14,7 +14,8 @@ from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
 from loadgen.workload.parsing import fields
 from loadgen.workload.parsing.sources import CHUNK, MAX_TRACE_BYTES, Span
-from loadgen.workload.read_options import SECONDS_IN, Reading, epoch_unit
+from loadgen.workload.parsing.times import SECONDS_IN, epoch_unit
+from loadgen.workload.read_options import Reading
 
 _INDENTED = re.compile(rb"^\{\r?\n.*?(?:^\}|\Z)", re.MULTILINE | re.DOTALL)
 

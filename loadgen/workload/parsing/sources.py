@@ -22,6 +22,7 @@ MAX_UNPACKED_BYTES = 32 * 1024 * MB
 MAX_RATIO = 1000  # real traces shrink about 200-fold at best
 RATIO_APPLIES_BYTES = 64 * MB
 CHUNK = MB
+HEAD_BYTES = 16 * 1024
 DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 PACKED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst", ".zstd", ".tar", ".tgz", ".zip")
 AGENT_FOLDERS = (".claude", ".codex")  # hidden, but not to be passed over

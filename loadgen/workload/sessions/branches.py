@@ -1,15 +1,14 @@
 """Sessions with real text whose requests run on several streams, and share whatever messages they begin with."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
 from loadgen.base.model import Message, Ref, Stream, Trace, Turn, WideWait
-from loadgen.workload.formats.conversations import BLOCK, peak_of, rough_count
-from loadgen.workload.parsing.chat_text import Said
 from loadgen.workload.sessions.logged_rows import equal_messages
+from loadgen.workload.sessions.text import BLOCK, Count, Said
+from loadgen.workload.sessions.traces import Traces
 
 
 class TextRequest(NamedTuple):
@@ -32,7 +31,7 @@ class Branch:
 
 
 @dataclass
-class BranchedSessions:
+class BranchedSessions(Traces):
     """Sessions as lists of branches, the root first. Each can be read as a trace."""
 
     sessions: list[list[Branch]]
@@ -40,10 +39,7 @@ class BranchedSessions:
     def __len__(self) -> int:
         return len(self.sessions)
 
-    def peak(self, position: int) -> int:
-        return peak_of(self.trace(position, rough_count))
-
-    def trace(self, position: int, count: Callable[[str], int]) -> Trace:
+    def trace(self, position: int, count: Count) -> Trace:
         branches, counted = self.sessions[position], cache(count)
         turns: list[list[Turn]] = [[] for _ in branches]
         prompts: list[list[Message]] = [[] for _ in branches]
@@ -75,7 +71,7 @@ class BranchedSessions:
         return Trace(streams[0].id, BLOCK, streams)
 
 
-def _message(said: Said | Message, count: Callable[[str], int]) -> Message:
+def _message(said: Said | Message, count: Count) -> Message:
     return said if isinstance(said, Message) else Message(said.role, text=said.text, text_tokens=count(said.text))
 
 

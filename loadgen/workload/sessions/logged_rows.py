@@ -1,17 +1,16 @@
 """Sessions whose requests are the rows of a log, each with its lengths and ids or with its text."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from loadgen.base.model import Message, Stream, Trace, Turn
-from loadgen.workload.formats.conversations import peak_of, rough_count
-from loadgen.workload.parsing.chat_text import Said
 from loadgen.workload.sessions.arrivals import user_message
 from loadgen.workload.sessions.messages import filler_id
 from loadgen.workload.sessions.prefixes import Ids
 from loadgen.workload.sessions.reuse import SeenBlocks
+from loadgen.workload.sessions.text import Count, Said
+from loadgen.workload.sessions.traces import Traces
 
 
 class SessionRow(NamedTuple):
@@ -28,7 +27,7 @@ class SessionRow(NamedTuple):
 
 
 @dataclass
-class LoggedSessions:
+class LoggedSessions(Traces):
     """Named sessions in the order of their starts, each of which can be read as a trace."""
 
     sessions: list[tuple[str, list[SessionRow]]]
@@ -64,10 +63,7 @@ class LoggedSessions:
     def times(self) -> list[float] | None:
         return [rows[0].t for _, rows in self.sessions] if self.timed else None
 
-    def peak(self, position: int) -> int:
-        return peak_of(self.trace(position, rough_count))
-
-    def trace(self, position: int, count: Callable[[str], int]) -> Trace:
+    def trace(self, position: int, count: Count) -> Trace:
         name, rows = self.sessions[position]
         size = self.block_size
         counted = cache(count)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,10 +11,11 @@ import numpy as np
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Trace
-from loadgen.workload.formats.weka import MAX_REQUESTS, USUAL_BLOCK
 from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.chains import RecordedCall
 from loadgen.workload.sessions.streams import Subagent, assemble
+from loadgen.workload.sessions.text import BLOCK, Count
+from loadgen.workload.sessions.traces import MAX_REQUESTS, Traces
 
 MODEL = "unknown"
 
@@ -74,13 +75,13 @@ def label(value: object) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
-class UsageSessions:
+class UsageSessions(Traces):
     """Sessions in name order, each of which can be read as a trace."""
 
-    def __init__(self, sessions: list[UsageSession], name: str, reading: Reading) -> None:
+    def __init__(self, sessions: list[UsageSession], reading: Reading) -> None:
         self._sessions = sorted((each for session in sessions for each in _rooted(session)), key=lambda s: s.name)
         if not self._sessions:
-            raise InputError(f"{name}: holds no model call with token counts")
+            raise InputError(f"{reading.source}: holds no model call with token counts")
         threads = [thread for session in self._sessions for thread in session.threads()]
         for thread in threads:
             if len(thread) > MAX_REQUESTS:
@@ -95,10 +96,10 @@ class UsageSessions:
         threads = self._sessions[position].threads()
         return max(call.input_tokens + max(1, call.output_tokens) for thread in threads for call in thread)
 
-    def trace(self, position: int, _: Callable[[str], int]) -> Trace:
+    def trace(self, position: int, _: Count) -> Trace:
         session = self._sessions[position]
         calls, subagents = self._recorded(session)
-        return assemble(session.name, USUAL_BLOCK, _system_tokens(session.calls), calls, subagents, False, mixed=False)
+        return assemble(session.name, BLOCK, _system_tokens(session.calls), calls, subagents, False, mixed=False)
 
     def weka(self, position: int) -> Json:
         session = self._sessions[position]
@@ -109,7 +110,7 @@ class UsageSessions:
             entries[agent.position] = marker | {"requests": [_weka_request(call) for call in agent.calls]}
         return {
             "id": session.name,
-            "block_size": USUAL_BLOCK,
+            "block_size": BLOCK,
             "hash_id_scope": "local",
             "system_tokens": _system_tokens(session.calls),
             "requests": [entries[at] for at in sorted(entries)],
@@ -143,8 +144,8 @@ class UsageSessions:
             if self._by_history:
                 grew = call.input_tokens >= last_tokens
                 shared = last_tokens if grew else max(shared, _system_tokens(thread))
-            blocks = call.input_tokens // USUAL_BLOCK
-            kept = ids[: min(blocks, max(1, shared // USUAL_BLOCK))]  # in WEKA, one block marks it as the same thread
+            blocks = call.input_tokens // BLOCK
+            kept = ids[: min(blocks, max(1, shared // BLOCK))]  # in WEKA, one block marks it as the same thread
             ids = np.concatenate([kept, np.arange(next_id, next_id + blocks - len(kept), dtype=np.int64)])
             next_id, last_tokens = next_id + blocks - len(kept), call.input_tokens
             t, api_time = round(max(0.0, call.start - origin), 6), round(call.end - call.start, 6)
@@ -181,7 +182,7 @@ def _goes_by_history(threads: list[list[CountedCall]], reading: Reading) -> bool
 
 def _system_tokens(thread: list[CountedCall]) -> int:
     """What a first call found cached came from other sessions, as a system message does."""
-    return max(0, min(thread[0].cached_tokens, thread[0].input_tokens - 1)) // USUAL_BLOCK * USUAL_BLOCK
+    return max(0, min(thread[0].cached_tokens, thread[0].input_tokens - 1)) // BLOCK * BLOCK
 
 
 def _weka_request(call: RecordedCall) -> Json:

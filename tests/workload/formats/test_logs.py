@@ -1,4 +1,4 @@
-"""Agents' own logs, TraceLab's rounds, OpenTelemetry's spans and AIPerf's DAGs."""
+"""What holds for every format of log: its reading, however it was saved, and that its words stay in it."""
 
 import gzip
 import json
@@ -10,40 +10,13 @@ from hypothesis import strategies as st
 
 from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
-from loadgen.workload.describe import describe
-from loadgen.workload.read_options import ReadOptions
 from loadgen.workload.writing import as_weka
-from tests.support import replay, shared, simulator
 from tests.workload.formats import logs
-from tests.workload.formats.logs import CALLS, SECRET, WORDS
+from tests.workload.formats.logs import CALLS, SECRET
+from tests.workload.support import lines, plans, streams, write
 
 COUNTED = [logs.claude, logs.codex, logs.tracelab, logs.otlp]
 ALL = [*COUNTED, logs.otel_with_text, logs.dag]
-
-
-def lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def write(path, records):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(lines(records))
-    return path
-
-
-@pytest.fixture
-def read(tmp_path):
-    return lambda records, **options: open_corpus(str(write(tmp_path / "t.jsonl", records)), ReadOptions(**options))
-
-
-def plans(corpus):
-    return [describe(corpus.load(index)) for index in range(len(corpus))]
-
-
-def streams(corpus, *keys):
-    """For each stream of each session, these values of each turn."""
-    found = [stream for plan in plans(corpus) for stream in plan["streams"]]
-    return [[tuple(turn[key] for key in keys) for turn in stream["turns"]] for stream in found]
 
 
 @pytest.mark.parametrize("make", COUNTED)
@@ -91,10 +64,6 @@ def test_a_log_that_is_being_written_loses_only_its_last_line(tmp_path, read):
     assert len(corpus.notes) == 1 and corpus.notes[0].startswith("1 record(s) are not JSON")
 
 
-def test_a_line_of_several_megabytes(read):
-    assert plans(read(logs.claude(CALLS[:1], image="x" * 2_500_000))) == plans(read(logs.claude(CALLS[:1])))
-
-
 @pytest.fixture
 def home(tmp_path):
     """Each agent has a session with a subagent, and a fork that repeats two of its calls."""
@@ -129,97 +98,6 @@ def test_an_archive_of_both_agents_converts_without_text(home, tmp_path, command
     assert len(converted) == 4 and converted == plans(open_corpus(str(tmp_path / "logs.tgz")))
 
 
-def test_subagents_within_the_parents_file_are_told_apart_by_their_parents(read):
-    one, other = (logs.claude([(7, 9, n, 0, 5)], prefix=f"a{n}", isSidechain=True) for n in (500, 600))
-    mixed = [record for pair in zip(one, other, strict=True) for record in pair]
-    assert streams(read(logs.claude() + mixed), "t", "tokens")[1:] == [[(7, 500)], [(7, 600)]]
-
-
-def test_a_miss_of_the_providers_cache_names_the_option(read):
-    records = logs.claude([*CALLS[:2], (900, 901, 2000, 0, 5), (905, 906, 800, 0, 5)])
-    corpus = read(records)
-    assert streams(corpus, "hit_blocks") == [[(0,), (15,), (1,), (1,)]] and "--log-prefix" in corpus.notes[0]
-    corpus = read(records, log_prefix="history")
-    assert (streams(corpus, "hit_blocks"), corpus.notes) == ([[(0,), (15,), (21,), (10,)]], [])
-
-
-def test_a_log_that_counts_no_cache_goes_by_history(read):
-    corpus = read(logs.codex([(start, end, tokens, 0, out) for start, end, tokens, _, out in CALLS]))
-    assert streams(corpus, "hit_blocks") == [[(0,), (15,), (21,)]] and "--log-prefix" in corpus.notes[0]
-
-
-def test_spans_that_overlap_go_on_their_own_streams(read):
-    assert streams(read(logs.otel_with_text()), "t", "tokens", "hit_blocks", "after") == [
-        [(0, 200, 0, []), (5, 401, 3, [[1]])],
-        [(1, 1, 0, [])],
-    ]
-
-
-def test_only_the_model_calls_among_spans_are_played(read):
-    counts = {"gen_ai.usage.input_tokens": 100, "gen_ai.usage.output_tokens": 5}
-    corpus = read(
-        [
-            logs.span(0, 9, counts | {"gen_ai.operation.name": "invoke_agent", "gen_ai.conversation.id": "c"}),
-            logs.span(1, 4, counts),
-            logs.span(2, 3, counts, parent_span_id="at1"),
-            logs.span(5, 6, counts, status={"code": "STATUS_CODE_ERROR"}),
-            logs.span(7, 8, counts | {"gen_ai.conversation.id": "c"}, trace="other"),
-        ]
-    )
-    assert streams(corpus, "t") == [[(0,), (5,)]]
-    assert "failed" in corpus.notes[1] and "enclose" in corpus.notes[2]
-
-
-def test_spans_of_a_trace_each_are_arrivals(read):
-    counts = {"gen_ai.usage.prompt_tokens": 100, "gen_ai.usage.completion_tokens": 5}
-    assert read([logs.span(t, t + 1, counts, trace=f"t{t}") for t in (3, 1)]).arrivals() == [0, 2]
-
-
-@pytest.mark.parametrize(
-    "attributes",
-    [
-        {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": WORDS},
-        {"gen_ai.input.messages": [{"role": "tool", "parts": [{"type": "tool_call_response", "response": WORDS}]}]},
-        {"gen_ai.input.messages": [{"role": "user", "content": "Hi"}], "gen_ai.system_instructions": WORDS},
-        {"gen_ai.input.messages": [{"role": "user", "content": "Hi"}], "gen_ai.tool.definitions": [{"about": WORDS}]},
-    ],
-)
-def test_a_spans_text_is_found_wherever_it_is_kept(read, attributes):
-    corpus = read([logs.span(0, 1, attributes | {"gen_ai.completion.0.content": "one two three"})])
-    (((tokens, output),),) = streams(corpus, "tokens", "max_tokens")
-    assert 200 <= tokens < 210 and (output, corpus.notes) == (3, [])
-
-
-def test_text_that_falls_short_of_its_count_names_the_option(read):
-    span = logs.spoken(0, 1, "Hi")
-    span["attributes"]["gen_ai.usage.input_tokens"] = 5000
-    assert "--log-prefix" in read([span]).notes[0]
-    assert streams(read([span], log_prefix="history"), "tokens") == [[(5000,)]]
-
-
-def test_a_fork_inherits_its_history_and_a_spawn_does_not(read):
-    corpus = read(logs.dag())
-    assert streams(corpus, "tokens") == [[(200,), (410,)], [(200,), (410,), (620,)], [(200,)], [(620,)]]
-    (converted,) = as_weka(corpus)
-    assert sorted(streams(read([converted]), "tokens")) == sorted(streams(corpus, "tokens"))
-
-
-def test_a_dag_replays_in_its_order(tmp_path):
-    flags = ("--conc", 1, "--start", "0,0", "--warmup", 0, "--requests", 7, "--speedup", 10)
-    with simulator() as url:
-        ran = replay(tmp_path / "run", url, "--traces", write(tmp_path / "t.jsonl", logs.dag()), *flags)
-    records = sorted(ran.records("profile"), key=lambda record: record["sent_ns"])
-    assert [record["at"] for record in records] == [[0, 0], [1, 0], [1, 1], [2, 0], [1, 2], [0, 1], [3, 0]]
-    assert all(record["input_tokens"] == record["planned_input_tokens"] for record in records)
-
-
-def test_multi_turn_rows(read):
-    turns = [{"text": WORDS, "output_length": 5}, {"texts": ["a b"], "delay": 1500}]
-    corpus = read([{"session_id": "a", "turns": turns}])
-    assert streams(corpus, "delay_s", "tokens", "max_tokens") == [[(None, 200, 5), (1.5, 207, 256)]]
-    assert "ask for 256" in corpus.notes[0]
-
-
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
@@ -233,13 +111,6 @@ def test_multi_turn_rows(read):
 )
 def test_a_wrong_log_is_named_with_its_cause(tmp_path, refused, rows, words):
     assert words in refused("traces", "plan", write(tmp_path / "t.jsonl", rows))
-
-
-def test_the_public_dag_and_spans():
-    dag = open_corpus(str(shared("data/formats/public/aiperf_small.dag.jsonl")))
-    assert (len(dag), streams(dag, "messages", "max_tokens")) == (1, [[(2, 10)], *[[(4, 10), (6, 10)]] * 2])
-    spans = open_corpus(str(shared("data/formats/public/inference_perf_otel.json")))
-    assert streams(spans, "t", "messages") == [[(0, 1), (3, 3), (6, 5)]]
 
 
 def slots(value):

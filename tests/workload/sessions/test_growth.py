@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadgen.workload.formats.conversations import peak_of
 from loadgen.workload.formats.weka import read_trace
 from loadgen.workload.sessions import waits
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
+from loadgen.workload.sessions.traces import peak_of
 from tests.workload.sessions.shapes import SHAPES, streams_in_step
 
 

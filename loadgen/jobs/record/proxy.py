@@ -2,15 +2,15 @@
 
 import asyncio
 import contextlib
-import re
+import logging
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic
 
 import aiohttp
-from aiohttp import web
+from aiohttp import hdrs, web
 from yarl import URL
 
 from loadgen.base.errors import InputError, RunError
@@ -19,8 +19,10 @@ from loadgen.jobs.record.recorder import Exchange, Recorder
 from loadgen.jobs.record.reply_counter import ReplyCounter
 
 MAX_BODY_BYTES = 256 * MB
+MAX_HEADER_BYTES = 64 * 1024  # signed tokens pass the usual 8 KB
 FLUSH_S = 1.0
 CHAT_PATHS = ("/chat/completions", "/messages", "/responses")
+OTHER_ROUTES = ("completions", "embeddings", "models", "count_tokens", "tokenize", "rerank", "health", "metrics")
 SESSION_HEADERS = (
     "X-Dynamo-Parent-Session-ID",  # a subagent belongs to its parent's trace
     *(
@@ -97,18 +99,40 @@ class Proxy:
 
 
 def _unrecordable(request: web.Request, reply: aiohttp.ClientResponse, counter: ReplyCounter) -> str | None:
-    """Of the path it names only a last plain word, since the rest may hold an id or a key."""
+    """It uses only words of our own, since any part of a request may hold a key."""
     if "Upgrade" in request.headers and request.method == "GET":
         return "a WebSocket, which the proxy does not carry"
     if request.method != "POST" or not request.path.rstrip("/").endswith(CHAT_PATHS):
-        word = re.search(r"/[a-z_]{1,16}$", request.path)
-        return f"{request.method} …{word[0] if word else ''} is no chat request"
+        method = request.method if request.method in hdrs.METH_ALL else "an unknown method to"
+        route = request.path.rpartition("/")[2]
+        return f"{method} …/{route if route in OTHER_ROUTES else '…'} is no chat request"
     if reply.status != 200:
         return f"the upstream answered HTTP {reply.status}"
     for what, headers in ("request", request.headers), ("reply", reply.headers):
         if headers.get("Content-Encoding", "identity").lower() != "identity":
             return f"the {what} is compressed"
     return None if counter.succeeded else "the reply failed or broke off"
+
+
+class _ErrorKinds(logging.Handler):
+    def __init__(self, skip: Callable[[str], object]) -> None:
+        super().__init__(logging.ERROR)
+        self._skip = skip
+
+    def emit(self, record: logging.LogRecord) -> None:
+        kind = record.exc_info[0].__name__ if record.exc_info and record.exc_info[0] else "an error"
+        self._skip(f"the proxy could not handle it ({kind})")
+
+
+@contextlib.contextmanager
+def _errors_unquoted(skip: Callable[[str], object]) -> Iterator[None]:
+    """aiohttp and asyncio log a bad request by quoting it, keys and all. Only the kind of the error is let through."""
+    root = logging.getLogger()
+    before, root.handlers = root.handlers, [_ErrorKinds(skip)]
+    try:
+        yield
+    finally:
+        root.handlers = before
 
 
 async def record(upstream: str, out: Path, host: str, port: int, say: Callable[[str], None]) -> Recorder:
@@ -125,17 +149,22 @@ async def record(upstream: str, out: Path, host: str, port: int, say: Callable[[
         trust_env=False,
     )
     async with session:
-        with ThreadPoolExecutor(1) as worker:  # one, so that exchanges are noted in order
+        worker = ThreadPoolExecutor(1)  # one, so that exchanges are noted in order
+
+        def skip(reason: str) -> None:
+            worker.submit(recorder.skip, reason)
+
+        with worker, _errors_unquoted(skip):
             app = web.Application(client_max_size=MAX_BODY_BYTES)
-            proxy = Proxy(
-                upstream,
-                session,
-                note=lambda exchange: worker.submit(recorder.add, exchange),
-                skip=lambda reason: worker.submit(recorder.skip, reason),
-            )
+            proxy = Proxy(upstream, session, lambda exchange: worker.submit(recorder.add, exchange), skip)
             app.router.add_route("*", "/{path:.*}", proxy.handle)
             runner = web.AppRunner(
-                app, access_log=None, handler_cancellation=True, shutdown_timeout=1, auto_decompress=False
+                app,
+                access_log=None,
+                handler_cancellation=True,
+                shutdown_timeout=1,
+                auto_decompress=False,
+                max_field_size=MAX_HEADER_BYTES,
             )
             await runner.setup()
             try:

@@ -80,7 +80,7 @@ class Recorder:
         if reason not in self.skipped and len(self.skipped) >= MAX_REASONS:
             reason = "other reasons"
         if reason not in self.skipped:
-            self._say(f"passed on without recording: {reason}")
+            self._say(f"not recorded: {reason}")
         self.skipped[reason] += 1
 
     def add(self, exchange: Exchange) -> None:

@@ -1,6 +1,7 @@
 import contextlib
 import http.client
 import json
+import socket
 import threading
 import urllib.request
 
@@ -49,6 +50,42 @@ def test_only_a_reply_that_came_to_its_end_is_recorded(tmp_path, rest, kept):
     with Mock(answer) as mock, proxy(mock.url, tmp_path) as url, contextlib.suppress(http.client.IncompleteRead):
         urllib.request.urlopen(f"{url}/v1/chat/completions", body, timeout=20).read()
     assert len(recorded(tmp_path)) == kept
+
+
+@pytest.mark.parametrize("python_parser", ["", "1"])
+def test_no_malformed_request_puts_its_key_on_the_console(tmp_path, python_parser):
+    key, opening = "secretkey", "POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\n"
+    heads = [
+        f"{opening}Authorization: Bearer {key}{'e' * 70_000}",
+        f"{opening}Authorization: Bearer {key}\x1b",
+        f"{opening}Authorization Bearer {key}",
+        f"{opening}Authorization: Bearer\r\n{key}",
+        f"{opening}Content-Length: {key}",
+        f"{opening}Transfer-Encoding: chunked\r\n\r\n{key}",
+        f"{opening}Cookie: {key}\xff\r\nContent-Length: 0",
+        f"GET /v1/models?key={key} HTTP/9",
+        f"GET /v1/{key} HTTP/1.1\r\nHost: a",
+        f"GET /v1/{key} {key} HTTP/1.1\r\nHost: a",
+        f"{key} /v1/models HTTP/1.1\r\nHost: a",
+    ]
+    body = json.dumps({"messages": [{"role": "user", "content": TEXT}], "max_tokens": 2}).encode()
+    with Mock() as mock:
+        flags = "--upstream", mock.url, "--out", tmp_path, "--port", 0
+        process = start("record", *flags, env={"AIOHTTP_NO_EXTENSIONS": python_parser})
+        try:
+            url = process.stderr.readline().split()[-1]
+            for head in heads:
+                address = "127.0.0.1", int(url.rpartition(":")[2])
+                with socket.create_connection(address, 20) as link, contextlib.suppress(ConnectionError):
+                    link.sendall(f"{head}\r\n\r\n".encode("latin-1"))
+                    link.recv(4096)
+            long_token = {"Authorization": f"Bearer {key}{'e' * 9000}"}
+            urllib.request.urlopen(urllib.request.Request(f"{url}/v1/chat/completions", body, long_token)).read()
+        finally:
+            process.terminate()
+            done = finish(process)
+    assert key not in (done.stdout + done.stderr).lower() and "the proxy could not handle it" in done.stderr
+    assert len(recorded(tmp_path)) == 1
 
 
 def test_the_openai_client_holds_a_tool_conversation_unbuffered(tmp_path):

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """loadgen's speed and memory targets, each as a ratio measured in this one run. Linux; needs gcc and psutil.
 
-    benchmark.py TRACES [--aiperf PEER_ENV/bin/aiperf] [--vllm-rs PATH] [--baseline OTHER_ENV/bin/loadgen] [PART...]
+    python -m scripts.bench.benchmark TRACES [--aiperf AIPERF] [--vllm-rs PATH] [--baseline LOADGEN] [PART...]
 
 TRACES is a folder of WEKA files. The parts are peer, rust, stamps, floor, endpoints, start, lanes, growth and
 report; the default is all. vLLM's Rust client is vllm/vllm-rs in its wheel.
@@ -17,26 +16,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from common import HERE, LOADGEN, TOKENIZER, Json, expect, failures, harness_command
+from tests.live.common import LOADGEN, TOKENIZER, Json, expect, failures
+from tests.live.harness import entries, harness_command, scaled
 
+HERE = Path(__file__).parent
 SPEEDUP = 1000  # so that lanes stream all the time instead of waiting
-
-
-def entries(requests: list[Json]) -> Iterator[Json]:
-    for request in requests:
-        yield request
-        yield from entries(request.get("requests", []))
-
-
-def scaled(trace: Json, speedup: float) -> Json:
-    for entry in entries(trace["requests"]):
-        entry.update({key: entry[key] / speedup for key in ("t", "api_time", "think_time", "ttft") if entry.get(key)})
-        entry.update({"duration_ms": round(entry["duration_ms"] / speedup)} if entry.get("duration_ms") else {})
-    return trace
 
 
 def workload(source: Path, out: Path, count: int, max_context: int = 10**9) -> Path:

@@ -1,21 +1,18 @@
-#!/usr/bin/env python3
 """The CPU time to parse and pickle one trace of each awkward shape, as its requests grow.
 
-    benchmark_parse.py [REQUESTS...]
+    python -m scripts.bench.benchmark_parse [REQUESTS...]
 
 It fails if a request costs over three times as much in the largest trace as in the smallest.
 """
 
 import pickle
-import runpy
 import sys
 import time
-from pathlib import Path
 
 from loadgen.workload.formats.weka import read_trace
+from tests.workload.sessions.shapes import SHAPES
 
 MAX_GROWTH = 3
-SHAPES = runpy.run_path(str(Path(__file__).parents[1] / "tests.workload.sessions.shapes.py"))["SHAPES"]
 
 
 def cpu_s(requests: list[object]) -> float:

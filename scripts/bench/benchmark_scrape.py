@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """What scraping 32 workers of 2,000 series costs, when a tenth of the series change every second. Needs psutil.
 
-benchmark_scrape.py [SECONDS]
+python -m scripts.bench.benchmark_scrape [SECONDS]
 """
 
 import asyncio
@@ -15,7 +14,8 @@ from pathlib import Path
 
 import psutil
 from aiohttp import web
-from common import HERE, LOADGEN, expect, failures, run, server
+
+from tests.live.common import LOADGEN, expect, failures, run, server
 
 WORKERS, SERIES = 32, 2000
 WARM_S = 15  # a series costs more the first time it is seen
@@ -75,10 +75,10 @@ def measure(out: Path, url: str, seconds: float, *flags: str) -> tuple[float, fl
 
 
 def main(work: Path, seconds: float) -> None:
-    run("gcc", "-O2", "-o", work / "witness", HERE / "witness.c", check=True)
+    run("gcc", "-O2", "-o", work / "witness", Path(__file__).with_name("witness.c"), check=True)
     with (
         server(work / "witness", "{port}", 200, 10, work / "truth.log") as url,
-        server(sys.executable, __file__, "--serve", "{port}", ready="/0/metrics") as pages,
+        server(sys.executable, "-m", __spec__.name, "--serve", "{port}", ready="/0/metrics") as pages,
     ):
         alone_ms, _, _ = measure(work / "alone", url, seconds, "--no-metrics")
         workers = ",".join(f"{pages}/{n}/metrics" for n in range(WORKERS))

@@ -1,6 +1,6 @@
 """How often the P90's 95% interval holds the true P90, on several kinds of data.
 
-    python scripts/check_intervals.py [--traces DIR]
+    python -m scripts.bench.check_intervals [--traces DIR]
 
 The interval's constants were fitted to other data, but for the rows that say so: those were the hardest of the fit.
 With `--traces`, sessions are also drawn from a rehearsal of those traces. It prints a Markdown table, with the cells

@@ -1,10 +1,10 @@
-#!/usr/bin/env python3
 """`loadgen predict` against runs that it has not seen, and its speed.
 
-check_predict.py stored TRACES FITTED OTHER...   fit to one run folder, and predict the others
-check_predict.py llmservingsim FOLDER            the runs under bench/examples of casys-kaist/LLMServingSim
-check_predict.py engines WORK TRACES             real vLLM on a CPU, as in check_engines.py; needs vllm-router
-check_predict.py speed TRACES FITTED             an hour at 32 lanes
+    python -m scripts.bench.check_predict PART ARGUMENTS
+
+stored TRACES FITTED OTHER...   fit to one run folder, and predict the others
+llmservingsim FOLDER            the runs under bench/examples of casys-kaist/LLMServingSim
+speed TRACES FITTED             an hour at 32 lanes
 """
 
 import json
@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import LOADGEN, TOKENIZER, Json, expect, failures, replay, run
 
 from loadgen import load_run
 from loadgen.jobs.predict import VARIANT_PAIRS
@@ -28,19 +27,9 @@ from loadgen.simulation.prediction.fit import fit, own_errors
 from loadgen.simulation.prediction.predictor import Predictor, figures_of
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import open_corpus
+from tests.live.common import Json, expect, failures, predict
 
-HOST_GB = 0.025
-FEW = ("--conc", 6, "--requests", 90)
-MANY = ("--conc", 16, "--requests", 400)  # with few, luck alone moves the hit by up to 10 points
 JUDGED = ("ttft_p90_s", "itl_p90_s", "e2el_p90_s", "total_tokens_per_s")
-
-
-def predict(fitted: Path, out: Path, *flags: Any) -> Json:
-    done = run(*LOADGEN, "predict", fitted, "--out", out, "--json", *flags, capture_output=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    prediction: Json = json.loads(done.stdout)
-    return prediction
 
 
 def hold_to_targets(pairs: dict[str, tuple[Json, Any]], other_cache: Collection[str]) -> None:
@@ -104,41 +93,6 @@ def llmservingsim(folder: Path) -> None:
         )
 
 
-def engines(work: Path, traces: Path) -> None:
-    """Fitted to one roomy worker: the hit with a host tier that is too small too, and behind a real router."""
-    from check_engines import MAX_CONTEXT, SMALL, Case, install
-    from check_routers import router
-    from real_engine import isolate, unwind_on_sigterm
-
-    install(work.absolute(), "vllm")
-    isolate()
-    unwind_on_sigterm()
-    out = Path(tempfile.mkdtemp(prefix="runs-", dir=work))
-    load: list[Any] = ["--traces", traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0]
-    load += ["--grace", 600, "--apply-chat-template", "--tokenizer", TOKENIZER]
-
-    def serve(name: str, *flags: Any, **sizes: Any) -> Any:
-        return Case("vllm", name, work.absolute() / "vllm", out, traces, 0).serve(*flags, **sizes)
-
-    def hold(name: str, url: str, *what_ifs: str) -> None:
-        server = replay(out / name, url, *load, *MANY, "--flush-cache")["servers"][0]
-        prediction = predict(out / "fitted", out / f"{name}-predicted", "--like", out / name, *what_ifs)
-        hit = prediction["points"][0]["figures"]["cache_hit"]
-        sizes = f"{server['gpu_kv_tokens']} tokens, and {server['host_kv_tokens']} on the host"
-        expect(
-            abs(hit["error"]) <= 0.03, f"{name} ({sizes}): {hit['value']:.1%} predicted, {hit['measured']:.1%} measured"
-        )
-
-    with serve("roomy") as engine:
-        replay(out / "fitted", engine.url, *load, *FEW)
-    with serve("host", "--kv-offloading-size", HOST_GB, kv_tokens=3 * SMALL) as engine:
-        hold("host tier", engine.url)
-    with serve("one", kv_tokens=5 * SMALL) as one, serve("two", kv_tokens=5 * SMALL) as two:
-        for policy in ("round_robin", "consistent_hash"):
-            with router("vllm", policy, [one.url, two.url]) as url:
-                hold(policy, url, "--router", policy)
-
-
 def speed(traces: Path, fitted: Path) -> None:
     measured, plan = load_run(fitted), make_plan(duration=3600, speedup=1)
     began = time.process_time()
@@ -160,7 +114,7 @@ def speed(traces: Path, fitted: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Any] = {part.__name__: part for part in (stored, llmservingsim, engines, speed)}
+    parts: dict[str, Any] = {part.__name__: part for part in (stored, llmservingsim, speed)}
     if len(sys.argv) < 3 or sys.argv[1] not in parts:
         sys.exit(__doc__)
     parts[sys.argv[1]](*map(Path, sys.argv[2:]))

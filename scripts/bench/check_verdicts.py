@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """loadgen's verdicts on simulators whose truth is known. Run it on a quiet machine.
 
-check_verdicts.py [compare] [causes] [knee] [canary] [cache]
+python -m scripts.bench.check_verdicts [compare] [causes] [knee] [canary] [cache]
 """
 
 import json
@@ -10,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import LOADGEN, Json, expect, failures, replay, run, simulator, small_traces
+from tests.live.common import LOADGEN, Json, expect, failures, replay, run, simulator, small_traces
 
 
 def output(*arguments: Any) -> Json:

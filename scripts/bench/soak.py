@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """A long run against a simulator with every fault on: memory and open files must stay flat. Linux; needs psutil.
 
-soak.py [MINUTES]
+python -m scripts.bench.soak [MINUTES]
 """
 
 import json
@@ -13,7 +12,8 @@ import time
 from pathlib import Path
 
 import psutil
-from common import LOADGEN, expect, failures, simulator, small_traces
+
+from tests.live.common import LOADGEN, expect, failures, simulator, small_traces
 
 
 def own_mb(process: psutil.Process) -> float:

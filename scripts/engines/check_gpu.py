@@ -1,5 +1,6 @@
-#!/usr/bin/env python3
 """loadgen against real vLLM on a GPU, held against the engine's own figures, in about five minutes.
+
+    python -m scripts.engines.check_gpu OUT TRACES
 
 Two servers with random weights in the shape of a 1B Llama share the GPU, and take 50 GB of it unless --kv-tokens
 is lowered. The plain one gets a sweep of real traces; the other drafts with EAGLE, pinned at 2.78, and must be
@@ -20,9 +21,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from check_predict import hold_to_targets, predict
-from common import LOADGEN, TOKENIZER, Json, expect, failures, records, replay, run
-from real_engine import LENGTH, Counts, Engine, K, Run, golden, isolate, started, unwind_on_sigterm
+
+from scripts.bench.check_predict import hold_to_targets
+from tests.live.common import LOADGEN, TOKENIZER, Json, expect, failures, predict, records, replay, run
+from tests.live.real_engine import LENGTH, Counts, Engine, K, Run, golden, isolate, started, unwind_on_sigterm
 
 WINDOW, MAX_CONTEXT = 131_072, 64_000
 PINNED_KV_TOKENS = SMALL_KV_TOKENS = 400_000

@@ -1,18 +1,20 @@
-"""What the checks and benchmarks share: servers on loopback that end with their block, runs, and verdicts."""
+"""What the live tests and the benchmarks share: servers on loopback that end with their block, runs, and verdicts.
+
+It does without pytest, which a benchmark's host may lack.
+"""
 
 import contextlib
 import json
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-HERE = Path(__file__).parent
+ROOT = Path(__file__).parents[2]
 LOADGEN = [sys.executable, "-m", "loadgen"]
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Json = dict[str, Any]
@@ -37,7 +39,7 @@ def server(*command: Any, port: int | None = None, ready: str = "/health", **opt
     try:
         for _ in range(600 * bool(ready)):
             if process.poll() is not None:
-                sys.exit(f"{' '.join(words)} ended with status {process.returncode}")
+                raise RuntimeError(f"{' '.join(words)} ended with status {process.returncode}")
             with contextlib.suppress(OSError), urllib.request.urlopen(url + ready, timeout=5):
                 break
             time.sleep(0.1)
@@ -54,9 +56,17 @@ def simulator(*flags: Any, port: int | None = None) -> contextlib.AbstractContex
 def replay(out: Path, url: str, *flags: Any) -> Json:
     done = run(*LOADGEN, "replay", "--url", url, "--out", out, *flags, capture_output=True)
     if not (out / "summary.json").exists():
-        sys.exit(done.stderr)
+        raise RuntimeError(done.stderr)
     summary: Json = json.loads((out / "summary.json").read_text())
     return summary
+
+
+def predict(fitted: Path, out: Path, *flags: Any) -> Json:
+    done = run(*LOADGEN, "predict", fitted, "--out", out, "--json", *flags, capture_output=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    prediction: Json = json.loads(done.stdout)
+    return prediction
 
 
 def records(out: Path, *phases: str) -> list[Json]:
@@ -71,19 +81,7 @@ def small_traces(out: Path, max_context: int = 1500, output_tokens: int = 6) -> 
     return out
 
 
-def harness_command(
-    aiperf: str, url: str, model: str, traces: Path, conc: int, seconds: int, out: Any, work: Path
-) -> list[Any]:
-    """The AgentX harness with a cold cache. It takes gigabytes, and more with every lane."""
-    waits = [f"AIPERF_{name}_TIMEOUT=1800" for name in ("DATASET_CONFIGURATION", "SERVICE_PROFILE_CONFIGURE")]
-    flags = f"""profile --scenario inferencex-agentx-mvp --unsafe-override --url {url} --endpoint-type chat
-        --streaming --model {model} --tokenizer {TOKENIZER} --custom-dataset-type weka_trace --concurrency {conc}
-        --allow-dataset-wrap --benchmark-duration {seconds} --random-seed 42 --trajectory-start-min-ratio 0.25
-        --trajectory-start-max-ratio 0.75 --use-server-token-count --no-gpu-telemetry --no-server-metrics --ui none"""
-    cache = f"AIPERF_DATASET_MMAP_CACHE_DIR={tempfile.mkdtemp(dir=work)}"
-    return ["env", *waits, cache, aiperf, *flags.split(), "--input-file", traces, "--output-artifact-dir", out]
-
-
 def expect(holds: object, claim: str) -> None:
+    """Prints the claim with its figures. One that does not hold fails the test or the benchmark at its end."""
     print(f"{'ok    ' if holds else 'FAILED'} {claim}", flush=True)
     failures.extend([] if holds else [claim])

@@ -21,9 +21,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from common import Json, expect, free_port, records, run
+from tests.live.common import Json, expect, free_port, records, replay, run
+from tests.live.installs import HOME, SET_UP
 
 READY_S = 400
+MAX_CONTEXT = 24_000
+ROOMY, SMALL = 1_600_000, 32_000  # tokens of KV
+VLLM_BLOCK = 64
 CURVE, K, LENGTH = "minimaxm3_eagle3_gqa", 3, 2.78
 TRUE_OF_SHORT_RUNS = ("too few samples for a reliable P90", "drifts through the window", "traces that pass")
 ISOLATED = "LOADGEN_CHECK_ISOLATED"
@@ -32,7 +36,7 @@ DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def isolate() -> None:
-    """Starts this script again in a network that has only loopback: torch's store listens on every interface."""
+    """Starts this program again in a network that has only loopback: torch's store listens on every interface."""
     if os.environ.get(ISOLATED):
         with socket.socket() as handle:
             fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
@@ -41,12 +45,12 @@ def isolate() -> None:
     if not shutil.which("unshare") or run(*unshare, "true").returncode:
         sys.exit(f"the engines listen on every interface, so this needs `{' '.join(unshare)}` to work")
     sys.stdout.flush()
-    os.execvpe("unshare", [*unshare, sys.executable, *sys.argv], os.environ | {ISOLATED: "1"})
+    os.execvpe("unshare", [*unshare, sys.executable, *sys.orig_argv[1:]], os.environ | {ISOLATED: "1"})
 
 
 def unwind_on_sigterm() -> None:
     """The engines have process groups of their own, which would outlive us."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 class Page:
@@ -106,7 +110,7 @@ class Engine:
                 self.complete("Hello", 8)
                 return
             time.sleep(0.5)
-        sys.exit(f"{self.log.read_text(errors='replace')[-4000:]}\n{self.kind} did not start; see {self.log}")
+        raise RuntimeError(f"{self.log.read_text(errors='replace')[-4000:]}\n{self.kind} did not start; see {self.log}")
 
     def page(self) -> Page:
         return Page(self.ask("/metrics"))
@@ -274,6 +278,49 @@ class Run:
         length = counted.drafted_output / max(1, counted.drafts)
         self.same(f"AL over {counted.drafts:,.0f} drafts", acceptance["measured"], length, 0.005)
         self.same("worker's AL", self.worker["acceptance_length"], length, 0.005)
+
+
+@dataclass
+class Case:
+    """One test's servers and runs, whose logs and folders go to `out`."""
+
+    kind: str
+    out: Path
+    traces: Path | None = None
+
+    @property
+    def home(self) -> Path:
+        return HOME / self.kind
+
+    @contextlib.contextmanager
+    def serve(self, *flags: Any, kv_tokens: int | None = ROOMY, **env: str) -> Iterator[Engine]:
+        """At a lower priority, since the client may share its cores."""
+        command = ["nice", SET_UP / self.kind / "serve.sh", self.home, "{port}", *flags]
+        if self.kind == "vllm":
+            command.append("--enable-prompt-tokens-details")
+            if kv_tokens:
+                command += ["--num-gpu-blocks-override", kv_tokens // VLLM_BLOCK, "--max-model-len", MAX_CONTEXT]
+        else:
+            command += ["--enable-metrics", "--enable-cache-report"]
+            if kv_tokens:
+                command += ["--max-total-tokens", kv_tokens]
+        began, log = time.monotonic(), self.out / f"{self.kind}-{len(list(self.out.glob('*.log')))}.log"
+        with started(self.kind, command, log, {"VLLM_SERVER_DEV_MODE": "1", **env}) as engine:
+            engine.wait()
+            print(f"       {self.kind} {engine.version()} was ready in {time.monotonic() - began:.0f} s", flush=True)
+            yield engine
+
+    def play(self, engine: Engine, name: str, *flags: Any) -> Run:
+        """The served name hides the model, so loadgen has to find the tokenizer from what the engine tells."""
+        folder, before = self.out / f"{self.kind}-{name.replace(' ', '-')}", engine.counts()
+        replay(folder, engine.url, "--apply-chat-template", "--require-metrics", "--wait", 30, *flags)
+        return Run(f"{self.kind} {name}", folder, engine, engine.counts().since(before))
+
+    def replay(self, engine: Engine, name: str, conc: int, requests: int, *flags: Any) -> Run:
+        """A number of requests with time to end, so that none is cut off however slow the host is."""
+        workload = ("--traces", self.traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0)
+        load = ("--conc", conc, "--requests", requests, "--duration", 600, "--grace", 600)
+        return self.play(engine, name, *workload, *load, *flags)
 
 
 def golden(curve: str = CURVE, k: int = K) -> list[Any]:

@@ -1,18 +1,16 @@
 #!/usr/bin/env bash
-# loadgen on a real Slurm of two nodes that exists only for this script: check_slurm.sh [CASE...]
-# The cases are batch, cancel, order, alone and cut. Each node has its own network, host name and monotonic clock.
+# slurm_cluster.sh WORK CASE: plays one case of test_slurm.py on a real Slurm of two nodes that exists only for this
+# script, and leaves the runs in WORK. Each node has its own network, host name and monotonic clock.
 # It needs root, loadgen on PATH, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
 set -euo pipefail
 if [[ ${1:-} != inside ]]; then  # namespaces of its own keep it off the host's network, and end its daemons with it
     exec unshare --net --uts --pid --fork --kill-child --mount-proc bash "$0" inside "$@"
 fi
 shift
-here=$(cd "$(dirname "$0")" && pwd) work=$(mktemp -d)
-trap '(($? == 0)) && rm -rf "$work" || echo "failed; the runs and logs are in $work" >&2' EXIT
-chmod 755 "$work" && cd "$work"
+example=$(cd "$(dirname "$0")/../../scripts" && pwd)/replay.sbatch work=$1
+cd "$work"
 
 wait_for() { timeout 120 bash -c "until $1; do sleep 0.5; done" 2> /dev/null; }
-judge() { python3 "$here/check_slurm_runs.py" "$@"; }
 
 start_cluster() {
     printf '127.0.0.1 localhost\n10.0.0.100 head\n10.0.0.1 node1\n10.0.0.2 node2\n' > hosts
@@ -56,34 +54,24 @@ EOF
 load=(loadgen replay --url http://head:9000 --traces small --conc 4 --warmup 2)
 
 case_batch() {
-    RESULT_DIR=example DURATION=8 sbatch -Q --wait "$here/replay.sbatch" || true
-    judge verdict example/conc_4/aiperf_artifacts
-    judge verdict example/conc_8/aiperf_artifacts
+    RESULT_DIR=example DURATION=8 sbatch -Q --wait "$example" || true
 }
 
 case_cancel() {
-    job=$(RESULT_DIR=cancelled DURATION=600 sbatch --parsable "$here/replay.sbatch")
+    job=$(RESULT_DIR=cancelled DURATION=600 sbatch --parsable "$example")
     wait_for '(($(grep -c profile cancelled/conc_4/aiperf_artifacts/shards/0/records.jsonl) > 40))'  # enough for a P90
     scancel "$job"
     wait_for "[[ -z \$(squeue -h -j $job) ]]"
-    judge verdict cancelled/conc_4/aiperf_artifacts cancelled
 }
 
 case_order() {
     srun -n 1 "${load[@]}" --duration 6 --out one-task &> one-task.log || true
     srun -N 1 -n 2 "${load[@]}" --duration 6 --out two-tasks &> two-tasks.log || true
     srun -N 2 "${load[@]}" --duration 6 --out two-nodes &> two-nodes.log || true
-    judge verdict one-task
-    for run in two-tasks two-nodes; do
-        judge verdict "$run"
-        judge order "$run" one-task
-    done
-    grep -q 'Slurm task 1 on node2' two-nodes/events.jsonl
 }
 
 case_alone() {
     srun -N 2 bash -c '((SLURM_PROCID == 0)) || exec "$@"' - "${load[@]}" --duration 3 --tasks 1 --out alone &> alone.log || true
-    judge verdict alone
 }
 
 case_cut() {
@@ -91,18 +79,15 @@ case_cut() {
     step=$!
     wait_for '(($(grep -c profile cut/shards/1/records.jsonl) > 20))'
     ip link set cable2 down
-    cut_at=$(date +%s%N) SECONDS=0
+    date +%s%N > cut_ns
+    SECONDS=0
     wait_for '[[ -s cut/summary.json ]]'
     echo "task 0 wrote its results $SECONDS s after the cut"
     wait_for '! pgrep -f "^[^ ]*python.* --out cut$" > /dev/null'
     echo "both tasks had ended by themselves after $SECONDS s"
     ip link set cable2 up
     if wait "$step"; then echo "srun did not fail" >&2 && false; fi
-    judge verdict cut shard_died stalled  # node2 lost the server too, so its requests froze
-    judge kept cut "$cut_at"
-    grep -m 1 'Slurm task 1 on node2' cut.log
 }
 
 start_cluster
-(($#)) || set -- batch cancel order alone cut
-for name in "$@"; do "case_$name"; done
+"case_$2"

@@ -1,18 +1,23 @@
-#!/usr/bin/env python3
-"""Opens HTML reports in headless Chromium, and saves a screenshot beside each. Needs playwright and chromium.
-
-check_report.py FOLDER...
-"""
+"""The pages in headless Chromium, with a screenshot saved beside each. It needs playwright, and chromium on PATH."""
 
 import shutil
-import sys
-from pathlib import Path
 
-from common import expect, failures
-from playwright.sync_api import Browser, sync_playwright
+import pytest
+
+from tests.live.common import LOADGEN, expect, run, simulator
+
+pytestmark = pytest.mark.browser
 
 
-def check(browser: Browser, path: Path) -> None:
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+def check(browser, path):
     page, errors, requests = browser.new_page(viewport={"width": 1440, "height": 900}), [], []
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("dialog", lambda dialog: (errors.append("a script ran"), dialog.dismiss()))
@@ -31,9 +36,11 @@ def check(browser: Browser, path: Path) -> None:
         expect(saved.value.path().read_bytes().startswith(b"\x89PNG"), f"it saves {saved.value.suggested_filename}")
 
 
-if __name__ == "__main__":
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for folder in sys.argv[1:] or sys.exit(__doc__):
-            check(chromium, Path(folder, "report.html").absolute())
-    sys.exit(bool(failures))
+def test_a_run_a_sweep_and_a_comparison_are_drawn(browser, tmp_path):
+    sweep, comparison = tmp_path / "sweep", tmp_path / "comparison.html"
+    with simulator() as url:
+        load = ("--conc", "4,8", "--duration", 5, "--warmup", 1, "--speedup", 100, "--gpus", 1)
+        run(*LOADGEN, "replay", "--url", url, "--out", sweep, *load, capture_output=True)
+    run(*LOADGEN, "compare", sweep / "conc_4", sweep / "conc_8", "--html", comparison, capture_output=True)
+    for page in sweep / "conc_4/report.html", sweep / "report.html", comparison:
+        check(browser, page)

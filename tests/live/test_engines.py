@@ -1,45 +1,26 @@
-#!/usr/bin/env python3
-"""loadgen against real vLLM and SGLang on a CPU, from nothing, held against each engine's own figures.
+"""loadgen against real vLLM and SGLang on a CPU, held against each engine's own figures.
 
-The servers, schedulers, caches and metrics are the engines' own; engines/ has what stands in for the GPU.
-It needs Linux, `unshare`, uv (in the dev extra) and 5 GB. The cases, each with a server of its own:
-
-  plain     tokens, hit and capacity; --flush-cache; --golden against a server that does not draft
-  pinned    pinned at 2.78 with K=3: the right curve, a wrong one, and a wrong --k
-  small     a cache too small for the sessions
-  ranks     two data-parallel ranks, without and with --affinity rank
-  offload   a small cache with a host tier behind it (vLLM)
-  uncached  prefix caching switched off
-  endpoints chat, messages and responses, without and with --tools; vLLM's reasoning and tool parsers
-  canary    SmolLM2's real weights: the canary must stay quiet (slow, so only when named)
+The servers, schedulers, caches and metrics are the engines' own; scripts/engines has what stands in for the GPU.
+Each test starts a server of its own.
 """
 
-import argparse
-import contextlib
 import itertools
 import json
 import os
 import re
-import shutil
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from common import HERE, LOADGEN, Json, expect, failures, records, replay, run
-from real_engine import CURVE, LENGTH, Engine, K, Run, golden, isolate, started, unwind_on_sigterm
+import pytest
 
-ENGINES = ("vllm", "sglang")
-TORCH = "torch==2.13.0"
-MAX_CONTEXT = 24_000
-ROOMY, SMALL = 1_600_000, 32_000  # tokens of KV
-VLLM_BLOCK = 64
+from tests.live.common import LOADGEN, Json, expect, records, run
+from tests.live.installs import SET_UP
+from tests.live.real_engine import CURVE, LENGTH, MAX_CONTEXT, SMALL, Case, Engine, K, Run, golden
+
+CANARY_RUNS = 10
 OTHER_LENGTH = "dsv4_mtp", 3  # 2.49
 OTHER_K = "qwen3.5_mtp", 2  # 2.73, so the length alone would pass
-TOOL_TEMPLATE = HERE / "engines" / "tools.jinja"
+TOOL_TEMPLATE = SET_UP / "tools.jinja"
 PARSERS = {
     "vllm": ("--reasoning-parser", "qwen3", "--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
     "sglang": ("--tool-call-parser", "qwen"),
@@ -63,61 +44,9 @@ DELTA_KINDS = {  # how each API's stream marks reasoning, and a call's arguments
 }
 
 
-def install(work: Path, kind: str) -> None:
-    """Where pip's torch is a CUDA build, PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL can offer a CPU one, and save 3 GB."""
-    done = work / kind / "installed"
-    if done.exists():
-        return
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    if not shutil.which("uv", path=env["PATH"]):
-        sys.exit("this needs uv: pip install -e '.[dev]'")
-    began, wheels = time.monotonic(), work / "wheels"
-    if not any(wheels.glob("torch-*.whl")):
-        flags = ("--no-deps", "--only-binary=:all:", "--python-version", "3.11", "--dest", wheels)
-        run(sys.executable, "-m", "pip", "download", "-qq", *flags, TORCH, check=True)
-    run(HERE / "engines" / kind / "install.sh", work / kind, next(wheels.glob("torch-*.whl")), env=env, check=True)
-    done.touch()
-    print(f"installed {kind} in {time.monotonic() - began:.0f} s", flush=True)
-
-
-@dataclass
-class Case:
-    kind: str
-    name: str
-    home: Path  # of the installed engine
-    out: Path
-    traces: Path
-    canary_runs: int
-
-    @contextlib.contextmanager
-    def serve(self, *flags: Any, kv_tokens: int | None = ROOMY, **env: str) -> Iterator[Engine]:
-        """At a lower priority, since the client may share its cores."""
-        command = ["nice", HERE / "engines" / self.kind / "serve.sh", self.home, "{port}", *flags]
-        if self.kind == "vllm":
-            command.append("--enable-prompt-tokens-details")
-            if kv_tokens:
-                command += ["--num-gpu-blocks-override", kv_tokens // VLLM_BLOCK, "--max-model-len", MAX_CONTEXT]
-        else:
-            command += ["--enable-metrics", "--enable-cache-report"]
-            if kv_tokens:
-                command += ["--max-total-tokens", kv_tokens]
-        began, log = time.monotonic(), self.out / f"{self.kind}-{self.name}.log"
-        with started(self.kind, command, log, {"VLLM_SERVER_DEV_MODE": "1", **env}) as engine:
-            engine.wait()
-            print(f"       {self.kind} {engine.version()} was ready in {time.monotonic() - began:.0f} s", flush=True)
-            yield engine
-
-    def play(self, engine: Engine, name: str, *flags: Any) -> Run:
-        """The served name hides the model, so loadgen has to find the tokenizer from what the engine tells."""
-        folder, before = self.out / f"{self.kind}-{name.replace(' ', '-')}", engine.counts()
-        replay(folder, engine.url, "--apply-chat-template", "--require-metrics", "--wait", 30, *flags)
-        return Run(f"{self.kind} {name}", folder, engine, engine.counts().since(before))
-
-    def replay(self, engine: Engine, name: str, conc: int, requests: int, *flags: Any) -> Run:
-        """A number of requests with time to end, so that none is cut off however slow the host is."""
-        workload = ("--traces", self.traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0)
-        load = ("--conc", conc, "--requests", requests, "--duration", 600, "--grace", 600)
-        return self.play(engine, name, *workload, *load, *flags)
+@pytest.fixture(params=[pytest.param(kind, marks=getattr(pytest.mark, kind)) for kind in ("vllm", "sglang")])
+def case(request, tmp_path, traces):
+    return Case(request.param, tmp_path, traces)
 
 
 def cached_share(engine: Engine, prompt: str) -> float:
@@ -139,7 +68,8 @@ def check_loss(result: Run, code: str) -> None:
     result.check_diagnosis(code)
 
 
-def plain(case: Case) -> None:
+@pytest.mark.ci
+def test_plain_tokens_hits_flushing_and_a_server_that_does_not_draft(case):
     planted = "Only this script sends these words. " * 300
     with case.serve() as engine:
         engine.complete(planted)
@@ -174,7 +104,8 @@ def pin(case: Case) -> tuple[list[Any], dict[str, str]]:
     return [flag, json.dumps(json.loads(config) | {"method": "ngram", "model": None})], printed["env"]
 
 
-def pinned(case: Case) -> None:
+@pytest.mark.ci
+def test_pinned_is_verified_only_by_its_own_curve_and_k(case):
     flags, env = pin(case)
     with case.serve(*flags, **env) as engine:
         result = case.replay(engine, "right pin", 4, 40, *golden())
@@ -187,7 +118,7 @@ def pinned(case: Case) -> None:
         check_mismatch(case.replay(engine, "wrong k", 4, 40, *golden(*OTHER_K)))
 
 
-def small(case: Case) -> None:
+def test_small_cache_is_blamed_on_eviction(case):
     with case.serve(kv_tokens=SMALL) as engine:
         result = case.replay(engine, "small", 6, 30)
         result.check_valid()
@@ -203,7 +134,7 @@ def tokens_by_rank(engine: Engine) -> list[float]:
     return [total("sglang:realtime_tokens_total", mode="decode", dp_rank=rank) for rank in "01"]
 
 
-def ranks(case: Case) -> None:
+def test_two_ranks_without_and_with_affinity(case):
     flags = ["--data-parallel-size", 2]
     cores = sorted(os.sched_getaffinity(0))
     with case.serve(*flags, SGLANG_CPU_OMP_THREADS_BIND=f"{cores[0]}|{cores[-1]}") as engine:
@@ -225,7 +156,9 @@ def ranks(case: Case) -> None:
         result.expect(all(worked) and len(result.worker["ranks"]) == 2, f"both ranks generated: {worked}")
 
 
-def offload(case: Case) -> None:
+@pytest.mark.vllm
+def test_offload_to_a_host_tier(tmp_path, traces):
+    case = Case("vllm", tmp_path, traces)
     with case.serve("--kv-offloading-size", 0.2, kv_tokens=SMALL) as engine:
         result = case.replay(engine, "offload", 6, 30)
         result.check_valid()
@@ -242,7 +175,7 @@ def offload(case: Case) -> None:
         result.check_no_blame()
 
 
-def uncached(case: Case) -> None:
+def test_uncached_server_is_named(case):
     with case.serve("--no-enable-prefix-caching" if case.kind == "vllm" else "--disable-radix-cache") as engine:
         result = case.replay(engine, "uncached", 4, 16)
         result.check_valid()
@@ -266,7 +199,7 @@ def tokenizer_for_parsers(case: Case) -> Path:
     return folder
 
 
-def endpoints(case: Case) -> None:
+def test_endpoints_without_and_with_tools(case):
     """One lane plays the same turns each time, from an empty cache."""
     template = ("--chat-template", TOOL_TEMPLATE)
     env = {"STANDIN_REPLY": SCRIPTED_REPLY, "STANDIN_STEP_MS": str(STEP_MS)}
@@ -344,12 +277,12 @@ def check_parsed_deltas(case: Case, engine: Engine, api: str) -> None:
         result.expect(timed, f"{row['chunks']} chunks were timed, over {steps:.0f} steps' time for {tokens} tokens")
 
 
-def canary(case: Case) -> None:
+def test_canary_is_quiet_with_real_weights(case):
     """Real weights give a few tokens a second, so the load is short prompts. Each run has other text."""
     load = ("--isl", 64, "--osl", 8, "--conc", 2, "--duration", 30, "--grace", 60, "--canary")
     statuses = []
     with case.serve(kv_tokens=None, STANDIN_REAL="1") as engine:
-        for seed in range(case.canary_runs):
+        for seed in range(CANARY_RUNS):
             result = case.play(engine, f"canary {seed}", *load, "--seed", seed)
             found = result.summary["canary"]
             statuses.append(found["status"])
@@ -357,39 +290,3 @@ def canary(case: Case) -> None:
             quiet = result.summary["valid"] and found["status"] != "corrupt"
             result.expect(quiet, f"quiet after {probes} probes: {found} {result.summary['invalid_explanations']}")
     expect("healthy" in statuses, f"{case.kind} canary: {statuses.count('healthy')} of {len(statuses)} runs judged")
-
-
-CASES: dict[str, Callable[[Case], None]] = {
-    check.__name__: check for check in (plain, pinned, small, ranks, offload, uncached, endpoints, canary)
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("work", type=Path, help="keeps the engines between calls")
-    parser.add_argument("traces", type=Path, help=f"real traces; those within {MAX_CONTEXT:,} tokens are played")
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=[name for name in CASES if name != "canary"])
-    parser.add_argument("--canary-runs", type=int, default=10)
-    args = parser.parse_args()
-    if not args.traces.exists():
-        parser.error(f"there are no traces at {args.traces}")
-    chosen = [(kind, name) for kind in args.engines for name in args.cases if (kind, name) != ("sglang", "offload")]
-    if not chosen:
-        parser.error("offload is a case of vLLM only")
-    work = args.work.absolute()
-    for kind in args.engines:
-        install(work, kind)
-    isolate()
-    unwind_on_sigterm()
-    out = Path(tempfile.mkdtemp(prefix="runs-", dir=work))
-    for kind, name in chosen:
-        began = time.monotonic()
-        CASES[name](Case(kind, name, work / kind, out, args.traces, args.canary_runs))
-        print(f"       {kind} {name} took {time.monotonic() - began:.0f} s", flush=True)
-    print(f"{len(failures)} failed; the runs and the engines' logs are in {out}")
-
-
-if __name__ == "__main__":
-    main()
-    sys.exit(bool(failures))

@@ -1,27 +1,21 @@
-#!/usr/bin/env python3
-"""loadgen beside the AgentX harness on the simulator, and a recorded replay in both. Needs psutil.
-
-    check_harness.py TRACES PEER_ENV/bin/aiperf [KEEP_IN]
-
-TRACES is a folder of WEKA files. Some are shortened and played, so that every lane changes session several times.
-It takes about seven minutes.
-"""
+"""loadgen beside the AgentX harness on the simulator, and a recorded replay in both. It takes about seven minutes."""
 
 import json
-import subprocess
-import sys
-import tempfile
+import os
+import tarfile
 import time
 from pathlib import Path
-from typing import Any
 
-import psutil
-from benchmark import entries, scaled
-from common import LOADGEN, TOKENIZER, expect, failures, harness_command, records, replay, run, server, simulator
+import pytest
 
 from loadgen.workload.corpus import open_corpus
+from tests.live.common import LOADGEN, TOKENIZER, expect, records, replay, run, server, simulator
+from tests.live.harness import bounded, entries, harness_command, scaled
+from tests.live.installs import AIPERF
+from tests.support import shared
 
-LANES, TRACES, SECONDS, WARM_TURNS, LIMIT_BYTES = 4, 32, 120, 3, 8e9
+pytestmark = pytest.mark.harness
+LANES, TRACES, SECONDS, WARM_TURNS = 4, 32, 120, 3
 SESSION_SPAN_S, SESSION_OUTPUT = 12, 2000
 SLOW_STEPS = ("--step-time", 0.008)  # so that neither client is short of processor time
 
@@ -29,7 +23,7 @@ SLOW_STEPS = ("--step-time", 0.008)  # so that neither client is short of proces
 def short_traces(source: Path, out: Path) -> Path:
     """Traces of few requests, those with subagents first, each with its times and replies cut to fit a session."""
     found = []
-    for path in sorted(source.glob("*.json")):
+    for path in sorted(source.rglob("*.json")):
         trace = json.loads(path.read_bytes())
         calls = [entry for entry in entries(trace["requests"]) if "in" in entry]
         has_subagents = any(entry["type"] == "subagent" for entry in trace["requests"])
@@ -44,16 +38,6 @@ def short_traces(source: Path, out: Path) -> Path:
     return out
 
 
-def bounded(command: list[Any]) -> None:
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        family = [process, *process.children(recursive=True)]
-        if sum(each.memory_info().rss for each in family if each.is_running()) > LIMIT_BYTES:
-            for each in family:
-                each.kill()
-        time.sleep(1)
-
-
 def exported_inputs(folder: Path) -> dict[tuple[str, int], float]:
     """The prompt tokens of each measured turn, by conversation and position."""
     rows = [row for row in map(json.loads, (folder / "profile_export.jsonl").open()) if not row.get("error")]
@@ -64,13 +48,18 @@ def exported_inputs(folder: Path) -> dict[tuple[str, int], float]:
     }
 
 
-def same_load(aiperf: str, traces: Path, work: Path) -> None:
+def test_both_send_the_same_load(tmp_path):
+    """Real traces are shortened, so that every lane changes session several times."""
+    if not (source := os.environ.get("LIVE_TRACES")):
+        with tarfile.open(shared("data/traces/weka.tar.xz")) as archive:
+            archive.extractall(source := tmp_path / "corpus", filter="data")
+    traces = short_traces(Path(source), tmp_path / "traces")
     with simulator("--tokenizer", TOKENIZER, *SLOW_STEPS) as url:
         for name in "harness", "loadgen":
-            command = harness_command(aiperf, url, "simulated", traces, LANES, SECONDS, work / name, work)
+            command = harness_command(AIPERF, url, "simulated", traces, LANES, SECONDS, tmp_path / name, tmp_path)
             command += ["--warmup-requests-per-lane", WARM_TURNS]
             bounded(command if name == "harness" else [*LOADGEN, *command[command.index("profile") :]])
-    compare(work / "harness", work / "loadgen")
+    compare(tmp_path / "harness", tmp_path / "loadgen")
 
 
 def compare(harness: Path, loadgen: Path) -> None:
@@ -105,29 +94,22 @@ def shape(folder: Path) -> dict[str, float]:
     }
 
 
-def recording(aiperf: str, work: Path) -> None:
+def test_the_harness_plays_what_the_proxy_recorded(tmp_path):
     knobs = ("--count", 1, "--turns", 30, "--wait", 0.4, "--output-tokens", 40, "--subagent-rate", 0)
-    run(*LOADGEN, "traces", "synth", "--out", work / "played", *knobs, check=True, capture_output=True)
+    run(*LOADGEN, "traces", "synth", "--out", tmp_path / "played", *knobs, check=True, capture_output=True)
     whole = ("--conc", 1, "--warmup", 0, "--start", "0,0", "--requests", 30, "--skip-preflight", "--no-metrics")
     with simulator("--tokenizer", TOKENIZER) as upstream:
-        with server(*LOADGEN, "record", "--upstream", upstream, "--out", work / "recorded", "--port", "{port}") as url:
-            replay(work / "through", url, "--traces", work / "played", "--tokenizer", TOKENIZER, *whole)
+        with server(
+            *LOADGEN, "record", "--upstream", upstream, "--out", tmp_path / "recorded", "--port", "{port}"
+        ) as url:
+            replay(tmp_path / "through", url, "--traces", tmp_path / "played", "--tokenizer", TOKENIZER, *whole)
             time.sleep(2)
         for (name, played), found in zip(
-            shape(work / "played").items(), shape(work / "recorded").values(), strict=True
+            shape(tmp_path / "played").items(), shape(tmp_path / "recorded").values(), strict=True
         ):
             expect(abs(found / played - 1) <= 0.02, f"recorded {name}: {found:,.3f} against {played:,.3f} played")
-        bounded(harness_command(aiperf, upstream, "simulated", work / "recorded", 1, 8, work / "again", work))
-    count = json.loads((work / "again/profile_export_aiperf.json").read_text())["request_count"]["avg"]
+        bounded(
+            harness_command(AIPERF, upstream, "simulated", tmp_path / "recorded", 1, 8, tmp_path / "again", tmp_path)
+        )
+    count = json.loads((tmp_path / "again/profile_export_aiperf.json").read_text())["request_count"]["avg"]
     expect(count, f"the harness loads the recorded trace and plays {count:.0f} requests of it")
-
-
-if __name__ == "__main__":
-    if len(sys.argv) not in (3, 4):
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(sys.argv[3] if len(sys.argv) == 4 else scratch)
-        work.mkdir(parents=True, exist_ok=True)
-        same_load(sys.argv[2], short_traces(Path(sys.argv[1]), work / "traces"), work)
-        recording(sys.argv[2], work)
-    sys.exit(bool(failures))

@@ -1,28 +1,26 @@
-#!/usr/bin/env python3
 """InferenceX's own job, aggregation, validation and power audit, unmodified, on loadgen's output.
 
-The simulator stands in for the engine, synthetic sessions in a scratch hub cache for the published corpus, and a
-script whose readings rise and fall for nvidia-smi. With --vllm the engine is real vLLM with a host tier, installed as
-check_engines.py does it, and the sessions are real.
+LIVE_INFERENCEX names a checkout of SemiAnalysisAI/InferenceX at 843c625. The simulator stands in for the engine,
+synthetic sessions in a scratch hub cache for the published corpus, and a script whose readings rise and fall for
+nvidia-smi. In the last test the engine is real vLLM with a host tier, and the sessions are real.
 """
 
-import argparse
 import json
 import math
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from check_engines import MAX_CONTEXT, SMALL, Case, install
-from common import LOADGEN, TOKENIZER, Json, expect, failures, run, simulator, small_traces
-from real_engine import isolate, unwind_on_sigterm
+import pytest
 
 from loadgen.workload.prompt.tokenizer import locate
+from tests.live.common import LOADGEN, TOKENIZER, Json, expect, run, simulator, small_traces
+from tests.live.real_engine import MAX_CONTEXT, SMALL, Case
 
+pytestmark = pytest.mark.inferencex
 JOB = """
 source benchmarks/benchmark_lib.sh
 AIPERF_CLI="$LOADGEN" AIPERF_PYTHON="$PYTHON"
@@ -154,69 +152,50 @@ def check_windows(job: Job) -> None:
     expect(found == "completed 4 []", f"{job.name}: their reader finds the window {found}")
 
 
-def job_environment(checkout: Path, work: Path) -> dict[str, str]:
-    (work / "bin").mkdir()
-    (work / "bin/nvidia-smi").write_text(NVIDIA_SMI)
-    (work / "bin/nvidia-smi").chmod(0o755)
-    env = dict(os.environ) | {"PATH": f"{work / 'bin'}{os.pathsep}{os.environ['PATH']}", "REQUIRE_POWER": "1"}
+@pytest.fixture
+def checkout():
+    return Path(os.environ.get("LIVE_INFERENCEX") or pytest.skip("LIVE_INFERENCEX must name a checkout")).absolute()
+
+
+@pytest.fixture
+def env(checkout, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/nvidia-smi").write_text(NVIDIA_SMI)
+    (tmp_path / "bin/nvidia-smi").chmod(0o755)
+    env = dict(os.environ) | {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}", "REQUIRE_POWER": "1"}
     env |= {"LOADGEN": " ".join(LOADGEN), "PYTHON": sys.executable, "INFMAX_CONTAINER_WORKSPACE": str(checkout)}
     env |= {"MODEL_PREFIX": "dsv4", "CONC": "4", "DURATION": "8", "KV_OFFLOADING": "none", "PRECISION": "fp4"}
     return env | {"TP": str(GPUS), "RUNNER_TYPE": "cpu", "IMAGE": "none", "RESULT_FILENAME": "agg"}
 
 
-def simulated(checkout: Path, work: Path, env: dict[str, str]) -> None:
-    root = work / "hub/datasets--semianalysisai--cc-traces-weka-062126"
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "atom"])
+def test_their_job_on_the_simulator(checkout, tmp_path, env, engine):
+    root = tmp_path / "hub/datasets--semianalysisai--cc-traces-weka-062126"
     revision = "0" * 40
     small_traces(root / f"snapshots/{revision}/traces.jsonl", max_context=20_000, output_tokens=30)
     (root / "refs").mkdir()
     (root / "refs/main").write_text(revision)
     env = env | {"MODEL": str(locate(TOKENIZER).folder), "SERVED_MODEL_NAME": "simulated"}
-    env |= {"HF_HUB_CACHE": str(work / "hub"), "HF_HUB_OFFLINE": "1"}
-    for engine in ("vllm", "sglang", "atom"):
-        with simulator("--dialect", engine, "--workers", 2) as url:
-            env |= {"AIPERF_SERVER_URL": url, "FRAMEWORK": engine, "AIPERF_REQUIRED_SERVER_METRIC_PREFIX": f"{engine}:"}
-            check_profile(Job(engine, checkout, work / engine, env))
-            check_sidecar(Job(f"{engine} sidecar", checkout, work / f"{engine}-sidecar", env))
-            if engine == "vllm":
-                check_windows(Job("several nodes", checkout, work / "logs/agentic", dict(env)))
+    env |= {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    with simulator("--dialect", engine, "--workers", 2) as url:
+        env |= {"AIPERF_SERVER_URL": url, "FRAMEWORK": engine, "AIPERF_REQUIRED_SERVER_METRIC_PREFIX": f"{engine}:"}
+        check_profile(Job(engine, checkout, tmp_path / engine, env))
+        check_sidecar(Job(f"{engine} sidecar", checkout, tmp_path / f"{engine}-sidecar", env))
+        if engine == "vllm":
+            check_windows(Job("several nodes", checkout, tmp_path / "logs/agentic", dict(env)))
 
 
-def real(checkout: Path, work: Path, env: dict[str, str], home: Path, traces: Path) -> None:
-    with Case("vllm", "offload", home, work, traces, 0).serve("--kv-offloading-size", 0.2, kv_tokens=SMALL) as engine:
+@pytest.mark.vllm
+def test_their_aggregation_on_real_vllm_with_a_host_tier(checkout, tmp_path, env, traces):
+    case = Case("vllm", tmp_path)
+    with case.serve("--kv-offloading-size", 0.2, kv_tokens=SMALL) as engine:
         env = env | {"AIPERF_SERVER_URL": engine.url, "FRAMEWORK": "vllm", "CONC": "6", "DURATION": "600"}
-        env |= {"MODEL": "tiny", "TOKENIZER": str(home / "tiny"), "KV_OFFLOADING": "dram"}
+        env |= {"MODEL": "tiny", "TOKENIZER": str(case.home / "tiny"), "KV_OFFLOADING": "dram"}
         env |= {"KV_OFFLOAD_BACKEND": "native", "KV_OFFLOAD_BACKEND_METADATA": '{"name": "native"}'}
         workload = ("--traces", traces, "--max-context-length", MAX_CONTEXT, "--speedup", 1000, "--warmup", 0)
-        job = Job("real vLLM", checkout, work / "real", env)
+        job = Job("real vLLM", checkout, tmp_path / "real", env)
         ours = check_sidecar(job, *workload, "--requests", 20, "--grace", 600, server_log=engine.log)
         traffic, page = ours["server_metrics"]["kv_offload"], engine.page()
         for way, operation in ("gpu_to_cpu", "store"), ("cpu_to_gpu", "load"):
             moved, ever = traffic[f"bytes_{way}"] or 0, page.total(f"vllm:kv_offload_{operation}_bytes_total")
             expect(0 < moved <= ever, f"real vLLM: {moved:,.0f} bytes {way}, of {ever:,.0f} with the warm-up")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checkout", type=Path, help="of SemiAnalysisAI/InferenceX at 843c625")
-    parser.add_argument("--vllm", nargs=2, type=Path, metavar=("WORK", "TRACES"), help="as for check_engines.py")
-    parser.add_argument("--keep", type=Path, help="a new folder for the jobs' files")
-    args = parser.parse_args()
-    checkout = args.checkout.absolute()
-    if args.vllm:
-        engines, traces = (path.absolute() for path in args.vllm)
-        install(engines, "vllm")
-        isolate()
-        unwind_on_sigterm()
-    with tempfile.TemporaryDirectory() as scratch:
-        work = (args.keep or Path(scratch)).absolute()
-        work.mkdir(exist_ok=True)
-        env = job_environment(checkout, work)
-        if args.vllm:
-            real(checkout, work, env, engines / "vllm", traces)
-        else:
-            simulated(checkout, work, env)
-
-
-if __name__ == "__main__":
-    main()
-    sys.exit(bool(failures))

@@ -1,39 +1,48 @@
-#!/usr/bin/env python3
-"""loadgen against a real llama-server with a real small model, from nothing.
+"""loadgen against a real llama-server with a real small model. It needs llama-server or micromamba on PATH."""
 
-    check_llama.py WORK [--all]
-
-It needs `pip install gguf`, and llama-server on PATH or else micromamba. WORK keeps the server and the model
-between calls. --all adds two workers behind sglang-router (which must be installed), calibration and `stress`.
-"""
-
-import contextlib
 import json
-import shutil
-import sys
-import tempfile
-from pathlib import Path
 
-from common import HERE, LOADGEN, TOKENIZER, expect, failures, records, replay, run, server, small_traces
+import pytest
+
+from tests.live.common import LOADGEN, TOKENIZER, expect, records, replay, run, server, small_traces
+from tests.live.installs import LLAMA_MODEL, LLAMA_SERVER
+from tests.live.routers import agreement, router
+
+pytestmark = pytest.mark.llama
 
 
-def llama(work: Path, threads: int = 1) -> contextlib.AbstractContextManager[str]:
-    binary, model = shutil.which("llama-server") or work / "llama/bin/llama-server", work / "smol.gguf"
-    if not Path(binary).exists():
-        if not shutil.which("micromamba"):
-            sys.exit("this needs llama-server or micromamba on PATH")
-        run("micromamba", "create", "-qy", "-p", work / "llama", "-c", "conda-forge", "llama.cpp=*=cpu*", check=True)
-    if not model.exists():
-        run(sys.executable, HERE / "smol_gguf.py", model, check=True, capture_output=True)
+def llama(threads=1):
     flags = "--alias smol --host 127.0.0.1 --port {port} -c 4096 -np 2 --cache-ram 0 --metrics"
-    return server(binary, "-m", model, "-t", threads, *flags.split())
+    return server(LLAMA_SERVER, "-m", LLAMA_MODEL, "-t", threads, *flags.split())
 
 
-def endpoints(url: str, out: Path, load: list[object]) -> None:
+@pytest.fixture
+def load(tmp_path):
+    traces = small_traces(tmp_path / "traces", 400)
+    return [
+        "--traces",
+        traces,
+        "--conc",
+        2,
+        "--requests",
+        6,
+        "--warmup",
+        1,
+        "--tokenizer",
+        TOKENIZER,
+        "--duration",
+        200,
+    ]
+
+
+@pytest.mark.ci
+def test_both_endpoints_send_the_planned_tokens(tmp_path, load):
+    with llama(threads=2) as url:
+        flags = (*load, "--apply-chat-template", "--endpoint")
+        summaries = {name: replay(tmp_path / name, url, *flags, name) for name in ("chat", "completions")}
     prompts = []
-    for endpoint in ("chat", "completions"):
-        summary = replay(out / endpoint, url, *load, "--endpoint", endpoint, "--apply-chat-template")
-        rows = records(out / endpoint, "warmup", "profile")
+    for endpoint, summary in summaries.items():
+        rows = records(tmp_path / endpoint, "warmup", "profile")
         expect(summary["requests"]["ok"] == 6 and not any(row["error"] for row in rows), f"{endpoint}: no failure")
         expect(all(r["output_tokens"] == r["planned_output_tokens"] for r in rows), f"{endpoint}: planned outputs")
         gap = max(abs(row["input_tokens"] / row["planned_input_tokens"] - 1) for row in rows)
@@ -44,30 +53,21 @@ def endpoints(url: str, out: Path, load: list[object]) -> None:
     expect(common and same, f"both endpoints put the same tokens on the server in {len(common)} turns")
 
 
-def more(url: str, work: Path, out: Path, load: list[object]) -> None:
-    gap = replay(out / "calibrated", url, *load, "--tokenizer", "server")["tokens"]["input_gap"]
+def test_prompts_are_calibrated_with_no_tokenizer(tmp_path, load):
+    with llama() as url:
+        gap = replay(tmp_path / "run", url, *load, "--tokenizer", "server")["tokens"]["input_gap"]
     expect(abs(gap) < 0.03, f"with no tokenizer, prompts are {gap:+.1%} from the plan")
+
+
+def test_stress_is_conclusive(tmp_path):
     flags = ("--isl", 128, "--osl", 16, "--duration", 12, "--max-conc", 16, "--tokenizer", TOKENIZER)
-    run(*LOADGEN, "stress", "--url", url, "--out", out / "stress", *flags, capture_output=True)
-    found = json.loads((out / "stress/stress.json").read_text())
+    with llama() as url:
+        run(*LOADGEN, "stress", "--url", url, "--out", tmp_path / "stress", *flags, capture_output=True)
+    found = json.loads((tmp_path / "stress/stress.json").read_text())
     expect(found["conclusive"], f"stress with 2 slots: knee {found['knee']}, {found['ended_by']['reason']}")
-    from check_routers import agreement, router
-
-    with llama(work) as second, router("sglang", "manual", [url, second]) as frontend:
-        agreement("llama-server behind sglang-router", replay(out / "routed", frontend, *load, "--conc", 4), 2)
 
 
-def main(work: Path) -> None:
-    work.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder, llama(work, threads=1 if "--all" in sys.argv else 2) as url:
-        out = Path(folder)
-        load = ["--traces", small_traces(out / "traces", 400), "--conc", 2, "--requests", 6, "--warmup", 1]
-        load += ["--tokenizer", TOKENIZER, "--duration", 200]
-        endpoints(url, out, load)
-        if "--all" in sys.argv:
-            more(url, work, out, load)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute()) if sys.argv[1:] else sys.exit(__doc__)
-    sys.exit(bool(failures))
+@pytest.mark.routers
+def test_two_workers_behind_a_router(tmp_path, load):
+    with llama() as one, llama() as two, router("sglang", "manual", [one, two]) as url:
+        agreement("llama-server behind sglang-router", replay(tmp_path / "run", url, *load, "--conc", 4), 2)

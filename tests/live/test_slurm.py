@@ -1,11 +1,23 @@
-"""What check_slurm.sh demands of the run folders: verdict RUN [REASON...], order RUN REFERENCE, kept RUN CUT_NS."""
+"""loadgen on a real Slurm of two nodes. slurm_cluster.sh plays each case, and says what it needs."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
+import pytest
+
+from tests.live.common import run as run_program
+from tests.live.installs import OWN_PATH
+
+pytestmark = pytest.mark.slurm
 COMPARED_SESSIONS = 16
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = Path(__file__).with_name("slurm_cluster.sh")
+    return lambda case: run_program("bash", script, tmp_path, case, env=OWN_PATH, check=True)
 
 
 def records(run: str) -> list[dict[str, Any]]:
@@ -57,6 +69,33 @@ def kept(run: str, cut_ns: str) -> None:
     print(f"{run}: kept {len(lost)} replies of task 1 and {len(first)} of task 0, which sent {later} after the cut")
 
 
-if __name__ == "__main__":
-    checks: dict[str, Any] = {"verdict": verdict, "order": order, "kept": kept}
-    checks[sys.argv[1]](*sys.argv[2:])
+def test_the_sbatch_example_finishes(play):
+    play("batch")
+    verdict("example/conc_4/aiperf_artifacts")
+    verdict("example/conc_8/aiperf_artifacts")
+
+
+def test_scancel_leaves_a_partial_run(play):
+    play("cancel")
+    verdict("cancelled/conc_4/aiperf_artifacts", "cancelled")
+
+
+def test_several_tasks_keep_the_order_of_one(play):
+    play("order")
+    verdict("one-task")
+    for run in "two-tasks", "two-nodes":
+        verdict(run)
+        order(run, "one-task")
+    assert "Slurm task 1 on node2" in Path("two-nodes/events.jsonl").read_text()
+
+
+def test_one_task_of_a_step_runs_alone(play):
+    play("alone")
+    verdict("alone")
+
+
+def test_a_node_that_is_cut_off_is_named_and_its_records_are_kept(play):
+    play("cut")
+    verdict("cut", "shard_died", "stalled")  # node2 lost the server too, so its requests froze
+    kept("cut", Path("cut_ns").read_text())
+    assert "Slurm task 1 on node2" in Path("cut.log").read_text()

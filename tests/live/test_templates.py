@@ -1,18 +1,14 @@
-#!/usr/bin/env python3
-"""loadgen's rendering against `transformers.apply_chat_template`, byte for byte. Needs `pip install transformers`.
+"""loadgen's rendering against `transformers.apply_chat_template`, byte for byte. It needs `pip install transformers`.
 
-    check_templates.py [TEMPLATE.jinja...]
-
-SmolLM2's own template is always checked. llama.cpp keeps many more under models/templates/. Each is checked
-as the sandbox renders it, and as `--endpoint completions` puts it together for every turn of synthetic sessions.
+SmolLM2's own template is always checked, and so is each *.jinja in the folder that LIVE_TEMPLATES names. llama.cpp
+keeps many under models/templates/.
 """
 
 import json
-import sys
+import os
 from pathlib import Path
 
-from common import TOKENIZER, expect, failures
-from transformers import AutoTokenizer
+import pytest
 
 from loadgen.plan.options import make_plan
 from loadgen.run.preflight.setup import offline_bodies
@@ -20,12 +16,20 @@ from loadgen.workload.formats.weka import read_trace
 from loadgen.workload.prompt import tokenizer
 from loadgen.workload.prompt.format import choose_format
 from loadgen.workload.synth import Knobs, generate
+from tests.live.common import TOKENIZER, expect
 
 KNOBS = Knobs(count=4, turns=10, system_tokens=128, first_tokens=200, new_tokens=100, output_tokens=60, edit_rate=0.2)
-theirs, files = AutoTokenizer.from_pretrained(TOKENIZER), tokenizer.locate(TOKENIZER)
-traces = [read_trace(raw, "synthetic") for raw in generate(KNOBS)]
+OTHERS = sorted(map(str, Path(folder).glob("*.jinja"))) if (folder := os.environ.get("LIVE_TEMPLATES")) else []
 
-for path in [None, *sys.argv[1:]]:
+
+@pytest.mark.templates
+@pytest.mark.parametrize("path", [None, *OTHERS])
+def test_a_template_is_rendered_and_joined_as_transformers_does(path):
+    """As the sandbox renders it, and as `--endpoint completions` joins it, for every turn of synthetic sessions."""
+    from transformers import AutoTokenizer
+
+    theirs, files = AutoTokenizer.from_pretrained(TOKENIZER), tokenizer.locate(TOKENIZER)
+    traces = [read_trace(raw, "synthetic") for raw in generate(KNOBS)]
     source, notes = path and Path(path).read_text(), []
     turns = rendered = joined = counted = 0
     for thinking in ("on", "off"):
@@ -48,4 +52,3 @@ for path in [None, *sys.argv[1:]]:
     said = "".join(f"\n         {note}" for note in dict.fromkeys(notes) if not note.startswith("--thinking"))
     figures = f"{rendered} rendered and {joined} joined alike of {turns}; tokens off by at most {counted}"
     expect(rendered == joined == turns, f"{Path(path or TOKENIZER).name}: {figures}; {wording.kwargs}{said}")
-sys.exit(bool(failures))

@@ -20,7 +20,7 @@ _T_TABLE = (12.706, 4.303, 3.182, 2.776)
 Groups = NDArray[np.intp]
 """For each request, the number of its session or its run. The numbers count from 0 and leave none out."""
 
-# The P90's interval. These were fitted by simulation; scripts/check_intervals.py tries them on other data.
+# The P90's interval. These were fitted by simulation; scripts/bench/check_intervals.py tries them on other data.
 PRIOR_SESSIONS = 6  # with this many, the variance seen at the P90 and the one inferred from the P75 weigh the same
 LOW_SKEW, HIGH_SKEW = 0.4, 3.5  # a sample more often lacks slow sessions than has too many, so both ends move up
 TRUSTED_TAIL = 2.3  # the sample's percentiles are used while this many independent requests lie above them

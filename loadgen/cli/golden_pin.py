@@ -16,7 +16,7 @@ from loadgen.base.yamlfile import dump
 from loadgen.cli.options import Parser, print_json
 from loadgen.golden.curves import Curve, find_curve, load_curves
 from loadgen.golden.verify import Point
-from loadgen.inferencex.recipes.choose import point_of
+from loadgen.inferencex.recipes.choose import point_of, read_role, unpinned_because
 from loadgen.inferencex.recipes.launch import ENGINES, Launch, engine_named, engine_of
 from loadgen.inferencex.recipes.pin import (
     FLAGS_VARIABLE,
@@ -26,6 +26,7 @@ from loadgen.inferencex.recipes.pin import (
     pinned_recipe,
     recipe_edits,
 )
+from loadgen.inferencex.recipes.rules import FRAGMENT_PIN
 from loadgen.inferencex.recipes.speculation import pin_settings
 from loadgen.inferencex.recipes.srt import launch_of, read_recipe
 from loadgen.plan import values as v
@@ -120,22 +121,29 @@ def _variant_json(launch: Launch, point: Point | None) -> Json:
     return row
 
 
+def _outcome(launch: Launch, point: Point | None, evaluation: bool) -> str:
+    if point is not None:
+        return f"pinned to AL {point}; {FRAGMENT_PIN}" if launch.fragment else f"pinned to AL {point}"
+    if evaluation or launch.generator is None:
+        return "left with real acceptance"
+    return f"left with real acceptance, since {unpinned_because(launch, read_role(launch, launch.generator)[0])}"
+
+
 def _pin_recipe(arguments: argparse.Namespace, curves: list[Curve], thinking: str | None) -> int:
     document, variants = read_recipe(arguments.recipe)
     document.refuse_repeats()
-    edits, rows, points = [], [], Counter[Point | None]()
+    edits, rows, outcomes = [], [], Counter[tuple[Point | None, str]]()
     for variant in variants:
         launch = launch_of(document.name, variant)
         point = None if arguments.eval else point_of(launch, curves, arguments.model_prefix, thinking)
         if point is not None:
             check_recipe(launch, next(curve for curve in curves if curve.name == point.curve))
         edits.append((variant, recipe_edits(variant, launch, point)))
-        points[point] += 1
+        outcomes[point, _outcome(launch, point, arguments.eval)] += 1
         rows.append(_variant_json(launch, point))
     recipe = pinned_recipe(document, edits)
-    for point, count in points.items():
+    for (point, text), count in outcomes.items():
         _warn_if_provisional(point)
-        text = f"pinned to AL {point}" if point else "left with real acceptance"
         print(plain(f"{count} variant(s) {text}"), file=sys.stderr)
     if arguments.out is not None:
         try:

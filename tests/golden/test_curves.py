@@ -11,7 +11,8 @@ from loadgen.golden.verify import judge
 from tests.support import ROOT, cli, shared
 
 POINT = ["minimaxm3_eagle3_gqa", "--thinking", "on", "--k", 3]
-LATER = {  # with thinking on and K=3, at the commit that each file names
+LATER = {
+    "dsv41flash1017_dspark": 2.82,  # with thinking on and K=3, at the commit that each file names
     "hy3-fp8__mtp__native__default-default": 2.44,
     "kimi-k3.1-pro__dspark__kimi-k3.1-pro-dspark__probabilistic-block__draft-kv-fp8": 3.09,
     "mimo-v2.6-flash-rl__dflash__native__default-default": 2.97,

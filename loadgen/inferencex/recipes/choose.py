@@ -4,9 +4,10 @@ from loadgen.base.errors import InputError
 from loadgen.golden.curves import CONDITIONS, Curve, find_curve, load_curves
 from loadgen.golden.verify import Point
 from loadgen.inferencex.recipes.job import thinking_of
-from loadgen.inferencex.recipes.launch import Launch, Role, Setting
+from loadgen.inferencex.recipes.launch import NO_ENGINE, Launch, Role, Setting
 from loadgen.inferencex.recipes.speculation import Pin, Speculation, config_line, read_pin, read_speculation
 from loadgen.inferencex.recipes.srt import launch_of, read_recipe
+from loadgen.inferencex.recipes.workload import UNTOLD
 from loadgen.plan.options import Plan
 
 LENGTH_TOLERANCE = 0.005  # lengths are published to two places
@@ -79,7 +80,7 @@ def unpinned_because(launch: Launch, speculation: Speculation | None) -> str | N
         return "it is an accuracy run"
     if speculation is None or str(launch.client_env.get("SPEC_DECODING", Setting("")).value).lower() == "none":
         return "it does not speculate"
-    if not launch.agentic:
+    if launch.agentic is False:
         return "it runs fixed lengths, not AgentX"
     return "it uses adaptive verification" if speculation.adaptive else None
 
@@ -94,11 +95,13 @@ def read_role(launch: Launch, role: Role) -> tuple[Speculation | None, Pin | Non
 def point_of(launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None) -> Point | None:
     """The launch's golden point; None if it is not to be pinned."""
     if (role := launch.generator) is None or role.engine is None:
-        raise InputError(f"{launch.place}: names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
+        raise InputError(f"{launch.place}: {NO_ENGINE}")
     speculation, _ = read_role(launch, role)
     thinking = thinking_of(launch, thinking)
     if speculation is None or unpinned_because(launch, speculation):
         return None
+    if launch.agentic is None:
+        raise InputError(f"{launch.place}: {UNTOLD}")
     if model_prefix is None:
         raise InputError(f"{launch.place}: a recipe does not hold its model prefix; give --model-prefix")
     if speculation.k is None:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from loadgen.base.yamlfile import fold
 
-ENGINES = ("vllm", "sglang", "trtllm", "atom")
+ENGINES = ("vllm", "sglang", "trtllm", "atom", "tokenspeed")
+NO_ENGINE = "no role that generates runs on vLLM, SGLang, TensorRT-LLM, ATOM or TokenSpeed"
 UNKNOWN = "\ufffd"
 """Stands for text that only running a script would show."""
 _ENTRY_POINTS = {
@@ -15,6 +16,7 @@ _ENTRY_POINTS = {
     "sglang": r"sglang serve|sglang\.launch_server|dynamo\.sglang",
     "trtllm": r"trtllm-serve|dynamo\.trtllm",
     "atom": r"atom\.entrypoints",
+    "tokenspeed": r"(ts|tokenspeed) serve|(dynamo|smg_grpc_servicer)\.tokenspeed",
 }
 _FLAG = re.compile(r"--[A-Za-z][\w.-]*(=.*)?", re.DOTALL)
 
@@ -52,12 +54,13 @@ class Launch:
     file: str
     variant: str | None
     roles: list[Role]
-    agentic: bool  # else fixed lengths
+    agentic: bool | None  # False for fixed lengths, and None if the file does not tell
     evaluation: bool = False
     untemplated: Setting | None = None  # what shows that the client applies no chat template
     image: Setting | None = None
     model: str = ""
     client_env: dict[str, Setting] = field(default_factory=dict)
+    fragment: bool = False  # InferenceX's launcher completes it, and adds the pin
 
     @property
     def generator(self) -> Role | None:

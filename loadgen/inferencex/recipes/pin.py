@@ -15,6 +15,7 @@ from loadgen.inferencex.recipes.choose import method_of, read_role
 from loadgen.inferencex.recipes.launch import UNKNOWN, Launch, Role, Setting, flags, with_flags
 from loadgen.inferencex.recipes.speculation import CONFIG, Speculation, pin_changes, read_speculation
 from loadgen.inferencex.recipes.srt import ZIP, Variant, role_paths
+from loadgen.inferencex.recipes.workload import IS_AGENTIC, stated_agentic
 
 FLAGS_VARIABLE = "SPEC_FLAGS"
 Edits = dict[tuple[Any, ...], Any]
@@ -128,7 +129,9 @@ def check_recipe(launch: Launch, curve: Curve) -> None:
 def recipe_edits(variant: Variant, launch: Launch, point: Point | None) -> Edits:
     """Every role that drafts gets the pin. Any other pin goes, and any in the top-level environment."""
     config, edits = variant.config, Edits()
-    for role, at in zip(launch.roles, role_paths(config)[1].values(), strict=True):
+    if point and not stated_agentic(config, launch.client_env):  # the copy will not have the path that told it
+        edits["benchmark", "env", IS_AGENTIC] = "1"
+    for role, at in zip(launch.roles, role_paths(config).values(), strict=True):
         drafts = read_role(launch, role)[0] is not None
         changes = pin_changes(role, point.length if point and drafts else None)
         for name, text in changes.env.items():

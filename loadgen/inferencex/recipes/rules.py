@@ -10,8 +10,9 @@ from loadgen.base.yamlfile import MAX_DEPTH
 from loadgen.golden.curves import Curve
 from loadgen.inferencex.recipes import speculation as spec
 from loadgen.inferencex.recipes.choose import LENGTH_TOLERANCE, choose, passed_over, unpinned_because
-from loadgen.inferencex.recipes.launch import UNKNOWN, Launch, Role, Setting
+from loadgen.inferencex.recipes.launch import NO_ENGINE, UNKNOWN, Launch, Role, Setting
 from loadgen.inferencex.recipes.speculation import Pin, Speculation
+from loadgen.inferencex.recipes.workload import UNTOLD
 
 Level = Literal["breach", "ask", "undecided", "note", "pass"]
 BREACH: Level = "breach"
@@ -30,6 +31,7 @@ PASSES = {
     "accuracy-evidence": "no setting calls for accuracy evidence",
     "upstream-image": "the image is the engine's own",
 }
+FRAGMENT_PIN = "a pinned fragment is only for a local run: InferenceX adds the pin, and takes no recipe that has one"
 OVERRIDES = ("hf-overrides", "json-model-override-args")
 UPSTREAM = {"vllm": "vllm/", "sglang": "lmsysorg/"}
 _SKIPS_WORK_UNLESS = {"use_index_cache": ("false", "0", "none"), "index_topk_freq": ("1", "none")}
@@ -68,6 +70,8 @@ def check_launch(
     launch: Launch, curves: list[Curve], model_prefix: str | None, thinking: str | None
 ) -> Iterator[RuleResult]:
     drafting, all_read = False, bool(launch.roles)
+    if launch.agentic is None and not launch.evaluation:
+        yield RuleResult(1, UNDECIDED, "golden-al", UNTOLD)
     for role in launch.roles:
         try:
             speculation, pin = spec.read_speculation(role), spec.read_pin(role)
@@ -98,7 +102,7 @@ def check_launch(
         if sign := launch.untemplated:
             yield RuleResult(sign.line, BREACH, "chat-template", f"it speculates, but {sign.value}")
     if launch.generator is None or launch.generator.engine is None:
-        yield RuleResult(1, UNDECIDED, "golden-al", "it names no role of vLLM, SGLang, TensorRT-LLM or ATOM")
+        yield RuleResult(1, UNDECIDED, "golden-al", NO_ENGINE)
     elif launch.image and (owner := UPSTREAM.get(launch.generator.engine)):
         yield from applied("upstream-image")
         yield from _image(launch.image, owner)
@@ -120,6 +124,8 @@ def _golden(
         return
     if pin is not None:
         yield from _pin_form(role, pin)
+        if launch.fragment:
+            yield RuleResult(pin.line, ASK, "golden-al", FRAGMENT_PIN)
     if obstacle := spec.obstacle(role, speculation):
         yield RuleResult(obstacle.line, BREACH, "golden-al", obstacle.cause)
     line = pin.line if pin else speculation.line
@@ -132,7 +138,10 @@ def _golden(
     try:
         point = choose(curves, speculation, model_prefix, thinking)
     except InputError as error:
-        yield RuleResult(speculation.line, BREACH, "golden-al", str(error))
+        if launch.agentic or pin:
+            yield RuleResult(speculation.line, BREACH, "golden-al", str(error))
+        else:
+            yield RuleResult(speculation.line, ASK, "golden-al", f"if it runs AgentX, this is a breach: {error}")
         return
     golden = str(point)
     if pin is None:
@@ -159,6 +168,10 @@ def _pin_form(role: Role, pin: Pin) -> Iterator[RuleResult]:
                 yield RuleResult(setting.line, BREACH, "golden-al", f"{name} is {setting.value}, not {wanted}")
     if role.engine == "vllm" and spec.json_setting(role, spec.CONFIG).get(spec.VLLM_SAMPLER) != "synthetic":
         yield RuleResult(pin.line, BREACH, "golden-al", f"{pin.name} needs {spec.VLLM_SAMPLER} synthetic")
+    if role.engine == "tokenspeed":
+        sampler = role.args.get(spec.TOKENSPEED_SAMPLER, Setting(None))
+        if sampler.known and sampler.value != "greedy":
+            yield RuleResult(pin.line, BREACH, "golden-al", f"{pin.name} needs {spec.TOKENSPEED_SAMPLER} greedy")
     if role.engine == "atom" and (rate := role.args.get(spec.ATOM_RATE)):
         both = spec.ATOM_LENGTH in role.args
         yield RuleResult(
@@ -233,7 +246,9 @@ def _evidence(role: Role) -> Iterator[RuleResult]:
 
 def _image(image: Setting, owner: str) -> Iterator[RuleResult]:
     name = re.sub(r"^([\w-]+\.[\w.:-]+)[/#]", "", str(image.value))  # without its registry
-    if "/" not in name or name.startswith("/"):
+    if image.value is None:
+        yield RuleResult(image.line, UNDECIDED, "upstream-image", "the image is not named in this file")
+    elif "/" not in name or name.startswith("/"):
         yield RuleResult(image.line, UNDECIDED, "upstream-image", f"the image {image.value} is a site's alias or file")
     elif not name.startswith(owner):
         yield RuleResult(

@@ -18,6 +18,7 @@ SGLANG_COMPANIONS = {
 }
 TRTLLM_ACCEPTED = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"  # draft tokens, so one less than the length
 ATOM_LENGTH, ATOM_RATE = "spec-decode-acceptance-length", "spec-decode-acceptance-rate"
+TOKENSPEED_LENGTH, TOKENSPEED_SAMPLER = "synthetic-acceptance-length", "sampling-backend"
 VLLM_LENGTH, VLLM_RATES, VLLM_SAMPLER = (
     "synthetic_acceptance_length",
     "synthetic_acceptance_rates",
@@ -32,6 +33,7 @@ METHODS = {  # as each engine spells them. vLLM and SGLang also have names that 
     "sglang": ("eagle", "nextn", "eagle3", "dflash", "dspark", "dfly", "standalone", "ngram", "uno"),
     "trtllm": (*TRTLLM_METHODS, "draft_target"),
     "atom": ("mtp", "eagle3", "dspark"),
+    "tokenspeed": ("mtp", "eagle3", "dflash", "dspark"),
 }
 SEPARATE_DRAFT = ("eagle3", "dflash", "draft_model", "draft_target", "standalone", "pard")
 """The methods that need a draft model. DSpark needs one only if its curve names one."""
@@ -40,11 +42,13 @@ DRAFT_SETTINGS = {  # a flag or a field of the speculative config, then flags th
     "sglang": ("speculative-draft-model-path", "speculative-draft-model"),
     "trtllm": ("speculative_model",),
     "atom": ("draft-model",),
+    "tokenspeed": ("speculative-draft-model-path",),
 }
 _SGLANG_BLOCKS = {  # the flags that give K, and by how much each exceeds it
     "dflash": {"speculative-dflash-block-size": 1, "speculative-num-draft-tokens": 1},
     "dspark": {"speculative-dspark-block-size": 0, "speculative-num-draft-tokens": 1},
 }
+_TOKENSPEED_SIZES = {"speculative-num-steps": 0, "speculative-num-draft-tokens": 1}  # for every method
 
 
 class Speculation(NamedTuple):
@@ -126,30 +130,34 @@ def read_speculation(role: Role) -> Speculation | None:
     """Raises ValueError if its settings cannot be read."""
     if role.engine in ("vllm", "trtllm"):
         return _from_config(role)
+    if role.engine == "tokenspeed" and CONFIG in role.args:
+        raise ValueError(f"InferenceX pins TokenSpeed by its speculative-* flags, and refuses {CONFIG}")
 
     def arg(*names: str) -> Setting:
         return next((role.args[name] for name in names if name in role.args), Setting(None))
 
-    stated = arg("speculative-algorithm", "speculative-algo") if role.engine == "sglang" else arg("method")
+    stated = arg("method") if role.engine == "atom" else arg("speculative-algorithm", "speculative-algo")
     if role.engine is None or (method := str(stated.value).lower()) in ("none", ""):
         return None
     if role.engine == "atom":
         k = _k(arg("num-speculative-tokens").value)
         sample = "probabilistic" if method == "dspark" else None
         return Speculation(method, k, stated_draft(role), stated.line, draft_sample=sample, verify=None)
-    return Speculation(method, next(iter(_sglang_ks(role, method).values()), None), stated_draft(role), stated.line)
+    return Speculation(method, next(iter(_stated_ks(role, method).values()), None), stated_draft(role), stated.line)
 
 
 def stated_draft(role: Role) -> str | None:
-    """The draft model in SGLang's or ATOM's flags."""
-    if role.engine not in ("sglang", "atom"):
+    """The draft model of an engine that takes it as a flag."""
+    if role.engine not in ("sglang", "atom", "tokenspeed"):
         return None
     return next((_text(role.args[name].value) for name in DRAFT_SETTINGS[role.engine] if name in role.args), None)
 
 
-def _sglang_ks(role: Role, method: str) -> dict[str, int | None]:
+def _stated_ks(role: Role, method: str) -> dict[str, int | None]:
     """K, by each flag that states it."""
     sizes = _SGLANG_BLOCKS.get(method, {"speculative-num-steps": 0})
+    if role.engine == "tokenspeed":
+        sizes = _TOKENSPEED_SIZES
     return {name: _k(role.args[name].value, less) for name, less in sizes.items() if name in role.args}
 
 
@@ -185,6 +193,9 @@ def read_pin(role: Role) -> Pin | None:
         if isinstance(stated, list) and None not in (rates := list(map(_number, stated))):
             length = 1 + sum(filter(None, rates))
         return Pin(length, config_line(role, VLLM_LENGTH), VLLM_LENGTH)
+    if role.engine == "tokenspeed":
+        setting = role.args.get(TOKENSPEED_LENGTH)
+        return Pin(_number(setting.value), setting.line, TOKENSPEED_LENGTH) if setting else None
     if role.engine == "atom":
         if setting := role.args.get(ATOM_LENGTH):
             return Pin(_number(setting.value), setting.line, ATOM_LENGTH)
@@ -209,15 +220,17 @@ def obstacle(role: Role, speculation: Speculation, pinned: bool = True) -> Obsta
         return Obstacle(speculation.line, f"{engine} has no method {method}; it has {', '.join(METHODS[engine])}")
     if engine == "atom" and method == "mtp" and speculation.draft_model not in (None, "", UNKNOWN):
         return Obstacle(speculation.line, "atom takes no draft model with mtp")
-    if engine != "sglang":
+    if engine not in ("sglang", "tokenspeed"):
         return None
-    ks = _sglang_ks(role, method)
+    ks = _stated_ks(role, method)
     if len(set(ks.values()) - {None}) > 1:
         stated = " but ".join(f"{name} gives K={k}" for name, k in ks.items())
         return Obstacle(speculation.line, stated)
     topk = role.args.get(SGLANG_TOPK, Setting(1))
-    if pinned and method not in _SGLANG_BLOCKS and (_k(topk.value) or 1) > 1:  # block drafters reset it to 1
-        return Obstacle(topk.line, f"{SGLANG_TOPK} is {topk.value}, but SGLang takes the pin only with 1")
+    resets_topk = engine == "sglang" and method in _SGLANG_BLOCKS
+    if pinned and not resets_topk and (_k(topk.value) or 1) > 1:
+        name = "SGLang" if engine == "sglang" else "TokenSpeed"
+        return Obstacle(topk.line, f"{SGLANG_TOPK} is {topk.value}, but {name} takes the pin only with 1")
     return None
 
 
@@ -228,6 +241,7 @@ def pin_settings(engine: str, length: float) -> Json:
         "sglang": {SGLANG_LENGTH: length, **SGLANG_COMPANIONS},
         "trtllm": {TRTLLM_ACCEPTED: round(length - 1, 6)},
         "atom": {ATOM_LENGTH: length},
+        "tokenspeed": {TOKENSPEED_LENGTH: length, TOKENSPEED_SAMPLER: "greedy"},
     }
     return settings[engine]
 
@@ -239,6 +253,11 @@ def pin_changes(role: Role, length: float | None) -> PinChanges:
         return PinChanges({}, {name: None if length is None else str(value) for name, value in settings.items()})
     if role.engine == "atom":
         return PinChanges({ATOM_LENGTH: length, ATOM_RATE: None}, {})
+    if role.engine == "tokenspeed":
+        if length is not None:
+            return PinChanges(pin_settings(role.engine, length), {})
+        sampler = {TOKENSPEED_SAMPLER: "flashinfer"} if read_speculation(role) else {}  # greedy ignores the temperature
+        return PinChanges({TOKENSPEED_LENGTH: None, **sampler}, {})
     config = json_setting(role, CONFIG)
     if not config and (length is None or role.args.keys().isdisjoint(VLLM_SHORTHANDS)):
         return PinChanges({}, {})
@@ -273,7 +292,8 @@ def speculation_args(engine: str, curve: Curve, k: int, draft: str | None) -> di
         return {CONFIG: {"decoding_type": TRTLLM_METHODS.get(method, method), "max_draft_len": k, **model}}
     if engine == "atom":
         return {"method": method, "num-speculative-tokens": k, **model}
-    sizes = {"dspark": {"dspark-block-size": k}, "dflash": {"num-draft-tokens": k + 1}}
-    size = sizes.get(method, {"num-steps": k, "eagle-topk": 1, "num-draft-tokens": k + 1})
-    algorithm = "EAGLE" if method == "mtp" else method.upper()
+    algorithm, size = method.upper(), {"num-steps": k, "eagle-topk": 1, "num-draft-tokens": k + 1}
+    if engine == "sglang":
+        size = {"dspark": {"dspark-block-size": k}, "dflash": {"num-draft-tokens": k + 1}}.get(method, size)
+        algorithm = "EAGLE" if method == "mtp" else algorithm
     return {"speculative-algorithm": algorithm, **model} | {f"speculative-{name}": n for name, n in size.items()}

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from loadgen.base.errors import InputError
 from loadgen.base.yamlfile import Document, Map, fold, read_yaml
 from loadgen.inferencex.recipes.launch import Launch, Role, Setting, engine_named, flags
+from loadgen.inferencex.recipes.workload import is_agentic, is_fragment
 
 MAX_VARIANTS = 2000
 OVERRIDE, ZIP = "override_", "zip_override_"
 _EVALUATIONS = ("lm-eval", "gsm8k", "gpqa", "mmlu")
-_AGENTIC = re.compile(r"srt_agentic\.sh|agentic_srt\.sh|infx\.bench agentic|loadgen (sidecar|profile)")
 _RAW_COMPLETIONS = re.compile(r"/v1/completions|--endpoint(-type)?[ =]completions")
 
 
@@ -113,28 +113,33 @@ def _merged(base: Map, override: Map) -> Map:
 
 
 class RolePaths(NamedTuple):
-    """Where a recipe keeps one role's settings."""
+    """One role's engine, and where a recipe keeps its settings."""
 
+    engine: str | None
     args: tuple[str, ...]
     env: tuple[str, ...]
     extra: tuple[str, ...] | None = None
 
 
-def role_paths(config: Map) -> tuple[str | None, dict[str, RolePaths]]:
-    """The engine, and each role that the recipe has."""
+def role_paths(config: Map) -> dict[str, RolePaths]:
+    """Each role that the recipe has."""
     if config.find("roles") is not None:
-        engine = engine_named(config.find("engine", "type") or config.find("engine"))
         roles = [str(name) for name in config.child("roles") if config.find("roles", name, "workers") != 0]
-        return engine, {
-            n.lower(): RolePaths(*(("roles", n, key) for key in ("args", "env", "extra_args"))) for n in roles
-        }
+        return {name.lower(): _role_paths(config, name) for name in roles}
     engine = engine_named(config.find("backend", "type") or " ".join(map(str, config.child("backend"))))
     found = {}
     for name, short in ("prefill", "prefill"), ("decode", "decode"), ("aggregated", "agg"):
-        at = RolePaths(("backend", f"{engine}_config", name), ("backend", f"{name}_environment"))
+        at = RolePaths(engine, ("backend", f"{engine}_config", name), ("backend", f"{name}_environment"))
         if (config.child(*at.args) or config.child(*at.env)) and config.find("resources", f"{short}_workers") != 0:
             found[name] = at
-    return engine, found
+    return found
+
+
+def _role_paths(config: Map, role: str) -> RolePaths:
+    """A role may name an engine of its own, as when one engine prefills for another."""
+    at = ("engine",) if config.find("roles", role, "engine") is None else ("roles", role, "engine")
+    engine = engine_named(config.find(*at, "type") or config.find(*at))
+    return RolePaths(engine, *(("roles", role, key) for key in ("args", "env", "extra_args")))
 
 
 def _settings(config: Map, *path: str) -> dict[str, Setting]:
@@ -150,10 +155,9 @@ def launch_of(file: str, variant: Variant) -> Launch:
         raise InputError(f"{file}: line 1: not a recipe: it has neither 'backend' nor 'roles'")
     if config.find("schema") not in (None, 1, 2, "1", "2"):
         raise InputError(f"{file}: line {config.line('schema') or 1}: schema {config.find('schema')!r} is not 1 or 2")
-    engine, at = role_paths(config)
     everywhere = _settings(config, "environment")
     roles = []
-    for name, (args_at, env_at, extra_at) in at.items():
+    for name, (engine, args_at, env_at, extra_at) in role_paths(config).items():
         args = {fold(key): setting for key, setting in _settings(config, *args_at).items()}
         if extra_at and isinstance(extra := config.find(*extra_at), list):
             args |= {
@@ -163,15 +167,16 @@ def launch_of(file: str, variant: Variant) -> Launch:
         roles.append(Role(name, engine, args, _settings(config, *env_at) | everywhere))
     client_env = everywhere | _settings(config, "benchmark", "env")
     command = Setting(str(config.find("benchmark", "command")), config.line("benchmark", "command"))
-    agentic = _AGENTIC.search(command.value) is not None
+    agentic = is_agentic(file, config, client_env)
     evaluation = client_env.get("EVAL_ONLY", Setting(None)).on or fold(config.find("benchmark", "type")) in _EVALUATIONS
     image = Setting(config.find("model", "container"), config.line("model", "container"))
     model = f"{config.find('model', 'path')} {client_env.get('MODEL', Setting('')).value}"
     untemplated = None if evaluation else _untemplated(config, client_env, command, agentic)
-    return Launch(file, variant.selector, roles, agentic, evaluation, untemplated, image, model, client_env)
+    fragment = is_fragment(config)
+    return Launch(file, variant.selector, roles, agentic, evaluation, untemplated, image, model, client_env, fragment)
 
 
-def _untemplated(config: Map, env: dict[str, Setting], command: Setting, agentic: bool) -> Setting | None:
+def _untemplated(config: Map, env: dict[str, Setting], command: Setting, agentic: bool | None) -> Setting | None:
     """What shows that the client applies no chat template, if anything does."""
     if re.search(r"--(use|apply)-chat-template", command.value):
         return None

@@ -9,7 +9,12 @@ from loadgen.inferencex.recipes.launch import ENGINES
 CURVES = load_curves()
 EAGLE3, MTP, DSPARK = "minimaxm3_eagle3_gqa", "dsv4_mtp", "dsv4-pro-0813-dspark"
 DFLASH = "kimi-k3.1-pro__dflash__kimi-k3.1-dflash2-preview__default-block"
-DRAFT_IN_THE_MODEL = (DSPARK, "dsv41flash_dspark", "minimax-m3.1-flash__dspark__native__probabilistic-block")
+DRAFT_IN_THE_MODEL = (
+    DSPARK,
+    "dsv41flash_dspark",
+    "dsv41flash1017_dspark",
+    "minimax-m3.1-flash__dspark__native__probabilistic-block",
+)
 DRAFT_IN_A_SUBFOLDER = "mimo-v2.6-flash-rl__dflash__native__default-default"
 RECIPE = """schema: 2
 name: r
@@ -173,3 +178,57 @@ def test_a_recipe_that_would_not_run_is_not_pinned(tmp_path, command, refused, e
     assert command(*arguments, "--eval").returncode == 0
     found = [(f.line, f.message) for f in check_file(str(path), CURVES, prefix, "on") if f.level == "breach"]
     assert found == ([(7, cause)] if breach else [])
+
+
+TOKENSPEED = "speculative-algorithm: MTP, speculative-num-steps: 3, speculative-num-draft-tokens: 4"
+DSV4 = ["--model-prefix", "dsv4", "--thinking", "on"]
+
+
+def test_tokenspeed_is_pinned_with_greedy_sampling_and_unpinned_without(tmp_path, command):
+    (tmp_path / "r.yaml").write_text(RECIPE.format(engine="tokenspeed", args=TOKENSPEED))
+
+    def args(*flags):
+        return json.loads(command("golden", "pin", "--json", "--recipe", *flags).stdout)["recipe"]["roles"]["agg"][
+            "args"
+        ]
+
+    pinned = args(tmp_path / "r.yaml", *DSV4, "--out", tmp_path / "pinned.yaml")
+    assert (pinned["synthetic-acceptance-length"], pinned["sampling-backend"]) == (2.49, "greedy")
+    assert command("check", tmp_path / "pinned.yaml", *DSV4, "--strict").returncode == 0
+    for_eval = args(tmp_path / "pinned.yaml", "--eval")
+    assert "synthetic-acceptance-length" not in for_eval and for_eval["sampling-backend"] == "flashinfer"
+    assert settings(command(*pin(DSPARK, "tokenspeed")))["--speculative-num-steps"] == "3"
+
+
+@pytest.mark.parametrize(
+    ("args", "breach"),
+    [
+        (
+            f"{TOKENSPEED}, synthetic-acceptance-length: 3.95, sampling-backend: greedy",
+            "pins AL 3.95, but golden is 2.49",
+        ),
+        (f"{TOKENSPEED}, synthetic-acceptance-length: 2.49", "needs sampling-backend greedy"),
+        (f"{TOKENSPEED}, speculative-eagle-topk: 2", "TokenSpeed takes the pin only with 1"),
+        (TOKENSPEED.replace("4", "6"), "speculative-num-steps gives K=3 but speculative-num-draft-tokens gives K=5"),
+        ("speculative-config: {method: mtp, num_speculative_tokens: 3}", "refuses speculative-config"),
+    ],
+)
+def test_what_is_wrong_for_tokenspeed_is_a_breach(tmp_path, command, args, breach):
+    (tmp_path / "r.yaml").write_text(RECIPE.format(engine="{type: tokenspeed}", args=args))
+    done = command("check", tmp_path / "r.yaml", *DSV4)
+    assert done.returncode == 1 and breach in done.stdout
+
+
+def test_a_launcher_of_tokenspeed_is_checked(tmp_path, command):
+    flags = (
+        "--speculative-algorithm MTP --speculative-num-steps 3 --synthetic-acceptance-length 3 --sampling-backend $B"
+    )
+    (tmp_path / "l.sh").write_text(f"B=flashinfer\nexec ts serve --model m {flags}\n")
+    printed = command("check", tmp_path / "l.sh", *DSV4).stdout
+    assert "pins AL 3, but golden is 2.49" in printed and "needs sampling-backend greedy" in printed
+
+
+def test_a_role_with_an_engine_of_its_own_is_not_read_as_the_recipes(tmp_path, refused):
+    text = RECIPE.format(engine="vllm", args="with-mtp: true").replace("  agg:\n", "  agg:\n    engine: tilert\n")
+    (tmp_path / "r.yaml").write_text(text)
+    assert "no role that generates runs on vLLM" in refused("golden", "pin", "--recipe", tmp_path / "r.yaml", *DSV4)

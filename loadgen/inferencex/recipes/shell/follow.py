@@ -31,7 +31,8 @@ MAX_CONCURRENCIES = 24
 _TEST = "?"  # then the text of an undecided test: set if the path assumed that it holds, unset if that it fails
 _FILE = ">"  # then the name of a file: the here-document that was written to it
 _MATTERS = re.compile(
-    r"spec|draft|accept|acc_|mtp|nextn|eagle|override|quant|eval_only|^method$|--method|dtype", re.IGNORECASE
+    r"spec|draft|accept|acc_|mtp|nextn|eagle|override|quant|eval_only|^method$|--method|dtype|sampling.backend",
+    re.IGNORECASE,
 )
 _DECLARATIONS = ("export", "local", "declare", "readonly", "typeset")
 _WRAPPERS = ("env", "exec", "nohup", "setsid")

@@ -11,7 +11,7 @@ import polars
 import pytest
 
 import loadgen
-from loadgen.jobs.predict import LOAD, WHAT_IFS, WORKLOAD
+from loadgen.jobs.predict import PLAN_OPTIONS, WHAT_IFS
 from loadgen.plan.keywords import RunOptions, WhatIfOptions
 from loadgen.plan.options import Plan
 from tests.results.report.folders import record, sessions, write_run
@@ -22,7 +22,7 @@ FEW = {"isl": 100, "osl": 4, "requests": 12, "no_metrics": True}
 
 def test_the_typed_keywords_are_the_options():
     assert {"conc", *RunOptions.__annotations__} == {each.name for each in fields(Plan)}
-    assert set(WhatIfOptions.__annotations__) == {*WHAT_IFS, *WORKLOAD, *LOAD}
+    assert {"conc", *WhatIfOptions.__annotations__} == {*WHAT_IFS, *PLAN_OPTIONS}
 
 
 def test_a_plan_repeats_its_run_and_says_what_is_lost(tmp_path, sim, monkeypatch):

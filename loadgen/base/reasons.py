@@ -1,40 +1,42 @@
-"""Every reason for which a run stops or is invalid, each stated once with what follows from it."""
+"""Every reason for which a run stops or is invalid. Each is listed once, under its blame."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
-Code = Literal[
-    "cancelled",
-    "time_limit",
-    "killed",
+Overload = Literal["uncounted", "backlog"]
+"""The server was too slow for this load. That is a result, and playing the run again would repeat it."""
+Breakdown = Literal["warmup_failed", "warmup_timeout", "no_success", "failure_limit", "stalled", "corrupt_output"]
+"""The server failed or froze under this load."""
+SetUp = Literal[
     "unhealthy",
     "preflight",
     "metrics_missing",
-    "warmup_failed",
-    "warmup_timeout",
-    "no_success",
-    "failure_limit",
     "context_overflow",
-    "stalled",
-    "uncounted",
-    "backlog",
+    "acceptance_mismatch",
     "no_usage",
     "overlong",
     "buffered",
-    "client_starved",
-    "client_sockets",
-    "shard_died",
-    "task_missing",
-    "disk_full",
-    "acceptance_mismatch",
-    "corrupt_output",
-    "incomplete",
-    "until_ci",
     "bad_input",
     "simulator",
     "drain",
     "between",
     "golden_measure",
 ]
+"""The server, a gateway or an option is wrong at any load, so the run says nothing about the server's capacity."""
+OwnFault = Literal["client_starved", "client_sockets"]
+"""The client could not keep up."""
+Interruption = Literal["cancelled", "time_limit", "killed", "shard_died", "task_missing", "disk_full", "incomplete"]
+"""Something outside the run cut it short."""
+
+Code = Literal[Overload, Breakdown, SetUp, OwnFault, Interruption, "until_ci"]
+"""The last ends a run that has measured enough, and is nobody's fault."""
+Blame = Literal["overload", "breakdown", "setup", "client", "interrupted"]
+
+_CODES: dict[Blame, tuple[str, ...]] = {
+    "overload": get_args(Overload),
+    "breakdown": get_args(Breakdown),
+    "setup": get_args(SetUp),
+    "client": get_args(OwnFault),
+}
 
 
 class Stop(NamedTuple):
@@ -44,53 +46,11 @@ class Stop(NamedTuple):
     reason: str
 
 
-class Consequences(NamedTuple):
-    """What follows from one reason."""
-
-    servers_fault: bool  # if not, a step of `stress` or `search` that has it says nothing about the server
-    ends_sweep: bool = False
-    redone_on_resume: bool = False
-    invalidates: bool = True
+def blame(code: str) -> Blame:
+    """A code from a later release counts as an interruption, from which nothing is concluded."""
+    return next((name for name, codes in _CODES.items() if code in codes), "interrupted")
 
 
-_INTERRUPTED = Consequences(servers_fault=False, ends_sweep=True, redone_on_resume=True)
-_NEVER_READY = Consequences(servers_fault=True, ends_sweep=True, redone_on_resume=True)
-_MISCONFIGURED = Consequences(servers_fault=True, ends_sweep=True, redone_on_resume=True)
-_FAILED = Consequences(servers_fault=True, redone_on_resume=True)  # as when the server has crashed
-_SERVER = Consequences(servers_fault=True)
-_PATH = Consequences(servers_fault=False, redone_on_resume=True)  # what a frontend or proxy does, at any load
-_CLIENT = Consequences(servers_fault=False, redone_on_resume=True)
-REASONS: dict[Code, Consequences] = {
-    "cancelled": _INTERRUPTED,
-    "time_limit": _INTERRUPTED,
-    "killed": _INTERRUPTED,
-    "unhealthy": _NEVER_READY,
-    "preflight": _NEVER_READY,
-    "metrics_missing": _MISCONFIGURED,
-    "warmup_failed": _FAILED,
-    "warmup_timeout": _FAILED,
-    "no_success": _FAILED,
-    "failure_limit": _FAILED,
-    "context_overflow": _SERVER,
-    "stalled": _FAILED,
-    "uncounted": _SERVER,
-    "backlog": _SERVER,
-    "no_usage": _PATH,
-    "overlong": _PATH,
-    "buffered": _PATH,
-    "client_starved": _CLIENT,
-    "client_sockets": _CLIENT,
-    "shard_died": _INTERRUPTED,
-    "task_missing": _INTERRUPTED,
-    "disk_full": _INTERRUPTED,
-    "acceptance_mismatch": _MISCONFIGURED,
-    "corrupt_output": _SERVER,
-    "incomplete": _INTERRUPTED,
-    "until_ci": Consequences(servers_fault=False, invalidates=False),
-    # These end a job outside any run, or leave no run behind.
-    "bad_input": _INTERRUPTED,
-    "simulator": _INTERRUPTED,
-    "drain": _NEVER_READY,
-    "between": _INTERRUPTED,
-    "golden_measure": _SERVER,
-}
+def shows_capacity(code: str) -> bool:
+    """Whether it means that the server did not hold the load."""
+    return blame(code) in ("overload", "breakdown")

@@ -12,7 +12,8 @@ from loadgen.cli.options import Parser, dispatch, given, print_json
 from loadgen.golden import curve_file
 from loadgen.golden.curves import find_curve, load_curves
 from loadgen.plan import values as v
-from loadgen.plan.options import Plan, make_plan, read_option
+from loadgen.plan.declare import read_option
+from loadgen.plan.options import Plan, make_plan
 
 MEASURE_OPTIONS = (
     *(

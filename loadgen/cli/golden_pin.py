@@ -30,7 +30,8 @@ from loadgen.inferencex.recipes.rules import FRAGMENT_PIN
 from loadgen.inferencex.recipes.speculation import pin_settings
 from loadgen.inferencex.recipes.srt import launch_of, read_recipe
 from loadgen.plan import values as v
-from loadgen.plan.options import Plan, read_option
+from loadgen.plan.declare import read_option
+from loadgen.plan.options import Plan
 
 
 def add_curve_flags(parser: Parser) -> None:

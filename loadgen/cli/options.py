@@ -13,12 +13,10 @@ from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan import values
-from loadgen.plan.options import Plan, flag, read_fields, read_option
+from loadgen.plan.declare import Trait, declaration, flag, read_fields, read_option
 from loadgen.plan.values import Reader
 
 T = TypeVar("T")
-COMMON = ("url", "traces", "conc", "duration", "gpus", "slo", "out", "tokenizer", "apply_chat_template")
-REPEATED = ("url", "metrics", "header", "fault")
 
 
 class Parser(argparse.ArgumentParser):
@@ -50,17 +48,18 @@ class Parser(argparse.ArgumentParser):
         for each in fields(source):
             if (only is not None and each.name not in only) or helps.get(each.name, "") is None:
                 continue
-            about, self._readers[each.name] = each.metadata, each.metadata["read"]
-            group = "common" if only is None and source is Plan and each.name in COMMON else about["group"]
+            about = declaration(each)
+            self._readers[each.name] = about.read
+            group = "common" if only is None and Trait.COMMON in about.traits else about.group
             if group not in self._groups:
                 self._groups[group] = self.add_argument_group(group)
-            how = {"action": "append" if each.name in REPEATED else "store", "metavar": about["value"]}
-            if about["value"].startswith("["):  # the value may be left out
-                how |= {"nargs": "?", "const": "true", "metavar": about["value"].strip("[]")}
-            usual = _help(each) if self.states_defaults else about["help"].partition(" (default")[0]
+            how = {"action": "append" if Trait.REPEATS in about.traits else "store", "metavar": about.value}
+            if about.value.startswith("["):  # the value may be left out
+                how |= {"nargs": "?", "const": "true", "metavar": about.value.strip("[]")}
+            usual = _help(each) if self.states_defaults else about.help.partition(" (default")[0]
             text = (helps.get(each.name) or usual).replace("%", "%%")
             switch = {"action": "store_const", "const": True}
-            self._groups[group].add_argument(flag(each.name), help=text, **(how if about["value"] else switch))
+            self._groups[group].add_argument(flag(each.name), help=text, **(how if about.value else switch))
 
     def parse_with_config(self, argv: list[str]) -> argparse.Namespace:
         """Adds `--config`, whose options stand wherever no flag is given."""
@@ -100,7 +99,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _help(each: Field[Any]) -> str:
-    text: str = each.metadata["help"]
+    text = declaration(each).help
     if "default" in text or type(each.default) not in (int, float, str) or not each.default:
         return text
     shown = f"{each.default:g}" if isinstance(each.default, float) else each.default
@@ -115,8 +114,7 @@ def given(arguments: argparse.Namespace, source: type) -> Json:
 
 def build(arguments: argparse.Namespace, source: Callable[..., T]) -> T:
     assert isinstance(source, type)
-    texts = {name: ",".join(map(str, x)) if isinstance(x, list) else x for name, x in given(arguments, source).items()}
-    result: T = source(**read_fields(source, texts))
+    result: T = source(**read_fields(source, given(arguments, source)))
     return result
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from loadgen.base.console import Console
 from loadgen.cli.options import Parser, given, print_json
-from loadgen.jobs.predict import LOAD, WHAT_IFS, WORKLOAD, PredictOptions, predict
+from loadgen.jobs.predict import PLAN_OPTIONS, WHAT_IFS, PredictOptions, predict
 from loadgen.jobs.sweep import read_points
 from loadgen.plan.options import Plan
 from loadgen.simulation.prediction.text import prediction_text
@@ -29,7 +29,8 @@ def main(argv: list[str]) -> int:
     parser.add_fields(Settings, only=WHAT_IFS)
     parser.add_fields(
         Plan,
-        only=(*WORKLOAD, *LOAD),
+        only=PLAN_OPTIONS,
+        conc=None,
         traces="where the run's corpus is now, or another corpus",
         slo="objectives such as 'ttft.p90<5s,itl.p90<25ms'; finds how many agents fit",
         out="the folder for the predicted runs (default: runs/predicted-<date>-<time>)",

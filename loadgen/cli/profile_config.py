@@ -1,7 +1,6 @@
 """`profile --config`: the harness's flags from a file."""
 
 import json
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,8 @@ from loadgen.base.model import Json
 from loadgen.inferencex import flags
 from loadgen.jobs.config import is_run, read_config
 from loadgen.plan import values
-from loadgen.plan.options import Plan, flag, read_option
+from loadgen.plan.declare import declarations, flag, read_option
+from loadgen.plan.options import Plan
 
 
 def flags_from_file(argv: list[str]) -> Json:
@@ -20,7 +20,7 @@ def flags_from_file(argv: list[str]) -> Json:
         return {}
     if is_run(Path(named)):
         raise InputError(f"{named}: `loadgen replay --config` repeats a run; `profile` takes a file of its flags")
-    readers = {each.name: each.metadata["read"] for each in fields(Plan)}
+    readers = {name: each.read for name, each in declarations(Plan).items()}
     readers |= {"extra_inputs": flags.extra_inputs, "start_low": values.share, "start_high": values.share}
     config, given = read_config(Path(named)), {}
     for key, value in config.options.items():

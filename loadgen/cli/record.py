@@ -9,7 +9,7 @@ from loadgen.base.errors import InputError
 from loadgen.cli.options import Parser
 from loadgen.jobs.record.proxy import record
 from loadgen.plan import values
-from loadgen.plan.options import read_option
+from loadgen.plan.declare import read_option
 
 
 def main(argv: list[str]) -> int:

@@ -8,9 +8,11 @@ from loadgen.base.errors import InputError
 from loadgen.cli.options import Parser, given, print_json
 from loadgen.inferencex.export import RECORDS, write_aiperf
 from loadgen.inferencex.pull_request import pull_request_block
-from loadgen.plan.options import Plan, read_fields
+from loadgen.plan.declare import read_fields
+from loadgen.plan.options import Plan
 from loadgen.results.comparison.sweep import summarize
-from loadgen.results.folder.folder import CSV, RUN
+from loadgen.results.folder.folder import CSV
+from loadgen.results.folder.info import RUN
 from loadgen.results.folder.lock import in_use
 from loadgen.results.folder.read import find_runs
 from loadgen.results.report.sweep import write_sweep

@@ -8,7 +8,8 @@ from loadgen.base.errors import InputError
 from loadgen.base.files import plain
 from loadgen.cli.options import Parser, build, dispatch, given, print_json
 from loadgen.plan import values as v
-from loadgen.plan.options import MAX_LANES, Plan, make_plan, read_option
+from loadgen.plan.declare import read_option
+from loadgen.plan.options import MAX_LANES, Plan, make_plan
 from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
 from loadgen.workload.describe import describe
 from loadgen.workload.synth import Knobs, generate

@@ -14,7 +14,8 @@ from loadgen.engines.metric_names import SeriesMap, is_tracked, map_series
 from loadgen.engines.prometheus import PageReader, is_prometheus
 from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
 from loadgen.plan import values
-from loadgen.plan.options import read_option, split_role
+from loadgen.plan.declare import read_option
+from loadgen.plan.options import split_role
 
 MAX_WORKERS = 1024
 USUAL_PAGE, TRTLLM_PAGE = "/metrics", "/prometheus/metrics"

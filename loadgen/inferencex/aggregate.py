@@ -54,7 +54,7 @@ def aggregate(run: Run, fields: Json, dataset: Json | None) -> Json:
     """InferenceX's schema withholds a row with a top-level key that it does not know, so ours lie deeper."""
     summary, table = run.summary, run.folder.table
     ok, _ = run.successes()
-    values = harness_latencies(ok, summary["latency_from"] == "due")
+    values = harness_latencies(ok)
     kept = table.where(~table.has("phase", "probe") & (table.has("outcome", "ok") | table.has("outcome", "failed")))
     kinds = {kind: count for kind in kept.labels["error"] if kind and (count := int(kept.has("error", kind).sum()))}
     servers = server_metrics(metric_families(run, slices=False), summary, fields["framework"])

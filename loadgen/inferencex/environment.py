@@ -1,7 +1,6 @@
 """An srt-slurm or InferenceX job's environment, as loadgen's options. Each is kept with where it came from."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,8 @@ from loadgen.engines.power import LOCAL, local_tool
 from loadgen.inferencex import flags
 from loadgen.inferencex.job_shape import job_shape
 from loadgen.plan import values as v
-from loadgen.plan.options import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan, flag, read_option
+from loadgen.plan.declare import declarations, flag, read_option
+from loadgen.plan.options import DRAIN_POLL_S, DRAIN_TIMEOUT_S, MAX_LANES, Plan
 
 VARIABLES = {
     "model": ("SERVED_MODEL_NAME", "MODEL"),
@@ -106,7 +106,7 @@ class JobEnvironment:
         return listing, source
 
     def _read_variables(self) -> None:
-        readers = {each.name: each.metadata["read"] for each in fields(Plan)}
+        readers = {name: each.read for name, each in declarations(Plan).items()}
         readers["conc"] = v.listed(v.whole(1, MAX_LANES))
         for name, variables in VARIABLES.items():
             found = next(filter(self.env.get, variables), None)

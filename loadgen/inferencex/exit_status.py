@@ -20,7 +20,7 @@ def job_failure(run: Run) -> str | None:
     if fatal := [code for code in run.summary["invalid_reasons"] if code in stops or code not in ONLY_MARKED]:
         return f"the run is invalid ({', '.join(fatal)})"
     duration_s = run.plan["duration"]
-    may_end_early = stops or run.plan["requests"] or run.summary["latency_from"] == "due"
+    may_end_early = stops or run.plan["requests"] or not run.folder.shape.lanes
     if duration_s >= OFFICIAL_DURATION_S and not may_end_early:
         last_s = run.evidence.ok["end"].max()
         if last_s < LEAST_COVERAGE * duration_s:

@@ -48,13 +48,14 @@ def write_aiperf(run: Run, labels: Json | None = None) -> None:
 def described_dataset(run: Run, dataset: Json) -> Json:
     """InferenceX's aggregation copies this whole and drops the rest of `metadata`, so the verdict travels in it."""
     verdict = {"version": __version__, "simulated": run.summary["simulated"], "valid": run.valid}
-    return dataset | {"num_dataset_entries": run.folder.trace_count, "loadgen": verdict}
+    traces = run.folder.setup.traces
+    return dataset | {"num_dataset_entries": traces and traces.count, "loadgen": verdict}
 
 
 def _records(run: Run) -> Iterator[Json]:
     """As in the harness, without cancelled or unsent requests and context overflows: its readers would count them."""
-    values = harness_latencies(run.folder.table, run.summary["latency_from"] == "due")
-    weka = run.folder.setup["traces"].get("format", "weka") == "weka"
+    values = harness_latencies(run.folder.table)
+    weka = (traces := run.folder.setup.traces) is None or traces.format == "weka"
     for number, record in enumerate(run.records()):
         error = record["error"]
         if record["phase"] not in PHASES or outcome(error["kind"] if error else None) not in ("ok", "failed"):
@@ -119,7 +120,7 @@ def _distribution(values: Floats, unit: str) -> Json | None:
 def _figures(run: Run) -> Json:
     summary = run.summary
     ok, _ = run.successes()
-    values = harness_latencies(ok, summary["latency_from"] == "due")
+    values = harness_latencies(ok)
     figures = {theirs: _distribution(values[ours] * 1e3, "ms") for ours, theirs in LATENCIES.items()}
     figures |= {
         f"{kind}_sequence_length": _distribution(ok[f"{kind}_tokens"], "tokens") for kind in ("input", "output")

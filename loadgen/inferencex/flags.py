@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan import values as v
-from loadgen.plan.options import read_option
+from loadgen.plan.declare import read_option
 
 FLAGS = {
     "--model --model-names -m": "model",

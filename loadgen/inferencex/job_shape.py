@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from loadgen.base.model import Json
 from loadgen.plan import values as v
-from loadgen.plan.options import read_option
+from loadgen.plan.declare import read_option
 
 Environment = Mapping[str, str]
 OTHER_SIZES = {"pp": "PP_SIZE", "dcp_size": "DCP_SIZE", "pcp_size": "PCP_SIZE"}

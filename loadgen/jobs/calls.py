@@ -18,7 +18,8 @@ from loadgen.jobs.options import with_recipe
 from loadgen.jobs.search import Search, SearchResult
 from loadgen.jobs.stress import Stress, StressResult
 from loadgen.jobs.sweep import Sweep, read_points
-from loadgen.plan.options import Plan, make_plan, read_fields
+from loadgen.plan.declare import read_fields
+from loadgen.plan.options import Plan, make_plan
 from loadgen.results.comparison.sweep import StoredSweep
 from loadgen.results.folder.folder import holds_run
 from loadgen.results.run import Run

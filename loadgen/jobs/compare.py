@@ -11,7 +11,7 @@ from loadgen.base.units import number
 from loadgen.inferencex.export import RECORDS
 from loadgen.inferencex.read_export import read_export
 from loadgen.plan import values
-from loadgen.plan.options import read_option
+from loadgen.plan.declare import read_option
 from loadgen.results.comparison.compare import Sample, by_load, compare, decides
 from loadgen.results.comparison.schema import Comparison, GatedComparison
 from loadgen.results.comparison.workload import workload_of

@@ -10,12 +10,10 @@ from loadgen.base.errors import InputError
 from loadgen.base.files import read_text
 from loadgen.base.model import Json
 from loadgen.base.redaction import HIDDEN
-from loadgen.plan.options import flag, stored_options
-from loadgen.results.folder.folder import RUN
+from loadgen.plan.declare import Trait, flag, names_with
+from loadgen.plan.options import Plan, stored_options
+from loadgen.results.folder.info import RUN
 from loadgen.results.folder.read import RunFolder, find_runs
-
-MAY_HOLD_KEYS = ("header", "extra_body", "chat_template_kwargs")
-PATHS = ("traces", "chat_template", "corpus", "golden_dir", "ca_file")
 
 
 class Config(NamedTuple):
@@ -47,7 +45,7 @@ def read_config(path: Path) -> Config:
 
 def _from_runs(path: Path) -> Config:
     """A sweep's folder gives all its points."""
-    if not (plans := [RunFolder(folder).plan for folder in find_runs(path)]):
+    if not (plans := [RunFolder(folder).plan.saved() for folder in find_runs(path)]):
         raise InputError(f"{path}: holds no run to repeat")
     config = repeated(plans[0])
     if any(plan | {"conc": 0, "out": 0} != plans[0] | {"conc": 0, "out": 0} for plan in plans):
@@ -61,14 +59,17 @@ def repeated(saved: Json) -> Config:
     """The options that play a stored plan again, into a new folder."""
     options, lost = stored_options(saved) | {"conc": saved["conc"]}, []
     options.pop("out", None)
-    if options.get("query") == HIDDEN:
-        del options["query"]
-        lost.append("--query is left out, since it may have held a key and was not saved")
-    for name in filter(lambda name: isinstance(options.get(name), dict), MAY_HOLD_KEYS):
-        hidden = [key for key, value in options[name].items() if HIDDEN.encode() in orjson.dumps(value)]
-        options[name] = {key: value for key, value in options[name].items() if key not in hidden}
-        lost += [f"{flag(name)} {key} is left out, since it may have been a key and was not saved" for key in hidden]
-    for name in filter(options.get, PATHS):
+    for name in filter(options.get, names_with(Plan, Trait.SECRET)):
+        if options[name] == HIDDEN:
+            del options[name]
+            lost.append(f"{flag(name)} is left out, since it may have held a key and was not saved")
+        elif isinstance(options[name], dict):
+            hidden = [key for key, value in options[name].items() if HIDDEN.encode() in orjson.dumps(value)]
+            options[name] = {key: value for key, value in options[name].items() if key not in hidden}
+            lost += [
+                f"{flag(name)} {key} is left out, since it may have been a key and was not saved" for key in hidden
+            ]
+    for name in filter(options.get, names_with(Plan, Trait.PATH)):
         if not (str(options[name]).startswith("hf:") or os.path.exists(os.path.expanduser(options[name]))):
             lost.append(f"{flag(name)} {options[name]} is not here; name where it is now")
     return Config(options, {}, lost)

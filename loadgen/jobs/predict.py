@@ -11,8 +11,11 @@ from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.files import user_path, write_json
 from loadgen.base.model import Json
-from loadgen.plan.options import Plan, make_plan, read_fields, stored_options
-from loadgen.results.folder.folder import FORMAT, refuse_existing
+from loadgen.plan.declare import Trait, names_with, overridden, read_fields
+from loadgen.plan.options import Plan, make_plan, stored_options
+from loadgen.plan.shape import LoadShape
+from loadgen.results.folder.folder import refuse_existing
+from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import find_runs
 from loadgen.results.report.sweep import write_sweep
 from loadgen.results.report.write import write_reports
@@ -23,14 +26,12 @@ from loadgen.simulation.prediction.fit import fit, own_errors
 from loadgen.simulation.prediction.predictor import Predictor
 from loadgen.simulation.prediction.schema import PredictedPoint, Prediction
 from loadgen.simulation.server.settings import Settings
-from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
+from loadgen.workload.corpus import Corpus, corpus_for
 from loadgen.workload.fixed import fixed_corpus
 
 PREDICTION = "prediction.json"
 WHAT_IFS = ("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "workers", "router", "acceptance")
-WORKLOAD = ("traces", *READ_OPTIONS, "seed")
-LOAD = ("duration", "grace", "requests", "warmup", "start", "speedup", "idle_cap", "gpus", "gpu_price", "slo", "out")
-INHERITED = (*WORKLOAD, *LOAD[:-1], "isl", "osl", "shared_prefix", "conc", "rate", "arrival", "burst", "affinity")
+PLAN_OPTIONS = names_with(Plan, Trait.PREDICTED)
 VARIANT_PAIRS = 2
 
 
@@ -41,7 +42,7 @@ class PredictOptions:
     runs: tuple[Path, ...]  # each a run, or a folder of runs
     points: tuple[int, ...] = ()
     like: Path | None = None
-    changes: Json = field(default_factory=dict)  # options of `WORKLOAD`, `LOAD` and `WHAT_IFS`, not yet validated
+    changes: Json = field(default_factory=dict)  # options of `PLAN_OPTIONS` and `WHAT_IFS`, not yet validated
 
 
 def fitted_server(path: Path) -> Settings:
@@ -50,7 +51,7 @@ def fitted_server(path: Path) -> Settings:
 
 
 def predict(options: PredictOptions, console: Console) -> Prediction:
-    if unknown := sorted(options.changes.keys() - {*WHAT_IFS, *WORKLOAD, *LOAD}):
+    if unknown := sorted(options.changes.keys() - {*WHAT_IFS, *PLAN_OPTIONS}):
         raise InputError(f"unknown option {unknown[0]!r}")
     if not (runs := _measured_runs(options.runs)):
         raise InputError("a prediction needs a run to fit to")
@@ -72,10 +73,10 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
     }
     fits = (fitted, *fitted.variants(VARIANT_PAIRS))
     servers = [replace(each.applied_to(server), seed=seed) for seed, each in enumerate(fits)]
-    order = session_order(like, len(corpus)) if like and like.summary["latency_from"] == "send" else None
+    order = session_order(like, len(corpus)) if like and like.folder.shape.lanes else None
     predictor = Predictor(plan, corpus, order, servers, errors)
     capacity = None
-    if plan.slo and not (like or plan.rate or corpus.format == "log"):
+    if plan.slo and not like and LoadShape.of(plan, corpus.times is not None).lanes:
         capacity = predictor.capacity(lambda conc: console.progress(f"trying {conc} agents against the SLO"))
     concs = options.points or (capacity and capacity["worth_measuring"]) or (plan.conc,)
     predicted, points = _write_points(predictor, concs, out, like, console)
@@ -126,10 +127,9 @@ def _measured_runs(paths: tuple[Path, ...]) -> list[Run]:
 
 
 def _plan(run: Run, changes: Json) -> Plan:
-    inherited = {name: value for name, value in stored_options(run.plan).items() if name in INHERITED}
-    if "traces" in changes:
-        inherited = {name: x for name, x in inherited.items() if name not in ("isl", "osl", "shared_prefix")}
-    plan = make_plan(**{"duration": run.plan["duration"], "speedup": run.plan["speedup"]} | inherited | changes)
+    stored = stored_options(run.plan) | {"duration": run.plan["duration"], "speedup": run.plan["speedup"]}
+    inherited = {name: value for name, value in stored.items() if name in PLAN_OPTIONS and name != "out"}
+    plan = make_plan(**overridden(Plan, inherited, changes))
     if any(each.metric == "gap" for each in plan.slo):
         raise InputError("--slo: gaps between chunks are not predicted; give objectives on ttft, itl or e2el")
     return replace(plan, model=run.summary["model"], warmup_timeout=1e9)

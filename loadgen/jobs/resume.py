@@ -6,32 +6,16 @@ from pathlib import Path
 
 from loadgen.base.errors import InputError
 from loadgen.base.files import read_text, text_digest
-from loadgen.base.reasons import REASONS
-from loadgen.plan import values as v
-from loadgen.plan.options import Plan, flag
-from loadgen.results.folder.folder import RUN
-from loadgen.results.folder.info import SetupInfo
+from loadgen.base.reasons import blame
+from loadgen.plan.declare import Trait, flag, names_with
+from loadgen.plan.options import Plan
+from loadgen.results.folder.info import RUN, SetupInfo
 from loadgen.results.folder.lock import in_use, refusal_in_use
 from loadgen.results.folder.read import RunFolder, find_runs
 from loadgen.run.inputs import Inputs
 from loadgen.workload.prompt.template import find_template
 from loadgen.workload.prompt.tokenizer import MAX_FILE_BYTES
 
-MAY_DIFFER = (
-    "conc",
-    "out",
-    "url",
-    "query",
-    "ca_file",
-    "https_proxy",
-    "metrics",
-    "wait",
-    "procs",
-    "prometheus_port",
-    "prometheus_host",
-    "gpu_price",
-    "tasks",
-)
 Identities = dict[str, object]
 """For each input by its name, a digest or a name. None means that it is not known."""
 
@@ -62,7 +46,7 @@ class Resumption:
 
     def _check(self, now: Identities) -> None:
         for folder, earlier in self.kept.items():
-            then = _of_setup(earlier.setup) | {"--corpus text": earlier.about.get("corpus_digest")}
+            then = _of_setup(earlier.setup) | {"--corpus text": earlier.info.corpus_digest}
             for name, identity in now.items():
                 if identity is not None and then[name] not in (None, identity):
                     raise InputError(
@@ -80,29 +64,26 @@ def set_aside(folder: Path) -> Path:
 
 
 def _check_options(earlier: RunFolder, plan: Plan) -> None:
-    now = v.json_object(plan.saved())
-    for name, value in earlier.plan.items():
-        if name in ("extra_body", "chat_template_kwargs"):
-            value = plan.shown(value)  # an earlier release hid less
-        if name not in MAY_DIFFER and now.get(name, value) != value:
+    then, now, resumable = earlier.plan.saved(), plan.saved(), names_with(Plan, Trait.RESUMABLE)
+    for name, value in then.items():
+        if name not in resumable and now[name] != value:
             raise InputError(f"--resume: {earlier.path} was run with {flag(name)} {value}, not {now[name]}")
 
 
 def _stands(folder: Path) -> bool:
+    """An overloaded point is a result. Any other fault may be gone when the point is played again."""
     from loadgen.results.run import Run
 
-    reasons = Run(folder).summary["invalid_reasons"]
-    return all(code in REASONS and not REASONS[code].redone_on_resume for code in reasons)
+    return all(blame(code) == "overload" for code in Run(folder).summary["invalid_reasons"])
 
 
 def _of_setup(setup: SetupInfo) -> Identities:
-    tokenizer, traces = setup.get("tokenizer"), setup.get("traces")
     return {
-        "model": setup.get("model"),
-        "kind of server (simulated or real)": setup.get("simulated"),
-        "tokenizer": (tokenizer.get("digest") or tokenizer["name"]) if tokenizer else None,
-        "chat template": setup.get("chat_template_digest"),
-        "traces": traces.get("digest") if traces else None,
+        "model": setup.model,
+        "kind of server (simulated or real)": setup.simulated,
+        "tokenizer": setup.tokenizer and (setup.tokenizer.digest or setup.tokenizer.name),
+        "chat template": setup.chat_template_digest,
+        "traces": setup.traces and setup.traces.digest,
     }
 
 

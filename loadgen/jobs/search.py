@@ -10,7 +10,8 @@ from loadgen.base.model import Json
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.plan import values as v
-from loadgen.plan.options import MAX_LANES, Plan, make_plan, option
+from loadgen.plan.declare import option
+from loadgen.plan.options import MAX_LANES, Plan, make_plan
 from loadgen.results.figures.latency import distribution_of
 from loadgen.results.figures.schema import ObjectiveResult, Summary
 from loadgen.results.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS

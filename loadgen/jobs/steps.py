@@ -2,19 +2,19 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import monotonic
 from typing import Literal, NamedTuple, Protocol, TypedDict
 
 from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.files import write_json
-from loadgen.base.reasons import REASONS, Code, Stop
+from loadgen.base.reasons import Code, Stop, shows_capacity
 from loadgen.base.units import duration
 from loadgen.jobs.drain import Drain, drain
 from loadgen.plan.options import Plan
 from loadgen.results.figures.schema import ObjectiveResult
-from loadgen.results.folder.folder import FORMAT
+from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import find_runs
 from loadgen.results.run import Run
 from loadgen.results.verdict.client_error import thinned_the_load
@@ -63,7 +63,7 @@ class Step:
     def inconclusive(self) -> str | None:
         """Why this step says nothing about the server."""
         for code, reason in self.run.summary["invalid_explanations"].items():
-            if not REASONS[code].servers_fault and (code != "client_starved" or self._client_matters()):
+            if not shows_capacity(code) and (code != "client_starved" or self._client_matters()):
                 return reason
         return None
 
@@ -80,7 +80,7 @@ class Step:
     def fault(self, any_error: bool) -> Breakage | None:
         """With `any_error`, one failed request is a fault even in a valid run."""
         summary, slo = self.run.summary, self.run.summary["slo"]
-        reasons = {code: text for code, text in summary["invalid_explanations"].items() if REASONS[code].servers_fault}
+        reasons = {code: text for code, text in summary["invalid_explanations"].items() if shows_capacity(code)}
         if "corrupt_output" in reasons:
             return Breakage("corrupt_output", reasons["corrupt_output"])
         if summary["errors"] and (reasons or (any_error and summary["requests"]["failed"])):
@@ -145,10 +145,8 @@ class LiveStepper:
         return monotonic()
 
     async def take(self, load: float, name: str | None = None, wait_s: float | None = None) -> Step:
-        if self.plan.rate:
-            plan, name = replace(self.plan, rate=load), name or f"rate_{load:g}"
-        else:
-            plan, name = replace(self.plan, conc=round(load)), name or f"conc_{load:g}"
+        shape = self._coordinator.shape
+        plan, name = shape.at_level(self.plan, load), name or shape.folder_name(load)
         step = Step(load, await self._coordinator.run(self._coordinator.out / name, plan, wait_s))
         requests, ttft_s = step.run.summary["requests"], step.run.summary["ttft_s"]["p90"]
         self._coordinator.console.say(
@@ -170,7 +168,7 @@ def open_steps(plan: Plan, console: Console, fork: bool) -> Coordinator | None:
         return None
     if find_runs(coordinator.out):
         raise InputError(f"{coordinator.out}: already holds a run, which is never overwritten; choose another --out")
-    if coordinator.inputs.open_loop and plan.rate is None:
+    if coordinator.shape.kind == "log":
         remedy = "give --rate to `loadgen stress` to raise it"
         raise InputError(f"{plan.traces}: an arrival log sets its own load; {remedy}")
     return coordinator

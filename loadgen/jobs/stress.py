@@ -11,7 +11,8 @@ from loadgen.base.reasons import Stop
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.steps import Breakage, LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
 from loadgen.plan import values as v
-from loadgen.plan.options import MAX_LANES, Plan, make_plan, option
+from loadgen.plan.declare import option
+from loadgen.plan.options import MAX_LANES, Plan, make_plan
 from loadgen.run.coordinator import Coordinator
 
 LEAST_GAIN = 0.1

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from loadgen.base.console import Console
 from loadgen.base.errors import InputError, RunError
-from loadgen.base.reasons import REASONS
+from loadgen.base.reasons import blame
 from loadgen.jobs.drain import Drain, drain
 from loadgen.jobs.resume import Resumption, set_aside
 from loadgen.plan import values as v
-from loadgen.plan.options import MAX_LANES, Plan, read_option
-from loadgen.results.folder.folder import RUN, SUMMARY, holds_run, refuse_existing
+from loadgen.plan.declare import read_option
+from loadgen.plan.options import MAX_LANES, Plan
+from loadgen.plan.shape import OPEN_LOOP_CAP
+from loadgen.results.folder.folder import SUMMARY, holds_run, refuse_existing
+from loadgen.results.folder.info import RUN
 from loadgen.results.folder.lock import locked
 from loadgen.run.coordinator import Coordinator
 from loadgen.run.tasks import open_coordinator
@@ -25,14 +28,18 @@ from loadgen.run.tasks import open_coordinator
 if TYPE_CHECKING:
     from loadgen.results.run import Run
 
-OPEN_LOOP_CAP = 1024
-
 
 def read_points(value: object) -> tuple[int, ...]:
     points = () if value is None else read_option("--conc", v.listed(v.whole(1, MAX_LANES)), value)
     if len(set(points)) < len(points):
         raise InputError("--conc: a concurrency is listed twice")
     return tuple(points)
+
+
+def _ends_sweep(run: "Run") -> bool:
+    """A fault of the set-up that has stopped one point would stop the others too."""
+    stopping = (code for code in run.summary["invalid_reasons"] if code in run.stops)
+    return any(blame(code) in ("setup", "interrupted") for code in stopping)
 
 
 class SweepResult(NamedTuple):
@@ -61,7 +68,7 @@ class Sweep:
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SweepResult:
         if (coordinator := open_coordinator(plan, console, fork)) is None:
             return SweepResult([], 0)
-        points = self.points or (OPEN_LOOP_CAP if coordinator.inputs.open_loop else plan.conc,)
+        points = self.points or (plan.conc if coordinator.shape.lanes else OPEN_LOOP_CAP,)
         folders = {point: self._folder(coordinator.out, point) for point in points}
         with locked(coordinator.out):
             finished = set()
@@ -105,7 +112,7 @@ class Sweep:
 
             console.result(run_text(run))
             self.after(run)
-            if any(REASONS[code].ends_sweep for code in run.summary["invalid_reasons"]):
+            if _ends_sweep(run):
                 break
         if len(folders) > 1:
             from loadgen.results.report.sweep import write_sweep

@@ -22,6 +22,13 @@ class WorkloadOptions(TypedDict, total=False):
     session_input: str | None
     log_prefix: str | None
     seed: int
+    isl: Count | None
+    osl: Count
+    shared_prefix: Count
+    rate: float | None
+    arrival: str
+    burst: Count
+    affinity: Texts
     duration: Time
     grace: Time
     requests: Count | None
@@ -46,17 +53,10 @@ class RunOptions(WorkloadOptions, total=False):
     endpoint: str
     header: Mapping[str, str] | Texts
     extra_body: Mapping[str, Any] | str
-    affinity: Texts
     wait: Time
     request_timeout: Time | None
     skip_preflight: bool
-    isl: Count | None
-    osl: Count
-    shared_prefix: Count
     warmup_timeout: Time
-    rate: float | None
-    arrival: str
-    burst: Count
     cancel_rate: Share
     failure_limit: Share
     failure_pause: Time

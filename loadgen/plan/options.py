@@ -1,17 +1,17 @@
-"""Everything a run was asked to do: declared once, validated once, saved with the run.
-
-A field is at once a keyword of `loadgen.replay`, a flag of the commands, and a key in `run.json`.
-"""
+"""Everything a run was asked to do: declared once, validated once, saved with the run."""
 
 import os
 import re
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+import orjson
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.base.redaction import HIDDEN, body_secrets, header_secrets, query_secrets, without_secrets
 from loadgen.plan import values as v
+from loadgen.plan.declare import Trait, check_together, option, read_fields, read_option
 
 MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
@@ -23,13 +23,9 @@ ROLES = ("prefill", "decode", "frontend")
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
 KEY_VARIABLES = ("LOADGEN_API_KEY", "OPENAI_API_KEY")
 
-
-def option(group: str, default: Any, read: v.Reader, value: str, text: str) -> Any:
-    """A dataclass field that is also a flag. An empty `value` makes it a switch."""
-    about = {"group": group, "read": read, "value": value, "help": text}
-    if isinstance(default, dict):
-        return field(default_factory=dict, metadata=about)
-    return field(default=default, metadata=about)
+WORKLOAD, SAMPLE, READING, PREDICTED = Trait.WORKLOAD, Trait.SAMPLE, Trait.READING, Trait.PREDICTED
+LOCKED, RESUMABLE, PATH, SECRET = Trait.LOCKED, Trait.RESUMABLE, Trait.PATH, Trait.SECRET
+REPEATS, COMMON = Trait.REPEATS, Trait.COMMON
 
 
 def _affinity(value: Any) -> tuple[str, ...]:
@@ -40,7 +36,7 @@ def _affinity(value: Any) -> tuple[str, ...]:
 
 def _metrics(value: Any) -> tuple[str, ...]:
     """Each is a URL, or ROLE=URL."""
-    pairs = v.listed(split_role)(",".join(map(str, value)) if isinstance(value, list | tuple) else value)
+    pairs = v.listed(split_role)(value)
     if len({role is None for role, _ in pairs}) > 1:
         raise ValueError("give every URL its role, or none")
     return tuple(f"{role}={url}" if role else url for role, url in pairs)
@@ -69,112 +65,147 @@ class Plan:
     # fmt: off
     url: str | None = option("server", None, v.base_urls, "URL",
         "the OpenAI-compatible frontend, or its whole /chat/completions URL if that has no /v1; repeat it to share "
-        "the sessions among several (default: start the simulator)")
+        "the sessions among several (default: start the simulator)", COMMON | RESUMABLE | REPEATS)
     model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)")
     endpoint: str = option("server", "chat", v.choice("chat", "completions", "messages", "responses"), "API",
-        "chat, messages (Anthropic's), responses, or completions, which renders the chat template here")
-    header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated")
+        "chat, messages (Anthropic's), responses, or completions, which renders the chat template here", WORKLOAD)
+    header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated",
+        SECRET | REPEATS)
     query: str | None = option("server", None, v.query, "NAME=VALUE&...",
-        "a query string for every request to --url, which may also end in it; it is never saved")
-    ca_file: str | None = option("server", None, v.text, "FILE", "also trust the certificates in this PEM file")
+        "a query string for every request to --url, which may also end in it; it is never saved",
+        RESUMABLE | SECRET, needs=("url",))
+    ca_file: str | None = option("server", None, v.text, "FILE", "also trust the certificates in this PEM file",
+        RESUMABLE | PATH)
     https_proxy: bool = option("server", False, v.switch, "",
-        "reach https URLs through the proxy in HTTPS_PROXY, but for the hosts in NO_PROXY")
-    extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one")
+        "reach https URLs through the proxy in HTTPS_PROXY, but for the hosts in NO_PROXY", RESUMABLE)
+    extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one",
+        WORKLOAD | SECRET)
     affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
         "the routing headers to send, of session, smg and dynamo (default: all); rank pins sessions to "
-        "data-parallel ranks with no router")
+        "data-parallel ranks with no router", WORKLOAD | PREDICTED | REPEATS)
     wait: float = option("server", 7200.0, v.seconds, "TIME",
-        "how long to wait for the server to be healthy; with 0 and --model, it need answer no GET")
+        "how long to wait for the server to be healthy; with 0 and --model, it need answer no GET", RESUMABLE)
     request_timeout: float | None = option("server", None, v.some_seconds, "TIME",
-        "fail a request that takes longer (default: only the end of the grace period cuts it)")
+        "fail a request that takes longer (default: only the end of the grace period cuts it)", WORKLOAD)
     skip_preflight: bool = option("server", False, v.switch, "", "send no trial requests before the run")
 
     traces: str | None = option("workload", None, v.text, "PATH",
-        "a file, folder, archive or hf:OWNER/NAME (default: the bundled synthetic sessions)")
+        "a file, folder, archive or hf:OWNER/NAME (default: the bundled synthetic sessions)",
+        COMMON | WORKLOAD | PREDICTED | PATH)
     max_context_length: int | None = option("workload", None, v.whole(1), "TOKENS",
-        "drop the traces whose largest input plus output is over this")
-    max_traces: int | None = option("workload", None, v.whole(1), "N", "use only the first N traces")
+        "drop the traces whose largest input plus output is over this", WORKLOAD | READING | PREDICTED)
+    max_traces: int | None = option("workload", None, v.whole(1), "N", "use only the first N traces",
+        WORKLOAD | READING | PREDICTED)
     block_size: int | None = option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
-        "the tokens that one hash id stands for, if the traces do not state it (default: from ids and lengths)")
+        "the tokens that one hash id stands for, if the traces do not state it (default: from ids and lengths)",
+        WORKLOAD | READING | PREDICTED)
     time_unit: str | None = option("workload", None, v.choice("s", "ms", "us", "ns"), "s|ms|us|ns",
-        "the unit of a log's timestamps and delays (default: from its format and its numbers)")
+        "the unit of a log's timestamps and delays (default: from its format and its numbers)",
+        WORKLOAD | READING | PREDICTED)
     session_input: str | None = option("workload", None, v.choice("new", "whole"), "new|whole",
-        "whether a log's rows of one session give only the new input or the whole prompt (default: from the rows)")
+        "whether a log's rows of one session give only the new input or the whole prompt (default: from the rows)",
+        WORKLOAD | READING | PREDICTED)
     log_prefix: str | None = option("workload", None, v.choice("cached", "history"), "cached|history",
         "in a log of token counts, whether a prompt shares with the last what the provider had cached, or all of it "
-        "if it grew (default: cached, if the log counts any)")
+        "if it grew (default: cached, if the log counts any)", WORKLOAD | READING | PREDICTED)
     isl: int | None = option("workload", None, v.whole(1, MAX_TOKENS), "TOKENS",
-        "send prompts of this fixed length instead of traces")
-    osl: int = option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl")
+        "send prompts of this fixed length instead of traces", WORKLOAD | PREDICTED, excludes=("traces",))
+    osl: int = option("workload", 128, v.whole(1, MAX_TOKENS), "TOKENS", "the output length that goes with --isl",
+        WORKLOAD | PREDICTED, needs=("isl",))
     shared_prefix: int = option("workload", 0, v.whole(0, MAX_TOKENS), "TOKENS",
-        "how much of --isl all requests share")
-    seed: int = option("workload", 42, v.whole(0), "N", "decides the start instants, the arrivals and the text")
+        "how much of --isl all requests share", WORKLOAD | PREDICTED, needs=("isl",))
+    seed: int = option("workload", 42, v.whole(0), "N", "decides the start instants, the arrivals and the text",
+        SAMPLE | PREDICTED)
 
     conc: int = option("load", 32, v.whole(1, MAX_LANES), "N",
         "lanes, each playing one session after another; with --rate or an arrival log, the cap on sessions "
-        "in flight (default: 32 lanes, or a cap of 1024)")
+        "in flight (default: 32 lanes, or a cap of 1024)", COMMON | PREDICTED | RESUMABLE)
     duration: float = option("load", 3600.0, v.some_seconds, "TIME",
-        "how long to measure (default: 3600, or 30 without --url)")
-    grace: float = option("load", 30.0, v.seconds, "TIME", "how long replies may still end after that")
-    requests: int | None = option("load", None, v.whole(1), "N", "stop after N measured requests")
+        "how long to measure (default: 3600, or 30 without --url)", COMMON | SAMPLE | PREDICTED)
+    grace: float = option("load", 30.0, v.seconds, "TIME", "how long replies may still end after that",
+        SAMPLE | PREDICTED)
+    requests: int | None = option("load", None, v.whole(1), "N", "stop after N measured requests",
+        SAMPLE | PREDICTED | LOCKED)
     warmup: int = option("load", 10, v.whole(0, 100_000), "TURNS",
-        "one-token turns that each lane plays first (default: 10, or 0 with --isl)")
+        "one-token turns that each lane plays first (default: 10, or 0 with --isl)", WORKLOAD | PREDICTED)
     warmup_timeout: float = option("load", 1800.0, v.some_seconds, "TIME", "the longest wait for warm-up replies")
     start: tuple[float, float] = option("load", (0.25, 0.75), v.span, "LOW,HIGH",
-        "how far into its first trace a lane starts (default: 0.25,0.75)")
+        "how far into its first trace a lane starts (default: 0.25,0.75)", WORKLOAD | PREDICTED)
     speedup: float = option("load", 1.0, v.number(1e-3, 1e9), "X",
-        "divide recorded times and idle caps by this (default: 1, or 100 without --url)")
-    idle_cap: float = option("load", 300.0, v.seconds, "TIME", "the longest that a session stays idle")
+        "divide recorded times and idle caps by this (default: 1, or 100 without --url)", WORKLOAD | PREDICTED | LOCKED)
+    idle_cap: float = option("load", 300.0, v.seconds, "TIME", "the longest that a session stays idle",
+        WORKLOAD | PREDICTED)
     rate: float | None = option("load", None, v.number(1e-6, 1e6), "PER_S",
-        "start sessions at this rate instead of on lanes; latency then counts from when a request was due")
-    arrival: str = option("load", "poisson", v.choice("poisson", "even"), "poisson|even", "how --rate is spaced")
-    burst: int = option("load", 1, v.whole(1, MAX_LANES), "N", "with --rate, start sessions N at a time")
-    cancel_rate: float = option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies")
+        "start sessions at this rate instead of on lanes; latency then counts from when a request was due",
+        PREDICTED | LOCKED)
+    arrival: str = option("load", "poisson", v.choice("poisson", "even"), "poisson|even", "how --rate is spaced",
+        WORKLOAD | PREDICTED, needs=("rate",))
+    burst: int = option("load", 1, v.whole(1, MAX_LANES), "N", "with --rate, start sessions N at a time",
+        WORKLOAD | PREDICTED, needs=("rate",))
+    cancel_rate: float = option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies",
+        WORKLOAD | LOCKED)
     failure_limit: float = option("load", 0.1, v.share, "SHARE", "stop when a larger share of requests fails")
     failure_pause: float = option("load", 0.1, v.seconds, "TIME",
-        "the least wait after a failed turn, so that a server that refuses at once does not spin a lane")
+        "the least wait after a failed turn, so that a server that refuses at once does not spin a lane", WORKLOAD)
     procs: int | None = option("load", None, v.whole(1, 256), "N",
-        "client processes (default: one for each 256 lanes, as the cores allow)")
+        "client processes (default: one for each 256 lanes, as the cores allow)", RESUMABLE)
     tasks: int | None = option("load", None, v.whole(1), "N",
-        "under srun, 1 lets this task run alone (default: all the step's tasks share the run)")
+        "under srun, 1 lets this task run alone (default: all the step's tasks share the run)", RESUMABLE)
     join_timeout: float = option("load", 90.0, v.some_seconds, "TIME",
         "under srun, how long to wait for the other tasks")
 
     tokenizer: str | None = option("prompts", None, v.text, "NAME",
-        "a hub id, folder or file; or 'builtin', or 'server' to calibrate (default: the model's, else calibrate)")
-    apply_chat_template: bool = option("prompts", False, v.switch, "", "count or render the model's chat template")
-    chat_template: str | None = option("prompts", None, v.text, "FILE", "use this Jinja template instead")
-    chat_template_kwargs: Json = option("prompts", {}, v.json_object, "JSON", "variables for the template")
-    thinking: str | None = option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch")
-    tools: bool = option("prompts", False, v.switch, "", "send turns as an agent does: with tools, calls and results")
-    corpus: str | None = option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)")
+        "a hub id, folder or file; or 'builtin', or 'server' to calibrate (default: the model's, else calibrate)",
+        COMMON | WORKLOAD)
+    apply_chat_template: bool = option("prompts", False, v.switch, "", "count or render the model's chat template",
+        COMMON | WORKLOAD)
+    chat_template: str | None = option("prompts", None, v.text, "FILE", "use this Jinja template instead",
+        WORKLOAD | PATH)
+    chat_template_kwargs: Json = option("prompts", {}, v.json_object, "JSON", "variables for the template",
+        WORKLOAD | SECRET)
+    thinking: str | None = option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch",
+        WORKLOAD)
+    tools: bool = option("prompts", False, v.switch, "", "send turns as an agent does: with tools, calls and results",
+        WORKLOAD | LOCKED)
+    corpus: str | None = option("prompts", None, v.text, "FILE", "cut prompts from this text (default: generated)",
+        WORKLOAD | PATH)
 
     metrics: tuple[str, ...] = option("engines", (), _metrics, "URL,URL",
-        "the workers to scrape; with roles, prefill=URL,decode=URL (default: ask the router, else the frontend itself)")
-    no_metrics: bool = option("engines", False, v.switch, "", "scrape nothing")
+        "the workers to scrape; with roles, prefill=URL,decode=URL (default: ask the router, else the frontend itself)",
+        RESUMABLE | REPEATS)
+    no_metrics: bool = option("engines", False, v.switch, "", "scrape nothing", excludes=("metrics", "require_metrics"))
     require_metrics: bool = option("engines", False, v.switch, "", "stop at preflight if a worker has no metrics")
-    flush_cache: bool = option("engines", False, v.switch, "", "empty the engines' prefix caches before each run")
+    flush_cache: bool = option("engines", False, v.switch, "", "empty the engines' prefix caches before each run",
+        WORKLOAD)
     scrape_interval: float = option("engines", 1.0, v.some_seconds, "TIME", "the time between scrapes")
-    golden: str | None = option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve")
-    k: int | None = option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden")
+    golden: str | None = option("engines", None, v.text, "CURVE", "verify acceptance against this golden curve",
+        excludes=("recipe",))
+    k: int | None = option("engines", None, v.whole(1, 1024), "K", "the draft length that goes with --golden",
+        needs=("golden",))
     recipe: str | None = option("engines", None, v.text, "FILE[:VARIANT]",
         "take the curve, K, the thinking mode, and unless given --gpus and --conc, from a recipe")
     model_prefix: str | None = option("engines", None, v.text, "NAME", "InferenceX's name for the recipe's model")
-    golden_dir: str | None = option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's")
-    canary: bool = option("engines", False, v.switch, "", "check under load that known answers stay right")
+    golden_dir: str | None = option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's", PATH)
+    canary: bool = option("engines", False, v.switch, "", "check under load that known answers stay right",
+        WORKLOAD | LOCKED)
 
-    out: str | None = option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)")
-    gpus: int | None = option("results", None, v.whole(1), "N", "also give throughput per GPU")
+    out: str | None = option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)",
+        COMMON | PREDICTED | RESUMABLE)
+    gpus: int | None = option("results", None, v.whole(1), "N", "also give throughput per GPU", COMMON | PREDICTED)
     gpu_price: float | None = option("results", None, v.dollars, "DOLLARS",
-        "the price of a GPU for an hour; adds the cost of a million tokens and of an agent-hour")
+        "the price of a GPU for an hour; adds the cost of a million tokens and of an agent-hour",
+        PREDICTED | RESUMABLE, needs=("gpus", "recipe"))
     power: tuple[str, ...] = option("results", (), _power, "[SOURCE,SOURCE]",
-        "sample GPU power: of all this host's GPUs, of those with these indexes, or at these DCGM exporters' URLs")
+        "sample GPU power: of all this host's GPUs, of those with these indexes, or at these DCGM exporters' URLs",
+        REPEATS)
     slo: tuple[v.Objective, ...] = option("results", (), v.objectives, "LIST",
-        "objectives such as 'ttft.p90<5s,itl.p90<25ms'; adds goodput and pass or fail")
+        "objectives such as 'ttft.p90<5s,itl.p90<25ms'; adds goodput and pass or fail", COMMON | PREDICTED | REPEATS)
     until_ci: float | None = option("results", None, v.share, "SHARE",
-        "end early once every P90 is known to within this, such as 5%")
-    prometheus_port: int | None = option("results", None, v.whole(1, 65535), "PORT", "serve live client metrics")
-    prometheus_host: str = option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port")
+        "end early once every P90 is known to within this, such as 5%", SAMPLE)
+    prometheus_port: int | None = option("results", None, v.whole(1, 65535), "PORT", "serve live client metrics",
+        RESUMABLE)
+    prometheus_host: str = option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port",
+        RESUMABLE)
     # fmt: on
 
     @property
@@ -201,7 +232,8 @@ class Plan:
         data["query"] = self.query and HIDDEN
         data["extra_body"] = self.shown(self.extra_body)
         data["chat_template_kwargs"] = self.shown(self.chat_template_kwargs)
-        return data
+        stored: Json = orjson.loads(orjson.dumps(data))  # JSON has lists where the plan has tuples.
+        return stored
 
     def shown(self, body: Json) -> Json:
         """Fields of a request body, as they may be stored."""
@@ -228,7 +260,7 @@ class Plan:
 
 def stored_options(saved: Json) -> Json:
     """The options of a stored plan that are not at their defaults, as `make_plan` takes them."""
-    defaults = v.json_object(Plan().saved())
+    defaults = Plan().saved()
     options = {name: value for name, value in saved.items() if name in defaults and value != defaults[name]}
     if isinstance(options.get("slo"), list):
         options["slo"] = [
@@ -245,25 +277,6 @@ def stored_options(saved: Json) -> Json:
     return options
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def read_option(name: str, reader: v.Reader, value: Any) -> Any:
-    try:
-        return reader(value)
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from None
-
-
-def read_fields(source: type, options: Json) -> Json:
-    """Validate the options of a dataclass of `option` fields, given as text or as Python values. None is left out."""
-    readers = {each.name: each.metadata["read"] for each in fields(source)}
-    if unknown := sorted(options.keys() - readers.keys()):
-        raise InputError(f"unknown option {unknown[0]!r}")
-    return {name: read_option(flag(name), readers[name], x) for name, x in options.items() if x is not None}
-
-
 def make_plan(**options: Any) -> Plan:
     """An option of None takes its default."""
     given = read_fields(Plan, _query_apart(options))
@@ -271,12 +284,7 @@ def make_plan(**options: Any) -> Plan:
     if "isl" in given:
         defaults["warmup"] = 0
     plan = Plan(**defaults | given)
-    for name, needs in _NEEDS:
-        if name in given and not any(other in given for other in needs):
-            raise InputError(f"{flag(name)} needs {' or '.join(map(flag, needs))}")
-    for one, other in _EXCLUDES:
-        if given.get(one) and given.get(other):
-            raise InputError(f"{flag(one)} and {flag(other)} exclude each other")
+    check_together(Plan, given)
     if plan.https_proxy and not any(url.startswith("https:") for url in plan.urls):
         raise InputError("--https-proxy needs an https --url")
     if plan.isl is not None and plan.shared_prefix >= plan.isl:
@@ -300,18 +308,3 @@ def _query_apart(options: Json) -> Json:
 
 
 _PROMPT_FIELDS = {"messages": ["system"], "responses": ["input"]}
-_NEEDS = (
-    ("query", ["url"]),
-    ("osl", ["isl"]),
-    ("shared_prefix", ["isl"]),
-    ("arrival", ["rate"]),
-    ("burst", ["rate"]),
-    ("k", ["golden"]),
-    ("gpu_price", ["gpus", "recipe"]),
-)
-_EXCLUDES = (
-    ("isl", "traces"),
-    ("golden", "recipe"),
-    ("no_metrics", "metrics"),
-    ("no_metrics", "require_metrics"),
-)

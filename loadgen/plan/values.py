@@ -15,6 +15,7 @@ from loadgen.base.model import Json
 Reader = Callable[[Any], Any]
 MAX_JSON_DEPTH = 100
 _TIME_UNITS = {"": 1.0, "s": 1.0, "ms": 1e-3, "m": 60.0, "min": 60.0, "h": 3600.0}
+_ITEM = re.compile(r"[^,;\s]+")
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _SLO = re.compile(r"(ttft|itl|e2el|gap)\.(mean|p50|p75|p90|p95|p99|(?<=gap\.)max)<=?(.+)")
 
@@ -91,7 +92,8 @@ def choice(*names: str) -> Callable[[Any], str]:
 
 def listed(reader: Reader) -> Callable[[Any], tuple[Any, ...]]:
     def read(value: Any) -> tuple[Any, ...]:
-        items = value if isinstance(value, list | tuple) else re.findall(r"[^,;\s]+", str(value))
+        parts = value if isinstance(value, list | tuple) else [value]
+        items = [item for part in parts for item in (_ITEM.findall(part) if isinstance(part, str) else [part])]
         if not items:
             raise ValueError("the list is empty")
         return tuple(map(reader, items))
@@ -237,4 +239,5 @@ def objectives(value: Any) -> tuple[Objective, ...]:
             raise ValueError(f"{item!r} is not like ttft.p90<5s ({choices})")
         return Objective(found[1], found[2], some_seconds(found[3]))
 
-    return listed(read)(value.replace(" ", "") if isinstance(value, str) else value)
+    parts = value if isinstance(value, list | tuple) else [value]
+    return listed(read)([str(part).replace(" ", "") for part in parts])

@@ -8,6 +8,7 @@ from pathlib import Path
 from loadgen.base.clock import NS_PER_S, epoch_ns
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
+from loadgen.base.reasons import Code
 from loadgen.engines.discovery import Worker
 from loadgen.results.columns import Columns, request_columns
 from loadgen.results.evidence import Evidence
@@ -27,10 +28,11 @@ class Run:
     Public: `path`, `plan`, `summary`, `valid`, `records()` and `table()`.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, **options: object) -> None:
+        """`options` replace those of the stored plan."""
         self.path = path
-        self.folder = RunFolder(path)
-        self.plan = self.folder.plan
+        self.folder = RunFolder(path, **options)
+        self.plan = self.folder.plan.saved()
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
@@ -74,15 +76,18 @@ class Run:
     @cached_property
     def workers(self) -> list[WorkerView]:
         origin_ns = self.folder.table.origin_ns if self.measured else epoch_ns()
-        described = {server["url"]: server for server in self.folder.about.get("servers", [])}
+        described = {server["url"]: server for server in self.folder.info.servers}
         windows = read_windows(self.path / names.METRICS, origin_ns)
         return [WorkerView(window, described.get(Worker(window.url).base)) for window in windows]
 
     @property
     def load(self) -> float:
-        """The rate if it has one, else the concurrency."""
-        load: float = self.plan["rate"] or self.plan["conc"]
-        return load
+        return self.folder.shape.level
+
+    @property
+    def stops(self) -> list[Code]:
+        """Why it ended early, if it did."""
+        return [event["code"] for event in self.folder.events if event["event"] == "stop"]
 
     def successes(self) -> tuple[Table, Latencies]:
         """The measured requests that succeeded, and their latencies."""

@@ -18,7 +18,7 @@ from loadgen.results.figures.lane_time import frozen_since, lane_time
 from loadgen.results.figures.power import power
 from loadgen.results.figures.schema import ErrorCount, Latency, RequestCounts, RunFigures, Summary
 from loadgen.results.figures.workers import WorkerView
-from loadgen.results.folder.folder import FORMAT
+from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import RunFolder
 from loadgen.results.folder.table import Table
 from loadgen.results.verdict import client_error
@@ -58,55 +58,53 @@ def _cannot_pass(run: Evidence, invalid: Collection[Code]) -> bool:
 
 
 def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
-    table, plan, golden = folder.table, folder.plan, folder.about.get("golden")
+    table, plan, shape, golden = folder.table, folder.plan, folder.shape, folder.info.golden
     in_profile = table.has("phase", "profile")
     ok_mask = in_profile & table.has("outcome", "ok")
     measured, ok = table.where(in_profile), table.where(ok_mask)
     in_window, audits = in_profile, {}
     if folder.event("measure") is not None:
         in_window, audits = in_profile | (table["sent"] >= 0), folder.audits()  # the engines count probes too
-    from_due = folder.setup.get("latency_from") == "due"
-    latencies = latency.latencies(ok, from_due)
+    latencies = latency.latencies(ok)
     client, measured_s = ClientWatch(audits, table.origin_ns), _measured_s(folder, measured)
-    unusable = unusable_replies(ok, latencies, client.read_late_s(ok, "first_token"), plan["extra_body"])
+    unusable = unusable_replies(ok, latencies, client.read_late_s(ok, "first_token"), plan.extra_body)
     void = {figure for each in unusable for figure in each.voids}
     for name in latencies:
         if DERIVED_FROM.get(name, name) in void:
             latencies[name] = np.full(len(ok), np.nan)
     described = {name: stats.describe(values, ok["session"]) for name, values in latencies.items()}
-    least = least_latencies(measured, from_due)
+    least = least_latencies(measured)
 
     def headline(metric: str) -> Latency:
         return {**described[metric], "at_least": at_least(least[metric], described[metric])}
 
     lanes = None
-    if not from_due:
-        busy_lanes = min(plan["conc"], plan["requests"] or plan["conc"])
-        lanes = lane_time(measured, ok, client.read_late_s(measured, "end"), busy_lanes, measured_s)
+    if shape.lanes:
+        lanes = lane_time(measured, ok, client.read_late_s(measured, "end"), shape.lanes, measured_s)
     frozen = frozen_since(measured, ok) < np.minimum(measured["end"], measured_s)
     frozen_until_s = min(measured_s, measured["end"][frozen].max(initial=0))
     engines = engine_totals.summarize(
         workers, table.where(in_window & ~table.has("outcome", "unsent"))
     )  # first, as it infers the workers' roles
     cached, miss_causes = cache.summarize(table, ok_mask, engines)
-    requests = Requests(ok, latencies, miss_causes, workers_of(ok, engines, plan["affinity"]))
+    requests = Requests(ok, latencies, miss_causes, workers_of(ok, engines, plan.affinity))
     lengths, split = tokens.lengths(ok), split_ttft(described["ttft"]["mean"], workers, engines)
     uncached = None if cached["actual_hit"] is None else (1 - cached["actual_hit"]) * (lengths["input"]["mean"] or 0)
-    rates = tokens.throughput(ok, plan["gpus"], frozen_until_s, lost_share(lanes), "throughput" not in void)
+    rates = tokens.throughput(ok, plan.gpus, frozen_until_s, lost_share(lanes), "throughput" not in void)
     figures: RunFigures = {
-        "simulated": bool(folder.setup.get("simulated")),
-        "predicted": "predicted_from" in folder.setup,
-        "model": folder.setup.get("model", plan["model"]),
+        "simulated": folder.setup.simulated,
+        "predicted": folder.setup.predicted_from is not None,
+        "model": folder.setup.model or plan.model,
         "servers": _servers(folder, workers),
-        "conc": plan["conc"],
-        "rate": plan["rate"],
+        "conc": shape.conc,
+        "rate": plan.rate,
         "measured_s": measured_s,
-        "latency_from": "due" if from_due else "send",
+        "latency_from": shape.latency_from,
         "ttft_s": headline("ttft"),
         "itl_s": headline("itl"),
         "e2el_s": headline("e2el"),
         "full_response_itl_s": described["full_response_itl"],
-        "chunk_gap_s": chunk_gaps(audits, measured, folder.about.get("gap_sample_share")),
+        "chunk_gap_s": chunk_gaps(audits, measured, folder.info.gap_sample_share),
         "ttft_split_s": split,
         "prefill_tokens_per_s": prefill_rate(split, uncached),
         "step_time": step_times(workers),
@@ -117,23 +115,23 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         "lane_time": lanes,
         "throughput": rates,
         "power": power(folder, ok, rates),
-        "cost": cost(plan["gpu_price"], rates, None if from_due else plan["conc"]),
+        "cost": cost(plan.gpu_price, rates, shape.lanes),
         "tokens": lengths,
         "cache": cached,
         "acceptance": acceptance.summarize(golden, workers, engines["totals"], ok),
         "engines": engines,
-        "client": client_error.audit(client, measured, ok, from_due, lanes),
+        "client": client_error.audit(client, measured, ok, lanes),
         "slowest": requests.slowest(),
-        "canary": canary.summarize(folder.events) if plan["canary"] and not golden else None,
+        "canary": canary.summarize(folder.events) if plan.canary and not golden else None,
         "slo": None,
     }
-    if plan["slo"]:
-        figures["slo"] = service_level(plan["slo"], measured, ok, latencies, figures)
+    if plan.slo:
+        figures["slo"] = service_level(plan.slo, measured, ok, latencies, figures)
     return Evidence(folder, figures, measured, ok, latencies, unusable, requests)
 
 
 def _servers(folder: RunFolder, workers: list[WorkerView]) -> list[Server]:
-    servers: dict[str, Server] = {server["url"]: server for server in folder.about.get("servers", [])}
+    servers: dict[str, Server] = {server["url"]: server for server in folder.info.servers}
     for worker in workers:
         servers[worker.server["url"]] = {**worker.server, "role": worker.role}
     return [server for server in servers.values() if server["engine"] or server["version"]]
@@ -145,7 +143,7 @@ def _measured_s(folder: RunFolder, measured: Table) -> float:
         return 0.0
     last = folder.event("stop") or folder.event("end")
     until_s = measured.seconds(last["ns"]) if last else measured["end"].max(initial=0)
-    return float(np.clip(until_s, 0, folder.plan["duration"]))
+    return float(np.clip(until_s, 0, folder.plan.duration))
 
 
 def _requests(table: Table, measured: Table) -> RequestCounts:

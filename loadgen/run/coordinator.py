@@ -49,6 +49,7 @@ class Coordinator:
     def __init__(self, plan: Plan, out: Path, console: Console, step: SlurmStep | None) -> None:
         self.plan, self.out, self.console = plan, out, console
         self.inputs = read_inputs(plan, console)
+        self.shape = self.inputs.shape(plan)
         self.stopped: Stop | None = None
         self.check_setup: Callable[[SetupInfo], None] = lambda _: None
         self._step = step
@@ -64,7 +65,7 @@ class Coordinator:
         """`lanes` is the most that any run will have, and `seconds` how long the job should take."""
         per_task = limits.processes_for(self.plan, math.ceil(lanes / self._tasks))
         limits.check_ports(lanes // self._tasks)
-        limits.raise_file_limit(0 if self.inputs.open_loop else lanes // self._tasks // per_task)
+        limits.raise_file_limit(lanes // self._tasks // per_task if self.shape.lanes else 0)
         with locked(self.out), contextlib.closing(Children(fork)) as children:
             connections = _Connections(
                 shards=[children.start("loadgen.run.shard.main") for _ in range(per_task)],

@@ -5,7 +5,7 @@ import platform
 from loadgen.base.clock import epoch_ns
 from loadgen.base.version import __version__
 from loadgen.plan.options import Plan
-from loadgen.results.folder.folder import FORMAT
+from loadgen.plan.shape import LoadShape
 from loadgen.results.folder.info import CalibrationInfo, HostInfo, RunInfo, SetupInfo, TokenizerInfo, TracesInfo
 from loadgen.run.inputs import Inputs
 from loadgen.run.preflight.setup import Setup
@@ -14,20 +14,18 @@ from loadgen.run.process.limits import usable_cores
 
 def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
     return RunInfo(
-        format=FORMAT,
         created_ns=epoch_ns(),
         versions={"loadgen": __version__, "python": platform.python_version()},
         host=HostInfo(name=platform.node(), machine=platform.machine(), cores=usable_cores()),
-        seed=plan.seed,
         gap_sample_share=plan.gap_sample_share,
         corpus_digest=inputs.corpus_digest,
-        plan=plan.saved(),
-        golden=None if inputs.golden is None else inputs.golden._asdict(),
-        setup=SetupInfo(simulated=plan.url is None),
+        plan=plan,
+        golden=inputs.golden,
+        setup=SetupInfo(simulated=plan.url is None, latency_from=inputs.shape(plan).latency_from),
     )
 
 
-def describe_setup(plan: Plan, setup: Setup, open_loop: bool, traces_digest: str | None = None) -> SetupInfo:
+def describe_setup(plan: Plan, setup: Setup, shape: LoadShape, traces_digest: str | None = None) -> SetupInfo:
     corpus, template, calibration = setup.corpus, setup.prompt_format.template, None
     if setup.calibration is not None:
         calibration = CalibrationInfo(scale=setup.calibration.scale, error=setup.calibration.error)
@@ -44,5 +42,5 @@ def describe_setup(plan: Plan, setup: Setup, open_loop: bool, traces_digest: str
         traces=TracesInfo(
             name=corpus.name, format=corpus.format, count=len(corpus), left_out=corpus.left_out, digest=traces_digest
         ),
-        latency_from="due" if open_loop else "send",
+        latency_from=shape.latency_from,
     )

@@ -10,6 +10,7 @@ from loadgen.engines.power import check_sources
 from loadgen.golden.verify import Point
 from loadgen.load.client.gateway import Gateway
 from loadgen.plan.options import Plan
+from loadgen.plan.shape import LoadShape
 from loadgen.plan.values import server_root
 from loadgen.run.preflight.setup import corpus_text
 from loadgen.workload.corpus import Corpus, corpus_for
@@ -25,8 +26,10 @@ class Inputs:
     files: ModelFiles | None  # of a tokenizer that the user named
     golden: Point | None
     workers: list[Worker]  # those that the user or the job's environment named
-    open_loop: bool
     corpus_digest: str | None  # of the text of `--corpus`
+
+    def shape(self, plan: Plan) -> LoadShape:
+        return LoadShape.of(plan, arrival_log=self.corpus is not None and self.corpus.times is not None)
 
 
 def read_inputs(plan: Plan, console: Console) -> Inputs:
@@ -41,8 +44,7 @@ def read_inputs(plan: Plan, console: Console) -> Inputs:
     plan.request_headers()  # refuses a key that no header can hold
     for url in plan.urls:
         Gateway.to(url, plan)  # refuses a wrong CA file or proxy
-    open_loop = plan.rate is not None or (corpus is not None and corpus.format == "log")
-    return Inputs(corpus, files, golden, workers, open_loop, _corpus_digest(plan))
+    return Inputs(corpus, files, golden, workers, _corpus_digest(plan))
 
 
 def _corpus_digest(plan: Plan) -> str | None:

@@ -5,6 +5,7 @@ from loadgen.base.model import Record
 from loadgen.base.reasons import Code
 from loadgen.results.folder import folder as names
 from loadgen.results.folder.folder import Folder
+from loadgen.results.folder.info import RUN
 
 
 class Journal:
@@ -18,7 +19,7 @@ class Journal:
 
     @property
     def simulated(self) -> bool:
-        return bool(self.folder.about.get("setup", {}).get("simulated"))
+        return self.folder.info.setup.simulated
 
     def event(self, kind: str, **about: object) -> None:
         try:
@@ -30,7 +31,7 @@ class Journal:
         try:
             self.folder.describe(**more)
         except OSError as error:
-            self._failed(error, names.RUN)
+            self._failed(error, RUN)
 
     def probe(self, record: Record) -> None:
         try:

@@ -14,6 +14,7 @@ from loadgen.engines.counters import Counts, drafting, increases
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.engines.roles import generates
 from loadgen.golden.verify import Point, judge
+from loadgen.plan.shape import LoadShape
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS, latencies
 from loadgen.results.figures.tokens import TOKEN_GAP
@@ -27,14 +28,14 @@ BUCKETS_S = [round(step * 10.0**power, 4) for power in range(-3, 3) for step in 
 class Live:
     """Counts and recent latencies, from the batches of records that the shards send."""
 
-    def __init__(self, from_due: bool, keep_all: bool) -> None:
+    def __init__(self, shape: LoadShape, keep_all: bool) -> None:
         """`keep_all` keeps every latency, which `known_within` needs."""
         self.requests: Counter[tuple[str, str]] = Counter()  # by phase and outcome
         self.tokens: Counter[str] = Counter()
         self.recent = {metric: deque[float](maxlen=RECENT) for metric in METRICS}
         self.buckets = {metric: np.zeros(len(BUCKETS_S) + 1, int) for metric in METRICS}  # the last has no end
         self.sums_s = dict.fromkeys(METRICS, 0.0)
-        self._from_due, self._keep_all = from_due, keep_all
+        self._shape, self._keep_all = shape, keep_all
         self._origin_ns = epoch_ns()
         self._all = {metric: array("d") for metric in METRICS}
         self._sessions = array("d")  # for each of `_all`, its session's number
@@ -43,7 +44,7 @@ class Live:
     def add(self, lines: bytes) -> None:
         if not lines:
             return
-        table, _ = tabulate([lines], self._origin_ns)
+        table, _ = tabulate([lines], self._origin_ns, self._shape)
         self.requests.update(zip(table.texts("phase"), table.texts("outcome"), strict=True))
         ok = table.has("outcome", "ok")
         counted = ok & ~np.isnan(table["input_tokens"])
@@ -85,7 +86,7 @@ class Live:
     def _add_measured(self, ok: Table) -> None:
         self.tokens["input"] += int(np.nansum(ok["input_tokens"]))
         self.tokens["output"] += int(np.nansum(ok["output_tokens"]))
-        values = latencies(ok, self._from_due)
+        values = latencies(ok)
         for metric in METRICS:
             known = values[metric][~np.isnan(values[metric])]
             self.recent[metric].extend(known.tolist())

@@ -60,10 +60,7 @@ class Measurement:
         self._timeline = Timeline(monotonic_ns)
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
         self.control = RunControl(assignment.plan, len(links), self._timeline, self._orders.put_nowait)
-        self.live = Live(
-            from_due=journal.folder.about["setup"]["latency_from"] == "due",
-            keep_all=assignment.plan.until_ci is not None,
-        )
+        self.live = Live(journal.folder.info.shape, keep_all=assignment.plan.until_ci is not None)
         self.panel: Panel | None = None
         self._began = self._next_ci_check = monotonic()
         self._measuring = False
@@ -205,7 +202,6 @@ class Measurement:
                 self.stop("until_ci", f"every P90 is known to within {plan.until_ci:.1%}", plan.grace)
 
     def _check_tokens(self) -> None:
-        if (ratio := self.live.token_ratio()) is not None:
-            name = self._journal.folder.about["setup"]["tokenizer"]["name"]
-            text = f"the server counts {ratio:.2f} times the planned prompt tokens; is {name} its tokenizer?"
+        if (ratio := self.live.token_ratio()) is not None and (tokenizer := self._journal.folder.info.setup.tokenizer):
+            text = f"the server counts {ratio:.2f} times the planned prompt tokens; is {tokenizer.name} its tokenizer?"
             self._journal.warn(text, once="token gap")

@@ -75,6 +75,7 @@ class Replay:
     def __init__(self, resources: Resources, plan: Plan, out: Path, wait_s: float) -> None:
         self._plan, self._wait_s = plan, wait_s
         self._resources, self._inputs, self._console = resources, resources.inputs, resources.console
+        self._shape = self._inputs.shape(plan)
         self._nonce = secrets.randbelow(MARKERS)
         self._journal = Journal(Folder(out, describe_run(plan, self._inputs)), self._console)
         self._prober = Prober(plan, resources.url, self._nonce, self._journal.probe)
@@ -124,8 +125,8 @@ class Replay:
         setup = prepared.setup
         journal.describe(servers=servers)
         ranks = ranks_to_pin(servers) if "rank" in plan.affinity else 1
-        journal.describe(setup=describe_setup(plan, setup, self._inputs.open_loop))
-        self._resources.check_setup(journal.folder.about["setup"])
+        journal.describe(setup=describe_setup(plan, setup, self._shape))
+        self._resources.check_setup(journal.folder.info.setup)
         for text in setup.warnings:
             journal.warn(text)
         if plan.require_metrics:
@@ -185,8 +186,7 @@ class Replay:
 
     async def _measure(self, prepared: Prepared, assignment: Assignment, links: list[ShardLink]) -> None:
         resources, journal, setup = self._resources, self._journal, prepared.setup
-        conc = self._plan.conc
-        load = f"arrivals, up to {conc} sessions at once," if self._inputs.open_loop else f"{conc} lanes"
+        load = self._shape.describe()
         model = f"SIMULATED {setup.model}" if setup.simulated else setup.model
         url = self._plan.url or resources.url
         self._console.say(f"{load} of {setup.corpus.name} against {model} at {url}, into {journal.folder.path}")
@@ -200,7 +200,7 @@ class Replay:
 
     def _note_digest(self, setup: Setup, digest: asyncio.Future[str]) -> None:
         if not digest.cancelled() and digest.exception() is None:
-            self._journal.describe(setup=describe_setup(self._plan, setup, self._inputs.open_loop, digest.result()))
+            self._journal.describe(setup=describe_setup(self._plan, setup, self._shape, digest.result()))
 
     async def _patrol(self, canary: Canary, measurement: Measurement) -> None:
         def tell(result: CanaryResult) -> None:

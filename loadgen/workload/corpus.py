@@ -10,7 +10,8 @@ from typing import Literal
 from loadgen.base.errors import InputError
 from loadgen.base.files import bundled
 from loadgen.base.model import Json, Trace
-from loadgen.plan.options import Plan, flag
+from loadgen.plan.declare import Trait, flag, names_with
+from loadgen.plan.options import Plan
 from loadgen.workload.formats import all_formats
 from loadgen.workload.formats.weka import WekaTraces
 from loadgen.workload.parsing import sources
@@ -21,7 +22,7 @@ from loadgen.workload.read_options import Reading, ReadOptions
 from loadgen.workload.sessions.text import Count, rough_count
 from loadgen.workload.sessions.traces import JoinedTraces
 
-READ_OPTIONS = ("max_context_length", "max_traces", *ReadOptions._fields)
+READ_OPTIONS = names_with(Plan, Trait.READING)
 Kind = Literal["weka", "log", "conversations", "fixed"]
 BUNDLED = "synthetic.jsonl.xz"
 

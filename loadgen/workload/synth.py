@@ -9,7 +9,7 @@ from typing import Any
 
 from loadgen.base.model import Json
 from loadgen.plan import values as v
-from loadgen.plan.options import option
+from loadgen.plan.declare import option
 from loadgen.workload.writing import weka_request, weka_trace
 
 BLOCK = 64

@@ -10,7 +10,6 @@ from loadgen.results.comparison.sweep import summarize
 from loadgen.results.comparison.sweep_schema import SweepSummary
 from loadgen.results.figures.schema import EngineCounters, Summary
 from loadgen.results.figures.workers import COUNTER_NAMES
-from loadgen.results.folder.info import RunInfo
 from tests.results.report.folders import record, sessions, write_run
 from tests.support import ROOT
 
@@ -26,7 +25,6 @@ def test_a_summary_a_sweep_and_a_comparison_have_their_declared_shapes(tmp_path)
         *((Summary, run.summary) for run in runs),
         (SweepSummary, summarize({"sweep": runs})),
         (GatedComparison, compare_folders(CompareOptions(STORED, full, 0.05))),
-        (RunInfo, runs[0].folder.about),
     ):
         assert msgspec.convert(data, shape) == data
 

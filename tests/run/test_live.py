@@ -6,6 +6,7 @@ import pytest
 
 from loadgen import load_run
 from loadgen.base.clock import epoch_ns
+from loadgen.plan.shape import LoadShape
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS, distribution_of
 from loadgen.results.folder.folder import line
@@ -24,7 +25,7 @@ AWKWARD = [
 
 
 def fed(records, from_due=False):
-    live = Live(from_due, keep_all=True)
+    live = Live(LoadShape("log" if from_due else "lanes", 1), keep_all=True)
     for start in range(0, len(records), 7):
         live.add(b"".join(map(line, records[start : start + 7])))
     return live

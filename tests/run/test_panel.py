@@ -7,6 +7,7 @@ from loadgen.base.console import Console
 from loadgen.engines.discovery import Worker
 from loadgen.engines.metric_names import SeriesMap
 from loadgen.plan.options import make_plan
+from loadgen.plan.shape import LoadShape
 from loadgen.results.folder.folder import line
 from loadgen.run.live import Live
 from loadgen.run.panel import Panel
@@ -17,7 +18,7 @@ from tests.results.report.folders import record
 def drawn(monkeypatch, workers, columns=90, lines=24):
     monkeypatch.setenv("COLUMNS", str(columns))
     monkeypatch.setenv("LINES", str(lines))
-    live = Live(from_due=False, keep_all=False)
+    live = Live(LoadShape("lanes", 1), keep_all=False)
     live.add(line(record(0, 0.5, 0.01)))
     panel = Panel(make_plan(duration=100, slo="ttft.p90<300ms,itl.p90<20ms"), live)
     for number in range(workers):

@@ -10,7 +10,8 @@ from loadgen.inferencex.recipes.launch import Launch, Setting
 from loadgen.inferencex.recipes.speculation import json_setting
 from loadgen.inferencex.recipes.srt import Variant, launch_of, read_recipe
 from loadgen.plan import values as v
-from loadgen.plan.options import MAX_LANES, read_option
+from loadgen.plan.declare import read_option
+from loadgen.plan.options import MAX_LANES
 
 TEMPLATE_KWARGS = "default-chat-template-kwargs"
 THINKING_KEYS = ("thinking", "enable_thinking", "thinking_mode")

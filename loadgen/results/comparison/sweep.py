@@ -10,7 +10,7 @@ from loadgen.base.errors import InputError
 from loadgen.results.comparison.frontier import ENOUGH_POINTS, frontier, gap_fillers
 from loadgen.results.comparison.sweep_schema import Frontier, SweepPoint, SweepSummary
 from loadgen.results.comparison.workload import SAMPLE_OPTIONS, workload_of
-from loadgen.results.folder.folder import FORMAT
+from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import find_runs
 from loadgen.results.run import Run
 

@@ -1,27 +1,26 @@
 """The settings that must be the same before two runs' figures can stand side by side."""
 
+from loadgen.plan.declare import Trait, flag, names_with
+from loadgen.plan.options import Plan
 from loadgen.results.run import Run
 
-LOAD_OPTIONS = ("isl", "osl", "shared_prefix", "speedup", "start", "warmup", "idle_cap", "cancel_rate")
-PROMPT_OPTIONS = ("thinking", "extra_body", "corpus")
-SAMPLE_OPTIONS = ("seed", "duration", "requests")
-"""These decide only which part of a workload is measured."""
+SAMPLE_OPTIONS = tuple(map(flag, names_with(Plan, Trait.SAMPLE)))
+DIGEST_SHOWN = 12
 
 
 def workload_of(run: Run) -> dict[str, object]:
-    """By name. The concurrency and the rate are not among them."""
-    workload: dict[str, object] = {name: run.plan[name] for name in (*SAMPLE_OPTIONS, *LOAD_OPTIONS, *PROMPT_OPTIONS)}
-    return workload | {
-        "model": run.summary["model"],
-        "traces": _traces_label(run),
-        "trace count": run.folder.trace_count,
-        "the start of latency": run.summary["latency_from"],
+    """By flag. A file counts by its content, where the run has its digest. The load's level is not among them."""
+    setup, traces = run.folder.setup, run.folder.setup.traces
+    digests = {
+        "tokenizer": setup.tokenizer and setup.tokenizer.digest,
+        "chat_template": setup.chat_template_digest,
+        "corpus": run.folder.info.corpus_digest,
     }
-
-
-def _traces_label(run: Run) -> str | None:
-    """The start of their digest; their name if the run ended before that was known."""
-    traces = run.folder.setup.get("traces")
-    if not traces:
-        return None
-    return (traces.get("digest") or "")[:12] or traces.get("name")
+    names = names_with(Plan, Trait.WORKLOAD | Trait.SAMPLE)
+    workload = {flag(name): (digests.get(name) or "")[:DIGEST_SHOWN] or run.plan[name] for name in names}
+    return workload | {
+        "--traces": traces and ((traces.digest or "")[:DIGEST_SHOWN] or traces.name),
+        "model": run.summary["model"],
+        "trace count": traces and traces.count,
+        "the shape of the load": run.folder.shape.kind,
+    }

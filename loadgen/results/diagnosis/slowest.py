@@ -58,7 +58,7 @@ class Requests(NamedTuple):
         return result
 
 
-def workers_of(ok: Table, engines: EngineFigures, affinity: list[str]) -> list[str | None]:
+def workers_of(ok: Table, engines: EngineFigures, affinity: tuple[str, ...]) -> list[str | None]:
     """Routers do not say where they sent a request, so it is known only where one worker served them all."""
     workers = [worker for worker in engines["workers"] if worker["role"] != "frontend"]
     unscraped = any(check["verdict"] == "fewer" for check in engines["cross_check"].values())

@@ -1,25 +1,25 @@
 """Measured against golden acceptance length, for each worker that generates."""
 
+from typing import cast
+
 import numpy as np
 
 from loadgen.engines.counters import Counts, acceptance_length
 from loadgen.engines.roles import generates
-from loadgen.golden.verify import judge
+from loadgen.golden.verify import Point, judge
 from loadgen.results.figures import stats
 from loadgen.results.figures.schema import AcceptanceFigures, EngineTotals, GoldenInfo, WorkerAcceptance
 from loadgen.results.figures.workers import COUNTER_NAMES, WorkerView
 from loadgen.results.folder.table import Table
 
 
-def summarize(
-    golden: GoldenInfo | None, workers: list[WorkerView], totals: EngineTotals, ok: Table
-) -> AcceptanceFigures:
+def summarize(golden: Point | None, workers: list[WorkerView], totals: EngineTotals, ok: Table) -> AcceptanceFigures:
     generating = [w for w in workers if generates(w.role) and w.mapping.engine != "dynamo"]
     rows = [_worker_row(worker, golden) for worker in generating]
     status, reason = _verdict(rows) if golden else (None, None)
     known_totals: Counts = {name: total for name in COUNTER_NAMES if (total := totals[name]) is not None}
     return {
-        "golden": golden,
+        "golden": golden and cast(GoldenInfo, golden._asdict()),
         "measured": acceptance_length(known_totals),
         "status": status,
         "reason": reason,
@@ -29,12 +29,12 @@ def summarize(
     }
 
 
-def _worker_row(worker: WorkerView, golden: GoldenInfo | None) -> WorkerAcceptance:
+def _worker_row(worker: WorkerView, golden: Point | None) -> WorkerAcceptance:
     counters = worker.counters
     row = WorkerAcceptance(url=worker.window.url, measured=acceptance_length(counters), drafts=counters.get("drafts"))
     if golden is None:
         return row
-    judged = judge(golden["length"], golden["k"], worker.drafting())
+    judged = judge(golden.length, golden.k, worker.drafting())
     return {**row, "status": judged.status, "reason": judged.reason, "tolerance": judged.tolerance}
 
 

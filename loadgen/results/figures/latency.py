@@ -14,9 +14,9 @@ Latencies = dict[str, Floats]
 """By metric, a value for each row of a table."""
 
 
-def latencies(table: Table, from_due: bool) -> Latencies:
+def latencies(table: Table) -> Latencies:
     """In seconds; NaN where a reply cannot show one."""
-    start, first, last = table["due" if from_due else "sent"], table["first_token"], table["last_token"]
+    start, first, last = table["start"], table["first_token"], table["last_token"]
     # Divide by tokens, not chunks: speculative decoding puts several tokens in one chunk. Reasoning that was never
     # streamed came before the first token that we saw.
     later_tokens = _positive(table["output_tokens"] - table["hidden_tokens"] - 1)
@@ -29,9 +29,9 @@ def latencies(table: Table, from_due: bool) -> Latencies:
     }
 
 
-def harness_latencies(table: Table, from_due: bool) -> Latencies:
+def harness_latencies(table: Table) -> Latencies:
     """As the AgentX harness has them: it times only chunks with text, and divides by every token that is counted."""
-    start = table["due" if from_due else "sent"]
+    start = table["start"]
     no_text = (table["silent_chunks"] > 0) & (table["silent_chunks"] == table["chunks"])
     first = np.where(no_text, np.nan, table["first_token"] + table["silent_head_ns"] / NS_PER_S)
     last = np.where(no_text, np.nan, table["last_token"] - table["silent_tail_ns"] / NS_PER_S)

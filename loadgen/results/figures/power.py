@@ -62,7 +62,7 @@ def window_of(ok: Table) -> tuple[float, float]:
 
 def power(folder: RunFolder, ok: Table, rates: Throughput) -> Power | None:
     """A short gap counts at its GPU's mean."""
-    if not (folder.plan["power"] and rates["duration_s"]):
+    if not (folder.plan.power and rates["duration_s"]):
         return None
     gpus, window = gpu_readings(folder), window_of(ok)
     energies = [gpu.energy(*window) for gpu in gpus]

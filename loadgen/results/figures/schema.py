@@ -7,7 +7,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from loadgen.base.reasons import Code
 from loadgen.engines.identity import Server
-from loadgen.results.folder.info import LatencyFrom
+from loadgen.plan.shape import LatencyFrom
 
 Statistic = Literal["mean", "p50", "p75", "p90", "p95", "p99"]
 CounterName = Literal[
@@ -507,7 +507,7 @@ class Summary(RunFigures):
 
     format: int
     valid: bool
-    invalid_reasons: list[Code]  # a folder of a later release may hold one that `REASONS` lacks
+    invalid_reasons: list[Code]  # a folder of a later release may hold one that this one lacks
     invalid_explanations: dict[Code, str]
     official: bool
     unofficial_reasons: list[UnofficialCode]

@@ -6,7 +6,8 @@ import queue
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,10 @@ import orjson
 from loadgen.base.clock import epoch_ns
 from loadgen.base.errors import InputError
 from loadgen.base.files import MB, write_json
-from loadgen.base.model import Json
+from loadgen.results.folder.info import RUN, RunInfo
 from loadgen.results.folder.lines import Contents
 
-FORMAT = 1
-RUN, EVENTS, REQUESTS, SUMMARY = "run.json", "events.jsonl", "requests.jsonl", "summary.json"
+EVENTS, REQUESTS, SUMMARY = "events.jsonl", "requests.jsonl", "summary.json"
 METRICS, HTML, CSV = "metrics.jsonl.gz", "report.html", "requests.csv"
 RECORDS, AUDIT, PROBES = "records.jsonl", "audit.jsonl", "probes.jsonl"
 POWER = "power.jsonl"
@@ -48,25 +48,23 @@ def refuse_existing(path: Path) -> None:
 class Folder:
     """The coordinator's side of a new run folder."""
 
-    def __init__(self, path: Path, about: Mapping[str, Any]) -> None:
-        """`about`, with what `describe` adds later, is a `RunInfo`."""
-        self.path = path
-        self.about: Json = {"format": FORMAT, **about}
+    def __init__(self, path: Path, info: RunInfo) -> None:
+        self.path, self.info = path, info
         self._events, self._discarded = 0, False
         self._records: Counter[str] = Counter()
         refuse_existing(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
             with (path / RUN).open("xb") as claim:
-                claim.write(line(self.about))
+                claim.write(line(info.stored()))
             (path / RESERVE).write_bytes(os.urandom(RESERVE_BYTES))
         except OSError as error:
             raise InputError(f"{path}: cannot write a run here ({error.strerror})") from None
 
-    def describe(self, **more: object) -> None:
-        self.about.update(more)
+    def describe(self, **changes: Any) -> None:
+        self.info = replace(self.info, **changes)
         if not self._discarded:  # the digest of the traces can come after that
-            self._insist(lambda: write_json(self.path / RUN, self.about))
+            self._insist(lambda: write_json(self.path / RUN, self.info.stored()))
 
     def event(self, kind: str, **about: object) -> None:
         self.append(EVENTS, {"event": kind, "ns": epoch_ns(), **about})

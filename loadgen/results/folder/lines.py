@@ -23,7 +23,7 @@ class RunEvent(TypedDict):
     # warmup
     shards: NotRequired[list[str]]
     # stop
-    code: NotRequired[Code]  # a later release may have written one that `REASONS` lacks
+    code: NotRequired[Code]  # a later release may have written one that this one lacks
     reason: NotRequired[str]
     # end
     contents: NotRequired[Contents]

@@ -58,7 +58,7 @@ def _against_contents(folder: RunFolder, contents: Contents) -> Iterator[str]:
         yield f"{names.EVENTS} has lost events"
     metrics = folder.path / names.METRICS
     size = metrics.stat().st_size if metrics.is_file() else 0
-    needed = size or folder.about.get("golden") or (folder.path / "shards").is_dir()
+    needed = size or folder.info.golden or (folder.path / "shards").is_dir()
     if needed and size < contents["metrics_bytes"]:
         yield f"{names.METRICS} has {size} of its {contents['metrics_bytes']} bytes"
 
@@ -66,10 +66,10 @@ def _against_contents(folder: RunFolder, contents: Contents) -> Iterator[str]:
 def _of_shards(folder: RunFolder, counted: bool) -> Iterator[str]:
     """The `warmup` event lists the shards. A rehearsal has no host, and no audit."""
     warmup, table = folder.event("warmup"), folder.table
-    if warmup is None or "host" not in folder.about:
+    if warmup is None or folder.info.host is None:
         return
     audits = folder.audits()
-    every_shard_sent = folder.setup.get("latency_from") == "send" and folder.event("stop") is None
+    every_shard_sent = folder.shape.lanes and folder.event("stop") is None
     for shard in range(len(warmup.get("shards", ()))):
         ends = table["end"][table["shard"] == shard]
         if not counted and every_shard_sent and not len(ends):

@@ -1,18 +1,16 @@
 """Reading a run folder, whole or cut short by a kill."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from loadgen.base.errors import InputError
-from loadgen.base.files import MB, parse_json, read_text, write_whole
+from loadgen.base.files import MB, write_whole
 from loadgen.base.model import Json
-from loadgen.plan.options import Plan
 from loadgen.results.folder import folder as names
-from loadgen.results.folder.info import RunInfo, SetupInfo
+from loadgen.results.folder.info import RUN, read_info
 from loadgen.results.folder.lines import AuditLine, EventKind, PowerLine, RunEvent
 from loadgen.results.folder.table import Table, json_object, tabulate
 
@@ -22,24 +20,18 @@ BLOCK_BYTES = MB // 4
 class RunFolder:
     """A run folder opened for reading."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, **options: Any) -> None:
+        """`options` replace those of the stored plan."""
         self.path = path
         self.damaged_lines = 0
-        self.about = _read_info(path)
-        self.plan = default_plan() | self.about["plan"]  # an option added since the run has its default
-        self.setup: SetupInfo = self.about.get("setup", {})
+        self.info = read_info(path)
+        self.plan, self.setup, self.shape = replace(self.info.plan, **options), self.info.setup, self.info.shape
         self.events: list[RunEvent] = list(self._items([path / names.EVENTS]))
         if not all("event" in event and "ns" in event for event in self.events):
             raise InputError(f"{path / names.EVENTS}: not loadgen's: a line lacks 'event' or 'ns'")
 
     def event(self, kind: EventKind) -> RunEvent | None:
         return next((event for event in self.events if event["event"] == kind), None)
-
-    @property
-    def trace_count(self) -> int | None:
-        """None if the run stopped before its traces were read."""
-        traces = self.setup.get("traces")
-        return traces.get("count") if traces else None
 
     def record_files(self) -> list[Path]:
         """The shards' own files; the merged one if they have been left behind."""
@@ -64,8 +56,8 @@ class RunFolder:
         """Its times count from the start of the measurement, or else from the start of the run."""
         try:
             began = self.event("measure")
-            origin_ns = began["ns"] if began else self.about["created_ns"]
-            table, damaged = tabulate(_blocks(self.record_files()), origin_ns)
+            origin_ns = began["ns"] if began else self.info.created_ns
+            table, damaged = tabulate(_blocks(self.record_files()), origin_ns, self.shape)
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path}: a record lacks a field or has a wrong one ({error})") from None
         self.damaged_lines += damaged
@@ -97,26 +89,6 @@ class RunFolder:
                 self.damaged_lines += 1
 
 
-def _read_info(path: Path) -> RunInfo:
-    file = path / names.RUN
-    if not file.is_file():
-        raise InputError(f"{path}: not a run folder (it has no {names.RUN})")
-    info: RunInfo = parse_json(read_text(file, 64 * MB), str(file))
-    if not isinstance(info, dict) or not isinstance(info.get("format"), int) or "plan" not in info:
-        raise InputError(f"{file}: not loadgen's: 'format' or 'plan' is missing")
-    if info["format"] > names.FORMAT:
-        raise InputError(f"{path}: has format {info['format']}, from a newer loadgen; upgrade to read it")
-    if not isinstance(info["plan"], dict):
-        raise InputError(f"{file}: not loadgen's: 'plan' is not an object")
-    return info
-
-
-def default_plan() -> Json:
-    """Every option at its default, as `run.json` would hold it."""
-    plan: Json = orjson.loads(orjson.dumps(Plan().saved()))
-    return plan
-
-
 def _blocks(paths: list[Path]) -> Iterator[bytes]:
     """The files' lines, many at a time."""
     for path in filter(Path.is_file, paths):
@@ -127,7 +99,7 @@ def _blocks(paths: list[Path]) -> Iterator[bytes]:
 
 def find_runs(path: Path, depth: int = 3) -> list[Path]:
     """The run at `path`, or else the runs below it."""
-    if (path / names.RUN).is_file():
+    if (path / RUN).is_file():
         return [path]
     if not depth or not path.is_dir():
         return []

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from loadgen.base.clock import NS_PER_S
 from loadgen.base.model import Json, Record, outcome
+from loadgen.plan.shape import LoadShape
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -47,7 +48,7 @@ class Table:
     """Records as columns. Times are seconds from `origin_ns`, and an unknown is NaN.
 
     A column of text holds positions in its list of `labels`, where None is the empty text. A record's error gives
-    the columns `error`, `message` and `outcome`.
+    the columns `error`, `message` and `outcome`. The column `start` is the moment from which latency counts.
     """
 
     origin_ns: int
@@ -97,7 +98,7 @@ def json_object(line: bytes) -> Json | None:
     return item if isinstance(item, dict) else None
 
 
-def tabulate(blocks: Iterable[bytes], origin_ns: int) -> tuple[Table, int]:
+def tabulate(blocks: Iterable[bytes], origin_ns: int, shape: LoadShape) -> tuple[Table, int]:
     """From blocks of whole lines. Also gives the number of damaged lines."""
     codes: dict[str, dict[str | None, int]] = {name: {} for name in (*LABELS, "error", "message")}
     parts: dict[str, list[Floats]] = {name: [np.empty(0)] for name in (*STAMPS, *NUMBERS, *codes)}
@@ -122,6 +123,7 @@ def tabulate(blocks: Iterable[bytes], origin_ns: int) -> tuple[Table, int]:
     columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
     for name in STAMPS:
         columns[name.removesuffix("_ns")] = columns.pop(name)
+    columns["start"] = columns["due" if shape.latency_from == "due" else "sent"]
     labels = {name: [label or "" for label in known] for name, known in codes.items()}
     columns["outcome"], labels["outcome"] = columns["error"], [outcome(kind) for kind in codes["error"]]
     return Table(origin_ns, columns, labels), damaged

@@ -8,14 +8,15 @@ import orjson
 
 from loadgen.base.clock import NS_PER_S
 from loadgen.base.model import Json
-from loadgen.plan.options import flag, stored_options
+from loadgen.plan.declare import flag
+from loadgen.plan.options import stored_options
 from loadgen.results.report.tables import Grid, server_lines
 from loadgen.results.run import Run
 
 
 def origin_grid(runs: Sequence[Run]) -> Grid:
     """The command is the first run's."""
-    began = datetime.fromtimestamp(min(run.folder.about["created_ns"] for run in runs) / NS_PER_S, UTC)
+    began = datetime.fromtimestamp(min(run.folder.info.created_ns for run in runs) / NS_PER_S, UTC)
     servers = dict.fromkeys(map(_server, runs))
     rows = [
         ["Date", f"{began:%Y-%m-%d %H:%M} UTC"],
@@ -27,8 +28,8 @@ def origin_grid(runs: Sequence[Run]) -> Grid:
 
 
 def _server(run: Run) -> str:
-    if run.summary["predicted"]:
-        return f"the server model, fitted to {', '.join(run.folder.setup['predicted_from'])}"
+    if fitted_to := run.folder.setup.predicted_from:
+        return f"the server model, fitted to {', '.join(fitted_to)}"
     return str(run.plan["url"] or "the built-in simulator")
 
 

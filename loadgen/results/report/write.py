@@ -22,8 +22,7 @@ from loadgen.results.run import Run
 
 def write_reports(path: Path, say: Callable[[str], None], **options: object) -> Run:
     """The smallest file first, so that a nearly full disk still gets the verdict. `options` replace the plan's."""
-    run = Run(path)
-    run.plan.update(options)
+    run = Run(path, **options)
     if in_use(path):
         say(f"{path} is still being written, so its files are left as they are")
         return run
@@ -95,7 +94,7 @@ def write_csv(run: Run) -> None:
 def _latency_columns(run: Run) -> Iterator[Json]:
     """For each record in turn. A request that did not succeed has none."""
     table = run.folder.table
-    values = latency.latencies(table, run.summary["latency_from"] == "due")
+    values = latency.latencies(table)
     columns = [np.where(table.has("outcome", "ok"), values[metric], np.nan).round(9).tolist() for metric in METRICS]
     for row in zip(*columns, strict=True):
         yield {f"{metric}_s": None if math.isnan(value) else value for metric, value in zip(METRICS, row, strict=True)}

@@ -25,26 +25,25 @@ class LeastLatency(NamedTuple):
     so_far: Floats  # those that did not, each as it stood when it was given up
 
 
-def latencies_so_far(table: Table, from_due: bool) -> Latencies:
+def latencies_so_far(table: Table) -> Latencies:
     """Of any request, from when it began to connect. Where it did not come that far, until it was given up."""
     ok, end, first = table.has("outcome", "ok"), table["end"], table["first_token"]
-    start = np.where(
-        from_due | table.has("outcome", "unsent"), table["due"], table["sent"] - table["connect_ns"] / NS_PER_S
-    )
+    began = np.minimum(table["start"], table["sent"] - table["connect_ns"] / NS_PER_S)
+    start = np.where(table.has("outcome", "unsent"), table["due"], began)
     least_itl = (end - first) / np.fmax(1, table["planned_output_tokens"] - 1)
     return {
         "ttft": np.where(np.isnan(first), end, first) - start,
-        "itl": np.where(ok, latencies(table, from_due)["itl"], least_itl),
+        "itl": np.where(ok, latencies(table)["itl"], least_itl),
         "e2el": np.where(ok, table["last_token"], end) - start,
     }
 
 
-def least_latencies(measured: Table, from_due: bool) -> dict[str, LeastLatency]:
+def least_latencies(measured: Table) -> dict[str, LeastLatency]:
     """A request that overflowed or was dropped on purpose was owed nothing more."""
     owed = measured.where(~(measured.has("outcome", "overflowed") | measured.has("outcome", "dropped")))
     ok = owed.has("outcome", "ok")
     result = {}
-    for metric, values in latencies_so_far(owed, from_due).items():
+    for metric, values in latencies_so_far(owed).items():
         known = ~np.isnan(owed["first_token"]) if metric == "ttft" else ok
         result[metric] = LeastLatency(values[known & ~np.isnan(values)], values[~known])
     return result

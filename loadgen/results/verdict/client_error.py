@@ -64,10 +64,10 @@ class ClientWatch:
         return np.nan_to_num(np.minimum(late_s, table[stamp] - table["sent"]))
 
 
-def audit(client: ClientWatch, measured: Table, ok: Table, from_due: bool, lanes: LaneTime | None) -> ClientAudit:
+def audit(client: ClientWatch, measured: Table, ok: Table, lanes: LaneTime | None) -> ClientAudit:
     lines, watches = client.lines, client.shards
-    late, p90s = lateness(measured.where(~measured.has("outcome", "unsent"))), _p90s(ok, from_due)
-    best = _p90s(_set_back(ok, client), from_due)
+    late, p90s = lateness(measured.where(~measured.has("outcome", "unsent"))), _p90s(ok)
+    best = _p90s(_set_back(ok, client))
     result: ClientAudit = {
         "shards": len(lines),
         "loop_lag_s": _loop_lag(client.lags_us),
@@ -96,8 +96,8 @@ def _watch(first: AuditLine, later: list[AuditLine], origin_ns: int) -> _Watch:
     )
 
 
-def _p90s(ok: Table, from_due: bool) -> dict[str, float | None]:
-    values = latencies(ok, from_due)
+def _p90s(ok: Table) -> dict[str, float | None]:
+    values = latencies(ok)
     return {name: stats.describe(values[name])["p90"] for name in METRICS}
 
 
@@ -125,9 +125,8 @@ def _delays(stamps: Floats, stalls: Floats) -> Floats:
 
 def _set_back(ok: Table, client: ClientWatch) -> Table:
     """Every stamp, less the most that the client can have delayed it."""
-    columns = ok.columns | {"due": ok["due"] + lateness(ok)}
-    for name in ("due", "sent"):
-        columns[name] = np.minimum(columns[name] + ok["upload_late_ns"] / NS_PER_S, ok["first_token"])
+    columns = ok.columns | {"start": np.minimum(ok["start"] + lateness(ok), ok["sent"])}
+    columns["start"] = np.minimum(columns["start"] + ok["upload_late_ns"] / NS_PER_S, ok["first_token"])
     for name in ("first_token", "last_token"):
         columns[name] = ok[name] - client.read_late_s(ok, name)
     return Table(ok.origin_ns, columns, ok.labels)

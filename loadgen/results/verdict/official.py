@@ -7,20 +7,18 @@ leave the seed, the warm-up, the start instants, the idle cap and the grace peri
 import re
 from collections.abc import Iterator
 
-from loadgen.plan.options import SYSTEM_IDLE_CAP_S, flag
+from loadgen.plan.declare import Trait, flag, names_with
+from loadgen.plan.options import SYSTEM_IDLE_CAP_S, Plan
 from loadgen.results.evidence import Evidence
 from loadgen.results.figures import stats
 from loadgen.results.figures.schema import UnofficialCode
 from loadgen.results.figures.tokens import TOKEN_GAP
-from loadgen.results.folder.read import RunFolder, default_plan
 
 Unofficial = Iterator[tuple[UnofficialCode, str]]
 OFFICIAL_DURATION_S = 900
 OFFICIAL_CORPORA = re.compile(
     r"hf:semianalysisai/cc-traces-weka-(with-subagents-(060226|060526|060826)|061326|061526|062126)(-256k)?(@.+)?"
 )
-OFFICIAL_TRACES = 393  # in the latest corpus
-FIXED_OPTIONS = ("speedup", "rate", "requests", "cancel_rate", "canary", "tools")
 FAILURE_LIMIT = 0.1  # InferenceX's, after the run, whatever limit stopped it or did not
 WRONG_REPLIES = 0.01  # the share that may be shorter or longer than asked
 
@@ -41,28 +39,20 @@ def _server(run: Evidence) -> Unofficial:
 
 
 def _corpus(run: Evidence) -> Unofficial:
-    kept = run.folder.trace_count
-    if not OFFICIAL_CORPORA.fullmatch((run.folder.plan["traces"] or "").lower()):
+    traces = run.folder.setup.traces
+    if not OFFICIAL_CORPORA.fullmatch((run.folder.plan.traces or "").lower()):
         yield "corpus", "the traces were not the published AgentX corpus"
-    elif kept is not None and (left_out := _left_out(run.folder, kept)) > kept:
-        yield "corpus", f"it kept only {kept} of the corpus's {kept + left_out} traces"
-
-
-def _left_out(folder: RunFolder, kept: int) -> int:
-    """An older folder does not say, so if it was narrowed its corpus is taken to be the latest."""
-    if (left_out := folder.setup["traces"].get("left_out")) is not None:
-        return left_out
-    narrowed = folder.plan["max_context_length"] is not None or folder.plan["max_traces"] == kept
-    return OFFICIAL_TRACES - kept if narrowed else 0
+    elif traces and traces.count and traces.left_out > traces.count:
+        yield "corpus", f"it kept only {traces.count} of the corpus's {traces.count + traces.left_out} traces"
 
 
 def _options(run: Evidence) -> Unofficial:
-    plan, defaults = run.folder.plan, default_plan()
-    changed = [flag(name) for name in FIXED_OPTIONS if plan[name] != defaults[name]]
-    if plan["idle_cap"] < SYSTEM_IDLE_CAP_S:  # it would take the place of that cap, which the scenario locks
+    plan = run.folder.plan
+    changed = [flag(name) for name in names_with(Plan, Trait.LOCKED) if getattr(plan, name) != getattr(Plan, name)]
+    if plan.idle_cap < SYSTEM_IDLE_CAP_S:  # it would take the place of that cap, which the scenario locks
         changed.append(f"{flag('idle_cap')} to under {SYSTEM_IDLE_CAP_S:.0f} s")
-    if plan["endpoint"] in ("messages", "responses"):
-        changed.append(f"{flag('endpoint')} to {plan['endpoint']}")
+    if plan.endpoint in ("messages", "responses"):
+        changed.append(f"{flag('endpoint')} to {plan.endpoint}")
     if changed:
         yield "rules_changed", f"it changed {', '.join(changed)}"
 
@@ -75,7 +65,7 @@ def _failures(run: Evidence) -> Unofficial:
 
 
 def _lengths(run: Evidence) -> Unofficial:
-    body, tokens, ok = run.folder.plan["extra_body"], run.figures["tokens"], run.ok
+    body, tokens, ok = run.folder.plan.extra_body, run.figures["tokens"], run.ok
     overridden = body.keys() & {"max_tokens", "max_completion_tokens"}
     ignore_eos = body.get("ignore_eos", True)
     may_stop = not ignore_eos or str(ignore_eos).strip().lower() in ("false", "0", "no")

@@ -1,8 +1,11 @@
 """A run against the objectives of `--slo`."""
 
+from collections.abc import Sequence
+from typing import cast
+
 import numpy as np
 
-from loadgen.base.model import Json
+from loadgen.plan.values import Objective
 from loadgen.results.figures import stats
 from loadgen.results.figures.gaps import longest_gaps
 from loadgen.results.figures.latency import Latencies, distribution_of
@@ -12,23 +15,22 @@ from loadgen.results.verdict.bounds import latencies_so_far
 
 
 def service_level(
-    objectives: list[Json], measured: Table, ok: Table, latencies: Latencies, figures: RunFigures
+    objectives: Sequence[Objective], measured: Table, ok: Table, latencies: Latencies, figures: RunFigures
 ) -> ServiceLevel:
     """An objective must hold at the least too. Goodput counts the requests that each kept every limit."""
     good = np.ones(len(ok), bool)
     unfinished = measured.where(measured.has("outcome", "cancelled") | measured.has("outcome", "unsent"))
-    so_far = latencies_so_far(unfinished, figures["latency_from"] == "due")
+    so_far = latencies_so_far(unfinished)
     missed = np.zeros(len(unfinished), bool)
     results: list[ObjectiveResult] = []
     for objective in objectives:
-        metric, limit_s = objective["metric"], objective["limit_s"]
-        statistic: Statistic = objective["statistic"]
+        metric, statistic, limit_s = objective.metric, cast(Statistic, objective.statistic), objective.limit_s
         if metric != "gap":
             figure = distribution_of(figures, metric)
             value_s, least_s = figure[statistic], figure["at_least"][statistic]
             good &= ~(latencies[metric] > limit_s)
             missed |= so_far[metric] > limit_s
-        elif objective["statistic"] == "max":
+        elif objective.statistic == "max":
             value_s = least_s = figures["chunk_gap_s"]["max"]
             good &= ~(longest_gaps(ok)[1] > limit_s)
             missed |= longest_gaps(unfinished)[1] > limit_s

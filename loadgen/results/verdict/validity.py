@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from loadgen.base.reasons import REASONS, Code
+from loadgen.base.reasons import Code
 from loadgen.base.units import duration, percent
 from loadgen.results.evidence import Evidence
 from loadgen.results.figures.latency import METRICS, distribution_of
@@ -29,7 +29,7 @@ def invalid_reasons(run: Evidence) -> dict[Code, str]:
 def _stopped(run: Evidence) -> Invalid:
     stops = [event for event in run.folder.events if event["event"] == "stop"]
     for code in dict.fromkeys(stop["code"] for stop in stops):
-        if code not in REASONS or REASONS[code].invalidates:  # a later release may have more codes
+        if code != "until_ci":
             yield code, "; ".join(stop["reason"] for stop in stops if stop["code"] == code)
     if run.folder.event("end") is None:
         yield "killed", "the run has no end: it was killed, or is still going"
@@ -41,7 +41,7 @@ def _incomplete(run: Evidence) -> Invalid:
 
 
 def _failures(run: Evidence) -> Invalid:
-    requests, limit = run.figures["requests"], run.folder.plan["failure_limit"]
+    requests, limit = run.figures["requests"], run.folder.plan.failure_limit
     failed, overflowed = requests["failed"], requests["overflowed"]
     ended = requests["ok"] + failed + requests["dropped"]
     if not requests["ok"]:
@@ -55,7 +55,7 @@ def _failures(run: Evidence) -> Invalid:
 def _stalled(run: Evidence) -> Invalid:
     if run.figures["requests"]["cancelled"]:
         silent_s = run.measured["end"].max() - np.nan_to_num(run.measured["last_token"]).max()
-        if silent_s >= max(STALL_SHARE * run.folder.plan["duration"], STALL_FLOOR_S):
+        if silent_s >= max(STALL_SHARE * run.folder.plan.duration, STALL_FLOOR_S):
             yield "stalled", f"it ended with requests in flight and no token for {silent_s:.0f} s"
 
 
@@ -82,7 +82,7 @@ def _uncounted(run: Evidence) -> Invalid:
 
 def _backlog(run: Evidence) -> Invalid:
     unsent, due = run.figures["requests"]["unsent"], len(run.measured)
-    if run.figures["latency_from"] == "due" and unsent > OFF_BY * due:
+    if not run.folder.shape.lanes and unsent > OFF_BY * due:
         cause = "the server is slower than the arrivals, or --conc caps them"
         yield "backlog", f"{unsent:,} of the {due:,} requests that fell due were never sent: {cause}"
 

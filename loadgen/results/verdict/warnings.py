@@ -10,6 +10,7 @@ from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS
 from loadgen.results.figures.schema import Distribution
 from loadgen.results.figures.tokens import TOKEN_GAP
+from loadgen.results.folder.info import TokenizerInfo
 from loadgen.results.verdict.client_error import LOST_FLOOR_S, LOST_SHARE, lost_share
 
 DRIFT = 0.2
@@ -55,7 +56,7 @@ def _drifted(first: Distribution, second: Distribution) -> bool:
 def _lengths(run: Evidence) -> Iterator[str]:
     tokens = run.figures["tokens"]
     if abs(tokens["input_gap"] or 0) > TOKEN_GAP:
-        name = run.folder.setup["tokenizer"]["name"]
+        name = (run.folder.setup.tokenizer or TokenizerInfo()).name
         yield f"the server counted {tokens['input_gap']:+.1%} prompt tokens against the plan of tokenizer {name}"
     if tokens["short_share"]:
         yield f"{percent(tokens['short_share'])} of replies were shorter than asked: ignore_eos or the window cut them"
@@ -95,7 +96,7 @@ def _cache(run: Evidence) -> Iterator[str]:
 def _scatter(run: Evidence) -> Iterator[str]:
     if not run.figures["cache"]["scattered"]:
         return
-    affinity = run.folder.plan["affinity"]
+    affinity = run.folder.plan.affinity
     holders = [worker for worker in run.figures["engines"]["workers"] if worker["role"] not in ("decode", "frontend")]
     if len(holders) == 1 and len(holders[0]["ranks"]) > 1 and "rank" not in affinity:
         yield "sessions scatter over data-parallel ranks; pin them with --affinity rank, or with a router"

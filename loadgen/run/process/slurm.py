@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from loadgen.base.errors import InputError
 from loadgen.plan import values
-from loadgen.plan.options import read_option
+from loadgen.plan.declare import read_option
 
 MARGIN_S = 60.0
 ALONE_HINT = "if only this task runs loadgen, give --tasks 1"

@@ -59,7 +59,8 @@ def of_what_ifs(measured: Settings, asked: Settings, host_rate_given: bool) -> I
 
 
 def of_workload(corpus: Corpus, measured: Run, predicted: list[Run]) -> Iterator[str]:
-    if corpus.format != "fixed" and measured.folder.setup["traces"].get("digest") not in (None, corpus.digest):
+    traces = measured.folder.setup.traces
+    if corpus.format != "fixed" and traces and traces.digest not in (None, corpus.digest):
         yield f"these traces are not those that {measured.path} played"
     for run in predicted:
         if not run.valid:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from loadgen.base.clock import epoch_ns
-from loadgen.base.errors import InputError
 from loadgen.base.model import Reply
 from loadgen.base.version import __version__
 from loadgen.load.schedule.admission import Share, player_for
@@ -14,17 +13,15 @@ from loadgen.load.schedule.lanes import SessionOrder
 from loadgen.load.schedule.records import PromptSize, record_of
 from loadgen.load.schedule.session import Dispatch
 from loadgen.load.schedule.virtual import LocalTraces, Rehearsal
-from loadgen.plan.options import AFFINITY_HEADERS, Plan, flag
+from loadgen.plan.options import AFFINITY_HEADERS, Plan
+from loadgen.plan.shape import LoadShape
 from loadgen.results.folder import folder as names
 from loadgen.results.folder.folder import Folder
-from loadgen.results.folder.info import RunInfo, SetupInfo
+from loadgen.results.folder.info import RunInfo, SetupInfo, TokenizerInfo, TracesInfo
 from loadgen.simulation.prediction.blocks import TracePrompt
 from loadgen.simulation.prediction.server import ModelServer
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import Corpus
-
-NOT_REHEARSED = ("request_timeout", "cancel_rate", "until_ci", "canary", "golden", "recipe", "require_metrics")
-"""Options that change a run's outcome and that only a real run carries out."""
 
 
 def rehearse(
@@ -39,9 +36,6 @@ def rehearse(
 
     With `fitted_to`, the runs that gave the settings, it is a prediction.
     """
-    for name in NOT_REHEARSED:
-        if getattr(plan, name):
-            raise InputError(f"{flag(name)} needs a real run, and cannot be rehearsed")
     rehearsal = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load)))
     server = ModelServer(settings, rehearsal.timeline, any(name in AFFINITY_HEADERS for name in plan.affinity))
     anchor_ns = epoch_ns()  # where the virtual clock's 0 lies
@@ -71,27 +65,17 @@ def rehearse(
 def _new_folder(
     out: Path, plan: Plan, corpus: Corpus, settings: Settings, created_ns: int, fitted_to: list[str] | None
 ) -> Folder:
-    open_loop = plan.rate is not None or corpus.format == "log"
-    setup: SetupInfo = {
-        "model": plan.model or settings.model,
-        "simulated": True,
-        "context_window": settings.max_context,
-        "tokenizer": {"name": "none", "digest": None, "calibration": None},
-        "traces": {"name": corpus.name, "format": corpus.format, "count": len(corpus), "digest": corpus.digest},
-        "latency_from": "due" if open_loop else "send",
-    }
-    if fitted_to is not None:
-        setup["predicted_from"] = fitted_to
-    about: RunInfo = {
-        "format": names.FORMAT,
-        "created_ns": created_ns,
-        "versions": {"loadgen": __version__, "python": platform.python_version()},
-        "seed": plan.seed,
-        "plan": plan.saved(),
-        "golden": None,
-        "setup": setup,
-    }
-    return Folder(out, about)
+    setup = SetupInfo(
+        model=plan.model or settings.model,
+        simulated=True,
+        predicted_from=fitted_to,
+        context_window=settings.max_context,
+        tokenizer=TokenizerInfo(),
+        traces=TracesInfo(corpus.name, corpus.format, len(corpus), corpus.left_out, corpus.digest),
+        latency_from=LoadShape.of(plan, arrival_log=corpus.times is not None).latency_from,
+    )
+    versions = {"loadgen": __version__, "python": platform.python_version()}
+    return Folder(out, RunInfo(created_ns=created_ns, versions=versions, plan=plan, setup=setup))
 
 
 class _RecordWriter:

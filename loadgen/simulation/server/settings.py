@@ -8,7 +8,7 @@ from typing import Any
 from loadgen.base.clock import Timeline
 from loadgen.base.errors import InputError
 from loadgen.plan import values as v
-from loadgen.plan.options import option
+from loadgen.plan.declare import Trait, option
 from loadgen.simulation.model.engine import PREFILL_CHUNK_TOKENS, Engine, EngineConfig
 from loadgen.simulation.model.frontend import Frontend
 from loadgen.simulation.model.routing import Router
@@ -65,7 +65,7 @@ class Settings:
     fault: tuple[Fault, ...] = _option((), v.listed(read_fault), "KIND[:VALUE]",
         "429, 500, reset, stall, cut-off, garbage, endless-line or slow-read, each with a share of requests "
         "(default 0.05); restart:SECONDS; die:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. "
-        "May be repeated")
+        "May be repeated", Trait.REPEATS)
     seed: int = _option(0, v.whole(0), "N", "for faults, acceptance and the hash of the router")
     # fmt: on
 

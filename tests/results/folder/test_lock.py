@@ -8,7 +8,9 @@ import sys
 import pytest
 
 from loadgen.base.errors import InputError
+from loadgen.plan.options import Plan
 from loadgen.results.folder.folder import Folder
+from loadgen.results.folder.info import RunInfo
 from loadgen.results.folder.lock import in_use, locked
 from tests.results.report.folders import record, write_run
 from tests.support import ROOT
@@ -64,7 +66,7 @@ def test_a_file_system_without_locks_is_no_obstacle(tmp_path, monkeypatch):
 
 
 def test_a_discarded_run_stays_gone(tmp_path):
-    folder = Folder(tmp_path, {})
+    folder = Folder(tmp_path, RunInfo(created_ns=0, plan=Plan()))
     folder.discard()
     folder.describe(setup={})
     assert not list(tmp_path.iterdir())

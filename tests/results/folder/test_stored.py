@@ -45,6 +45,7 @@ import dataclasses, json, sys
 from loadgen import load_run
 from loadgen.base import model
 from loadgen.plan import options as plan
+from loadgen.plan.declare import option
 
 @dataclasses.dataclass(kw_only=True)
 class Record(model.Record):
@@ -54,7 +55,7 @@ class Record(model.Record):
 
 @dataclasses.dataclass(frozen=True)
 class Plan(plan.Plan):
-    regions: tuple[str, ...] = ("here",)
+    regions: tuple[str, ...] = option("load", ("here",), tuple, "LIST", "")
 
 model.Record, plan.Plan = Record, Plan
 run = load_run(sys.argv[1])

@@ -26,11 +26,11 @@ def test_an_invalid_run_is_shown_but_kept_off_the_frontier(tmp_path, command):
 @pytest.mark.parametrize(
     ("options", "setting"),
     [
-        ({"speedup": 10}, "speedup"),
+        ({"speedup": 10}, "--speedup"),
         ({"setup": {"model": "other"}}, "model"),
-        ({"setup": {"traces": {"name": "y", "count": 393}}}, "traces"),
+        ({"setup": {"traces": {"name": "y", "count": 393}}}, "--traces"),
         ({"setup": {"traces": {"name": "x", "count": 3}}}, "trace count"),
-        ({"traces": None, "isl": 100, "warmup": 10}, "isl"),
+        ({"traces": None, "isl": 100, "warmup": 10}, "--isl"),
         ({"seed": 1, "duration": 1200, "gpus": 4}, None),
     ],
 )

@@ -80,7 +80,7 @@ def test_most_of_the_corpus_must_be_kept(tmp_path, traces, options, expected):
 def test_a_run_stores_how_many_traces_it_left_out(tmp_path, command):
     command("traces", "synth", "--out", tmp_path / "traces", "--count", 5, "--turns", 2)
     run = replay(traces=tmp_path / "traces", max_traces=2, conc=1, requests=1, warmup=0, out=tmp_path / "run")
-    assert (run.folder.trace_count, run.folder.setup["traces"]["left_out"]) == (2, 3)
+    assert (run.folder.setup.traces.count, run.folder.setup.traces.left_out) == (2, 3)
 
 
 @pytest.mark.parametrize(

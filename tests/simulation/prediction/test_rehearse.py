@@ -97,7 +97,6 @@ def test_sessions_keep_their_cache_only_with_room_and_affinity(tmp_path):
     [
         (Settings(fault=(Fault("stall", 0.1),)), {}, "--fault stall"),
         (Settings(k=3), {}, "--acceptance"),
-        (STEADY, {"cancel_rate": 0.5}, "--cancel-rate"),
     ],
 )
 def test_what_cannot_be_rehearsed_is_refused_before_a_folder_is_made(tmp_path, settings, options, words):

@@ -35,6 +35,8 @@ def job_fields(env: Environment) -> Json:
     optional = {
         "router": read_variable(env, "ROUTER_METADATA", v.json_object, None),
         "kv_p2p_transfer": env.get("KV_P2P_TRANSFER"),
+        "spec_algorithm": env.get("SPEC_ALGORITHM"),
+        "spec_draft_model": env.get("SPEC_DRAFT_MODEL"),
     }
     return {
         **{key: env.get(name, "") for key, name in TEXTS.items()},

@@ -13,7 +13,7 @@ from loadgen.inferencex.export_metrics import write_server_metrics
 from loadgen.results.figures.latency import harness_latencies
 from loadgen.results.figures.power import window_of
 from loadgen.results.folder.folder import line
-from loadgen.results.folder.table import Floats
+from loadgen.results.folder.table import Floats, Table
 from loadgen.results.run import Run
 
 RECORDS, AGGREGATE, TABLE = "profile_export.jsonl", "profile_export_aiperf.json", "profile_export_aiperf.csv"
@@ -56,12 +56,13 @@ def _records(run: Run) -> Iterator[Json]:
     """As in the harness, without cancelled or unsent requests and context overflows: its readers would count them."""
     values = harness_latencies(run.folder.table)
     weka = (traces := run.folder.setup.traces) is None or traces.format == "weka"
+    session_nums = _session_nums(run.folder.table)
     for number, record in enumerate(run.records()):
         error = record["error"]
         if record["phase"] not in PHASES or outcome(error["kind"] if error else None) not in ("ok", "failed"):
             continue
         metadata = {
-            "session_num": number,
+            "session_num": int(session_nums[number]),
             "x_request_id": record["request_id"],
             "root_correlation_id": record["session"],
             "conversation_id": record["stream"],
@@ -81,6 +82,15 @@ def _records(run: Run) -> Iterator[Json]:
         else:
             own = {name: float(values[name][number]) for name in LATENCIES}
             yield {"metadata": metadata, "metrics": _metrics(record, own)}
+
+
+def _session_nums(table: Table) -> Floats:
+    """Each phase's requests, counted from 0 as they were sent. A cancelled or overflowed one leaves a gap."""
+    numbers = np.zeros(len(table))
+    for phase in PHASES:
+        sent = np.flatnonzero(table.has("phase", phase) & ~table.has("outcome", "unsent"))
+        numbers[sent[np.argsort(table["sent"][sent], kind="stable")]] = np.arange(len(sent))
+    return numbers
 
 
 def _place(record: Json, weka: bool) -> Json:

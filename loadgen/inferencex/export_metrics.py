@@ -14,7 +14,7 @@ from loadgen.results.folder.folder import line
 from loadgen.results.run import Run
 
 NAME = "server_metrics_export"
-READABLE = ("vllm:", "sglang:", "trtllm_", "atom:", "atom_", "dynamo_")
+READABLE = ("vllm:", "sglang:", "trtllm_", "atom:", "atom_", "tokenspeed:", "dynamo_")
 """InferenceX's aggregation crashes on an export that has none of these."""
 MAX_SLICES = 300_000  # in the whole file; beyond that, each covers more than one scrape
 OFFLOAD_WAYS = (("gpu_to_cpu", "store", "GPU_to_CPU"), ("cpu_to_gpu", "load", "CPU_to_GPU"))

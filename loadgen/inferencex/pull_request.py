@@ -52,7 +52,7 @@ def _row(point: SweepPoint, run: Run) -> list[str]:
         number(point["interactivity_p90"]),
         percent(point["cache_hit"]),
         f"{length:.2f}" if length else UNKNOWN,
-        "yes" if point["on_e2el_frontier"] else "no",
+        ("yes, gated" if point["gated"] else "yes") if point["on_e2el_frontier"] else "no",
         standing(point) if point["valid"] else f"invalid ({point['invalid_reasons']})",
     ]
 

@@ -228,7 +228,12 @@ def _trtllm(metrics: Exported) -> Figures:
     )
 
 
+def _tokenspeed(metrics: Exported) -> Figures:
+    return Figures(gpu_usage=metrics.peak("tokenspeed:kv_cache_usage_perc"))
+
+
 ENGINES: dict[str, tuple[tuple[str, ...], Callable[[Exported], Figures]]] = {
+    "tokenspeed": (("tokenspeed:",), _tokenspeed),
     "trtllm": (("trtllm_",), _trtllm),
     "atom": (("atom:", "atom_"), _atom),
     "sglang": (("sglang:",), _sglang),

@@ -41,6 +41,8 @@ def server_metrics(folder, *pages):
     ("env", "shape", "gpus"),
     [
         ({"TP": "4", "PP_SIZE": "2"}, ["pp", "dcp_size", "pcp_size"], 8),
+        ({"SPEC_ALGORITHM": "mtp", "SPEC_DRAFT_MODEL": ""}, ["pp", "dcp_size", "pcp_size", "spec_algorithm"], 1),
+        ({"SPEC_DRAFT_MODEL": "native"}, ["pp", "dcp_size", "pcp_size", "spec_draft_model"], 1),
         (PREFILL, [*SEVERAL_NODES, "num_prefill_gpu", "num_decode_gpu", "prefill_dwdp_size"], 8),
     ],
 )
@@ -132,3 +134,8 @@ def test_dynamos_frontend_does_not_stand_in_for_the_workers_hit_rate(tmp_path):
 def test_with_no_metrics_the_tokens_are_the_clients(tmp_path):
     found = server_metrics(tmp_path)
     assert (found["present"], found["adapter"], found["tokens"]["prompt_total"]) == (False, "none", 1000)
+
+
+def test_tokenspeed_gives_its_kv_usage(tmp_path):
+    found = server_metrics(tmp_path, "# TYPE tokenspeed:kv_cache_usage_perc gauge\ntokenspeed:kv_cache_usage_perc 0.25")
+    assert (found["adapter"], found["kv_cache"]["gpu_usage_pct"]) == ("tokenspeed", 0.25)

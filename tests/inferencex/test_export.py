@@ -63,3 +63,13 @@ def test_a_side_stream_is_flat_and_a_late_send_shows(tmp_path, command):
     (row,) = exported(tmp_path, [record(2, late=0.5, session=3, trace="t", stream="t::fa:000", at=(7,))], command)
     assert (row["source_kind"], row["agent_depth"], row["worker_id"]) == ("weka_flat", 1, "lane_3")
     assert row["request_start_ns"] - row["credit_issued_ns"] == 5 * 10**8
+
+
+def test_each_phases_requests_are_numbered_from_0_as_they_were_sent(tmp_path, command):
+    before = [record(-3, phase="probe"), record(-2, phase="warmup"), record(-1, phase="warmup")]
+    measured = [record(3), record(0, tokens=999), record(1, error="cancelled"), record(2, error="reset")]
+    rows = exported(tmp_path, [*before, record(0.5, error="unsent"), *measured], command)
+    numbered = [
+        (row["benchmark_phase"], row["session_num"]) for row in sorted(rows, key=lambda r: r["request_start_ns"])
+    ]
+    assert numbered == [("warmup", 0), ("warmup", 1), ("profiling", 0), ("profiling", 2), ("profiling", 3)]

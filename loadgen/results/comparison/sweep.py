@@ -45,9 +45,13 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
     points = [_point(name, run, per_gpu) for name, run in named]
     by_e2el = _frontier(points, "e2el_p90_s")
     by_interactivity = _frontier(points, "itl_p90_s")  # a lower ITL is a higher interactivity
+    by_e2e_interactivity = _frontier(points, "e2e_interactivity_p90")
     for index, point in enumerate(points):
         point["on_e2el_frontier"] = index in by_e2el["points"]
         point["on_interactivity_frontier"] = index in by_interactivity["points"]
+        point["on_e2e_interactivity_frontier"] = index in by_e2e_interactivity["points"]
+        kept = point["on_e2el_frontier"] or point["on_interactivity_frontier"]
+        point["gated"] = kept and bool(point["e2e_interactivity_p90"]) and index not in by_e2e_interactivity["points"]
     return {
         "format": FORMAT,
         "simulated": any(point["simulated"] for point in points),
@@ -55,6 +59,7 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
         "per_gpu": per_gpu,
         "e2el_frontier": by_e2el,
         "interactivity_frontier": by_interactivity,
+        "e2e_interactivity_frontier": by_e2e_interactivity,
         "power_frontier": _frontier(points, "e2el_p90_s", "tokens_per_s_per_mw"),
         "cheapest": _cheapest(points),
         "warnings": [
@@ -97,6 +102,9 @@ def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
         "tokens_per_s_per_mw": power["tokens_per_s_per_mw"] if power else None,
         "cost_per_million_tokens": cost["per_million_tokens"] if cost else None,
         "cost_per_agent_hour": cost["per_agent_hour"] if cost else None,
+        "e2e_interactivity_p90": summary["e2e_interactivity"]["p90"],
+        "on_e2e_interactivity_frontier": False,
+        "gated": False,
     }
 
 
@@ -111,10 +119,14 @@ def _cheapest(points: list[SweepPoint]) -> int | None:
 
 def _frontier(
     points: list[SweepPoint],
-    latency: Literal["e2el_p90_s", "itl_p90_s"],
+    axis: Literal["e2el_p90_s", "itl_p90_s", "e2e_interactivity_p90"],
     gain: Literal["throughput", "tokens_per_s_per_mw"] = "throughput",
 ) -> Frontier:
-    kept = frontier([(point[latency], point[gain]) if point["valid"] else (None, None) for point in points])
+    def latency(point: SweepPoint) -> float | None:
+        value = point[axis]
+        return 1 / value if value and axis == "e2e_interactivity_p90" else value
+
+    kept = frontier([(latency(point), point[gain]) if point["valid"] else (None, None) for point in points])
     suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
     by_sweep: dict[str, list[int]] = {}
     for conc in suggested:

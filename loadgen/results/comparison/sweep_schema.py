@@ -35,6 +35,9 @@ class SweepPoint(TypedDict):
     tokens_per_s_per_mw: float | None
     cost_per_million_tokens: float | None
     cost_per_agent_hour: float | None
+    e2e_interactivity_p90: float | None  # 1 / P90 of (E2EL / output tokens)
+    on_e2e_interactivity_frontier: bool
+    gated: bool  # on the E2EL or the interactivity frontier but not on that one, so InferenceX's policy would drop it
 
 
 class Frontier(TypedDict):
@@ -54,6 +57,7 @@ class SweepSummary(TypedDict):
     per_gpu: bool  # every run has --gpus
     e2el_frontier: Frontier
     interactivity_frontier: Frontier
+    e2e_interactivity_frontier: Frontier
     power_frontier: Frontier  # of tokens a second per megawatt against E2EL
     cheapest: int | None  # the position of the valid point that holds its SLO, and whose tokens cost least
     warnings: list[str]

@@ -24,7 +24,7 @@ def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str]
     sweep = summarize(sweeps)
     title = f"{len(sweep['points'])} runs, {len(sweep['e2el_frontier']['points'])} on the frontier"
     title = stamped(sweep, title)
-    lines = [*_cheapest(sweep), *(findings or (f"warning: {text}" for text in sweep["warnings"]))]
+    lines = [*_cheapest(sweep), *(findings or [*_gated(sweep), *(f"warning: {text}" for text in sweep["warnings"])])]
     grid, runs = _grid(sweep), [run for each in sweeps.values() for run in each]
     links = [Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]]
     page = ReportPage(
@@ -66,6 +66,12 @@ def _cheapest(sweep: SweepSummary) -> list[str]:
     return [f"{which}: {_name(point)}, at {price}"]
 
 
+def _gated(sweep: SweepSummary) -> list[str]:
+    if not any(point["gated"] for point in sweep["points"]):
+        return []
+    return ["gated: off the frontier of end-to-end normalised interactivity, which InferenceX's policy also demands"]
+
+
 def _name(point: SweepPoint) -> str:
     return f"{point['sweep']}/{Path(point['folder']).name}"
 
@@ -95,6 +101,10 @@ def _row(point: SweepPoint) -> list[str]:
         frontiers.append("e2el")
     if point["on_interactivity_frontier"]:
         frontiers.append("interactivity")
+    if point["on_e2e_interactivity_frontier"]:
+        frontiers.append("normalised")
+    if point["gated"]:
+        marks.append("gated")
     if not point["valid"]:
         marks.append(f"INVALID ({point['invalid_reasons']})")
     if not point["official"]:

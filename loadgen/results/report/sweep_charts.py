@@ -15,6 +15,7 @@ Figure = Literal[
     "itl_p90_s",
     "e2el_p90_s",
     "interactivity_p90",
+    "e2e_interactivity_p90",
     "cache_hit",
     "tokens_per_s_per_mw",
     "cost_per_million_tokens",
@@ -25,12 +26,16 @@ LATENCIES: dict[Figure, str] = {"ttft_p90_s": "P90 TTFT", "itl_p90_s": "P90 ITL"
 def frontiers(sweep: SweepSummary) -> list[Json]:
     by_e2el = _frontier(sweep, sweep["e2el_frontier"], "e2el_p90_s")
     by_interactivity = _frontier(sweep, sweep["interactivity_frontier"], "interactivity_p90")
+    by_e2e = _frontier(sweep, sweep["e2e_interactivity_frontier"], "e2e_interactivity_p90")
     y, key = _throughput_axis(sweep), "(open: unofficial, x: invalid)"
     interactivity = axis("P90 interactivity, tokens/s per user")
     figures = [
         figure(f"Throughput against P90 E2EL {key}", seconds_axis("P90 E2EL", longest(by_e2el, "x")), y, by_e2el),
         figure(f"Throughput against P90 interactivity {key}", interactivity, y, by_interactivity),
     ]
+    if sweep["e2e_interactivity_frontier"]["points"]:
+        x = axis("P90 end-to-end normalised interactivity, output tokens / E2EL")
+        figures.append(figure(f"Throughput against P90 normalised interactivity {key}", x, y, by_e2e))
     if sweep["power_frontier"]["points"]:
         by_power = _frontier(sweep, sweep["power_frontier"], "e2el_p90_s", "tokens_per_s_per_mw")
         x, y = seconds_axis("P90 E2EL", longest(by_power, "x")), count_axis("total tokens/s per MW")
@@ -75,12 +80,16 @@ def _frontier(sweep: SweepSummary, frontier: Frontier, key: Figure, gain: Figure
     kept = [sweep["points"][index] for index in frontier["points"]]
     data = [trace("frontier", [p[key] for p in kept], [p[gain] for p in kept], line={"color": GREY})]
     for name, own in _series(sweep, key).items():
-        labels = {"text": [f"{_load(point):g}" for point in own], "textposition": "top center", "cliponaxis": False}
+        labels = {"text": list(map(_label, own)), "textposition": "top center", "cliponaxis": False}
         x, y = [point[key] for point in own], [point[gain] for point in own]
         data.append(trace(name, x, y, "markers+text", **_marks(own), **labels))
     if len(data) == 2:
         data[1]["marker"]["color"] = BLUE
     return data
+
+
+def _label(point: SweepPoint) -> str:
+    return f"{_load(point):g} (gated)" if point["gated"] else f"{_load(point):g}"
 
 
 def _series(sweep: SweepSummary, key: Figure) -> dict[str, list[SweepPoint]]:

@@ -70,3 +70,21 @@ def test_points_that_differ_in_their_pin_are_named(tmp_path):
         run.summary["acceptance"] |= {"golden": golden, "status": status}
     text = pull_request_block({"tp4": runs})
     assert "not verified against the measured AL, for tp4 at 1\n" in text and "AL, for tp4 at 2, tp4 at 4\n" in text
+
+
+def test_each_frontier_is_found_over_all_points_and_a_gated_point_is_marked_but_kept(tmp_path, command):
+    """Half the replies have 4 tokens and half 60, so a slow first token costs the short ones their interactivity."""
+    for name, ttft, itl, lanes in ("snappy", 0.02, 0.012, 2), ("busy", 0.2, 0.005, 6), ("late", 0.5, 0.002, 2):
+        records = [record(0, ttft, itl, tokens, session) for session in range(lanes) for tokens in (4, 60)]
+        write_run(tmp_path / name, records, conc=lanes, gpus=1)
+    text = command("report", tmp_path).stdout
+    sweep = json.loads((tmp_path / "sweep.json").read_text())
+    points = {point["folder"].rpartition("/")[2]: point for point in sweep["points"]}
+
+    def having(key):
+        return {name for name, point in points.items() if point[key]}
+
+    assert having("on_e2e_interactivity_frontier") == {"snappy", "busy"}
+    assert (having("on_e2el_frontier"), having("on_interactivity_frontier")) == ({"busy"}, {"busy", "late"})
+    assert having("gated") == {"late"} and re.search(r"/late .* gated", text)
+    assert points["late"]["e2e_interactivity_p90"] == pytest.approx(4 / 0.506)

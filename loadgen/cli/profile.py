@@ -53,5 +53,5 @@ def main(argv: list[str]) -> int:
         elif not run.valid:
             console.say(f"warning: {STILL_PASSES}")
 
-    result = Sweep((plan.conc,), after=export).run(plan, console, fork=True)
+    result = Sweep((plan.conc,), after=export, logs_phases=True).run(plan, console, fork=True)
     return 0 if len(result.runs) == result.asked and not failures else 1

@@ -176,7 +176,7 @@ def _about(run: Run, window: tuple[int, int], labels: Json) -> Json:
         "schema_version": "1.4",
         **PRODUCER,
         **_times(window),
-        "was_cancelled": "cancelled" in reasons,
+        "was_cancelled": any(code in reasons for code in run.stops),
         "error_summary": [
             {"error_details": {"type": error["kind"], "message": error["message"]}, "count": error["count"]}
             for error in summary["errors"]

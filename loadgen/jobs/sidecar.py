@@ -37,7 +37,9 @@ class Sidecar:
     def run(self, between: str | None, resume: bool) -> bool:
         """Whether the job passes."""
         drain = Drain(self._environment.drain_poll_s, self._environment.drain_timeout_s)
-        sweep = Sweep(self._points, between, resume, drain, self._folder_of, self._begin, self._export)
+        sweep = Sweep(
+            self._points, between, resume, drain, self._folder_of, self._begin, self._export, logs_phases=True
+        )
         result = sweep.run(self._plan, self._console, fork=True)
         # A point that --resume has kept was not exported again.
         return len(result.runs) == result.asked and not self._failed and not any(map(job_failure, result.runs))

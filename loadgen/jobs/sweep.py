@@ -64,10 +64,12 @@ class Sweep:
     folder_of: Callable[[Path, int], Path] | None = None  # given the job's folder and the point
     before: Callable[[Path, int], None] = lambda _folder, _point: None
     after: Callable[["Run"], None] = lambda _: None
+    logs_phases: bool = False  # in the AgentX harness's words
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SweepResult:
         if (coordinator := open_coordinator(plan, console, fork)) is None:
             return SweepResult([], 0)
+        coordinator.logs_phases = self.logs_phases
         points = self.points or (plan.conc if coordinator.shape.lanes else OPEN_LOOP_CAP,)
         folders = {point: self._folder(coordinator.out, point) for point in points}
         with locked(coordinator.out):

@@ -52,6 +52,7 @@ class Coordinator:
         self.shape = self.inputs.shape(plan)
         self.stopped: Stop | None = None
         self.check_setup: Callable[[SetupInfo], None] = lambda _: None
+        self.logs_phases = False
         self._step = step
         self._tasks = step.tasks if step else 1
         self._server_may_be_starting = True
@@ -139,7 +140,15 @@ class Coordinator:
             if connections.simulator is not None:
                 url = await self._start_simulator(connections.simulator, setup_cache, stack)
             self._resources = Resources(
-                url, self.inputs, setup_cache, shards, scraper, self.console, exporter, self.check_setup
+                url,
+                self.inputs,
+                setup_cache,
+                shards,
+                scraper,
+                self.console,
+                exporter,
+                self.check_setup,
+                self.logs_phases,
             )
             self._mind_time_limit(seconds)
             return await job(self)

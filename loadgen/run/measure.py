@@ -10,6 +10,7 @@ from loadgen.base.clock import NS_PER_S, Timeline
 from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.reasons import Code
+from loadgen.inferencex.phase_log import PhaseLog
 from loadgen.load.schedule.admission import Share
 from loadgen.load.schedule.cursor import LEAST_AHEAD, Cursor
 from loadgen.load.schedule.run_control import RunControl
@@ -62,6 +63,7 @@ class Measurement:
         self.control = RunControl(assignment.plan, len(links), self._timeline, self._orders.put_nowait)
         self.live = Live(journal.folder.info.shape, keep_all=assignment.plan.until_ci is not None)
         self.panel: Panel | None = None
+        self.phase_log: PhaseLog | None = None
         self._began = self._next_ci_check = monotonic()
         self._measuring = False
         self._watchdog = Watchdog(len(links), monotonic())
@@ -128,6 +130,8 @@ class Measurement:
                 self._lose(shard, "is out of reach" if cut_off else "died")
         if self.control.stopped:
             self._journal.stop(*self.control.stopped)
+        if self.phase_log is not None:
+            self.phase_log.see(self.control)
         if self.control.finished:
             self._over.set()
 
@@ -185,7 +189,7 @@ class Measurement:
         elapsed_s, flying = now - self._began, f"{control.in_flight} in flight"
         label = "[simulated] " if self._journal.simulated else ""
         if not self._measuring:
-            ended = sum(status.warmup_ended for status in control.statuses)
+            ended = sum(status.warmup_outcomes.total() for status in control.statuses)
             self._console.progress(f"{label}warm-up {elapsed_s:.0f} s: {ended} ended, waiting for {flying}")
             return
         ending = elapsed_s > plan.duration or bool(control.stopped)

@@ -17,6 +17,7 @@ from loadgen.base.errors import InputError, RunError
 from loadgen.base.reasons import Stop
 from loadgen.engines.health import Served
 from loadgen.engines.identity import Server
+from loadgen.inferencex.phase_log import PhaseLog
 from loadgen.load.client.pages import Fetcher
 from loadgen.plan.options import Plan
 from loadgen.results.folder.folder import Folder
@@ -61,6 +62,7 @@ class Resources:
     console: Console
     exporter: "Exporter | None"
     check_setup: Callable[[SetupInfo], None]  # may refuse what the preflight settled
+    logs_phases: bool  # in the AgentX harness's words
 
 
 class _Ready(NamedTuple):
@@ -193,6 +195,8 @@ class Replay:
         patrol = None if prepared.canary is None else partial(self._patrol, prepared.canary)
         measurement = Measurement(assignment, links, prepared.traces, resources.scraper, journal, self._console, patrol)
         self._measurement, resources.shards.listener = measurement, measurement.hear
+        if resources.logs_phases:
+            measurement.phase_log = PhaseLog(journal.folder.path, self._plan, self._console.say)
         prepared.digest.add_done_callback(partial(self._note_digest, setup))
         await measurement.run(resources.exporter)
         if not self._interrupted:

@@ -44,6 +44,10 @@ def test_the_sidecar_needs_no_flags(tmp_path, sim, offline, model_files):
     assert aggregate["request_metrics"]["latency"]["e2el"]["p90"] == round(summary["e2el_s"]["p90"], 5)
     assert (aggregate["conc"], summary["throughput"]["gpus"]) == (2, 4)
     assert "measuring" in (tmp_path / "logs/conc_2/benchmark.log").read_text() and "\r" not in done.stderr
+    complete = f"Phase profiling (profiling) complete | completed={summary['requests']['ok']:,}, "
+    for log in "benchmark.log", "aiperf_artifacts/logs/aiperf.log":
+        text = (tmp_path / "logs/conc_2" / log).read_text()
+        assert complete in text and text.count("Phase profiling (profiling)") == 3
 
 
 def test_the_sidecar_never_falls_back_to_the_simulator(refused, monkeypatch):

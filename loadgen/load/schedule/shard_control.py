@@ -26,8 +26,10 @@ class Status:
     warmed: bool = False
     offset_ns: int | None = None  # once warmed: how soon its first stream would resume
     idle_for_ns: int | None = None
+    measuring: bool = False
+    spent: bool = False  # it will send nothing more
     finished: bool = False
-    warmup_ended: int = 0
+    warmup_outcomes: Counter[str] = field(default_factory=Counter)
     outcomes: Counter[str] = field(default_factory=Counter)  # of the measured phase
     fatal: str | None = None  # a root turn failed in warm-up
 
@@ -95,7 +97,7 @@ class ShardControl:
         if not warmup:
             self._status.outcomes[outcome] += 1
             return
-        self._status.warmup_ended += 1
+        self._status.warmup_outcomes[outcome] += 1
         if root and outcome == "failed":
             self._status.fatal = self._status.fatal or message
 
@@ -103,7 +105,8 @@ class ShardControl:
         status, player = self._status, self.player
         idle = not player.in_flight
         status.in_flight = player.in_flight
-        status.finished = idle and player.spent() and self._account_for_unsent()
+        status.measuring, status.spent = player.measuring, player.spent()
+        status.finished = idle and status.spent and self._account_for_unsent()
         if not status.primed:
             status.lead_ns, status.primed = player.longest_lead_ns(), player.primed()
         if not status.warmed and player.warmed():

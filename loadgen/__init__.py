@@ -35,7 +35,8 @@ def replay(*, conc: Count | None = None, quiet: bool = True, **options: Unpack[R
     """One run of `loadgen replay`. A run that fails is returned, marked invalid."""
     from loadgen.jobs import calls
 
-    return calls.replay({"conc": conc, **options}, quiet)
+    with calls.job_console(quiet) as console:
+        return calls.replay({"conc": conc, **options}, console)
 
 
 def sweep(
@@ -49,7 +50,8 @@ def sweep(
     """One run at each concurrency, and their frontier."""
     from loadgen.jobs import calls
 
-    return calls.sweep({"conc": conc, **options}, between, resume, quiet)
+    with calls.job_console(quiet) as console:
+        return calls.sweep({"conc": conc, **options}, between, resume, console)
 
 
 def search(
@@ -63,7 +65,8 @@ def search(
     """The highest concurrency that holds `slo`, as `search.json` has it."""
     from loadgen.jobs import calls
 
-    return calls.search({"max_conc": max_conc, "precision": precision}, {"conc": conc, **options}, quiet)
+    with calls.job_console(quiet) as console:
+        return calls.search({"max_conc": max_conc, "precision": precision}, {"conc": conc, **options}, console)
 
 
 def stress(
@@ -80,7 +83,8 @@ def stress(
     from loadgen.jobs import calls
 
     own = {"max_conc": max_conc, "growth": growth, "time_limit": time_limit, "recovery": recovery}
-    return calls.stress(own, {"conc": conc, **options}, quiet)
+    with calls.job_console(quiet) as console:
+        return calls.stress(own, {"conc": conc, **options}, console)
 
 
 def compare(

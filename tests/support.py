@@ -49,10 +49,6 @@ def cli(*arguments, **options):
     return finish(start(*arguments, **options))
 
 
-class HostTooBusy(Exception):
-    """The test's host starved the client. pytest plays such a test again, and fails it if that keeps happening."""
-
-
 @dataclass
 class Ran:
     path: Path
@@ -64,10 +60,7 @@ class Ran:
 
     @property
     def reasons(self):
-        reasons = self.summary["invalid_reasons"]
-        if "client_starved" in reasons:
-            raise HostTooBusy(self.summary["invalid_explanations"]["client_starved"])
-        return reasons
+        return self.summary["invalid_reasons"]
 
     @property
     def warnings(self):
@@ -121,8 +114,8 @@ def event(delta=None, finish=None, **more):
     return b"data: " + json.dumps({"choices": choices, **more}, ensure_ascii=False).encode() + b"\n\n"
 
 
-def ending(prompt_tokens, output_tokens):
-    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": output_tokens}
+def ending(prompt_tokens, output_tokens, **more):
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": output_tokens, **more}
     return event({}, "length") + event(usage=usage) + b"data: [DONE]\n\n"
 
 
@@ -164,13 +157,13 @@ class Exchange(socketserver.StreamRequestHandler):
         head = f"HTTP/1.1 {status} X\r\nContent-Type: {kind}\r\nContent-Length: {len(data)}\r\n\r\n"
         self.wfile.write(head.encode() + data)
 
-    def stream(self, prompt_tokens=None, tokens=None, text=" word"):
+    def stream(self, prompt_tokens=None, tokens=None, text=" word", **usage):
         tokens = tokens or self.body.get("max_completion_tokens") or self.body["max_tokens"]
         first, *later = [chunk(event({"content": text}))] * tokens
         pieces = [
             STREAM_HEAD + first,
             b"".join(later),
-            chunk(ending(prompt_tokens or self.words(), tokens)) + chunk(b""),
+            chunk(ending(prompt_tokens or self.words(), tokens, **usage)) + chunk(b""),
         ]
         for number, piece in enumerate(filter(None, pieces)):
             time.sleep(PAUSE_S if number and not self.probe else 0)

@@ -1,8 +1,10 @@
 """The public functions."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 from dataclasses import fields
 
 import numpy as np
@@ -15,7 +17,7 @@ from loadgen.jobs.predict import PLAN_OPTIONS, WHAT_IFS
 from loadgen.plan.keywords import RunOptions, WhatIfOptions
 from loadgen.plan.options import Plan
 from tests.results.report.folders import record, sessions, write_run
-from tests.support import ROOT, Ran
+from tests.support import ROOT, Ran, measuring, wait_until
 
 FEW = {"isl": 100, "osl": 4, "requests": 12, "no_metrics": True}
 
@@ -102,3 +104,14 @@ def test_every_task_of_a_step_gets_the_run(tmp_path, sim):
         for rank in "01"
     ]
     assert [task.communicate(timeout=100)[0] for task in tasks] == [b"12\n"] * 2
+
+
+def test_ctrl_c_reaches_the_caller_with_the_results_kept(tmp_path, sim):
+    def interrupt():
+        wait_until(lambda: measuring(tmp_path / "conc_1"))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        loadgen.sweep([1, 2], url=sim, out=tmp_path, isl=100, osl=4, duration=60, no_metrics=True)
+    assert [run.summary["invalid_reasons"] for run in loadgen.load_sweep(tmp_path).runs] == [["cancelled"]]

@@ -16,6 +16,7 @@ class Console:
 
     def __init__(self, quiet: bool = False, log: TextIO | None = None) -> None:
         self.log = log
+        self.interrupted = False  # by Ctrl-C, which a job answers by writing its results first
         self._quiet = quiet
         self.live = not quiet and sys.stderr is not None and sys.stderr.isatty()
         self._shown_lines = 0

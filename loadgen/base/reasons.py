@@ -31,6 +31,9 @@ Code = Literal[Overload, Breakdown, SetUp, OwnFault, Interruption, "until_ci"]
 """The last ends a run that has measured enough, and is nobody's fault."""
 Blame = Literal["overload", "breakdown", "setup", "client", "interrupted"]
 
+SET_UP_ERRORS = ("http_error", "template", "garbage", "oversize")
+"""The kinds of error that no load causes, as when a key is refused or the URL is not of this API."""
+
 _CODES: dict[Blame, tuple[str, ...]] = {
     "overload": get_args(Overload),
     "breakdown": get_args(Breakdown),
@@ -49,8 +52,3 @@ class Stop(NamedTuple):
 def blame(code: str) -> Blame:
     """A code from a later release counts as an interruption, from which nothing is concluded."""
     return next((name for name, codes in _CODES.items() if code in codes), "interrupted")
-
-
-def shows_capacity(code: str) -> bool:
-    """Whether it means that the server did not hold the load."""
-    return blame(code) in ("overload", "breakdown")

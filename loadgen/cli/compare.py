@@ -27,7 +27,10 @@ def main(argv: list[str]) -> int:
         metavar="FILE",
         help="also write a page that overlays both sides (default: comparison.html)",
     )
-    gate = "exit with 1 if a P90, throughput or a share of errors is worse by more than this, or if a run is invalid"
+    gate = (
+        "exit with 1 if a P90, throughput or a share of errors is worse by more than this, or if a run is invalid; "
+        "with 3 if one is over it, but perhaps by chance"
+    )
     parser.add_argument("--fail-over", metavar="PERCENT", help=gate)
     arguments = parser.parse_args(argv)
     result = compare_folders(CompareOptions(arguments.a, arguments.b, read_gate(arguments.fail_over), arguments.html))
@@ -39,4 +42,6 @@ def main(argv: list[str]) -> int:
         print(comparison_markdown(result, arguments.a, arguments.b))
     else:
         print(comparison_text(result, arguments.a, arguments.b))
-    return int(bool(result["gate_failures"]))
+    if result["gate_failures"]:
+        return 1
+    return 3 if result["gate_doubts"] else 0

@@ -19,6 +19,15 @@ from loadgen.plan.values import Reader
 T = TypeVar("T")
 
 
+class _StoreLast(argparse.Action):
+    """Stores a flag's value, and says so when that replaces another."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, value: Any, name: str | None = None) -> None:
+        if getattr(namespace, self.dest) not in (self.default, value) and name:
+            Console().say(f"warning: {name} is given more than once, and only the last counts")
+        setattr(namespace, self.dest, value)
+
+
 class Parser(argparse.ArgumentParser):
     """A command's flags. A wrong one raises InputError."""
 
@@ -31,6 +40,7 @@ class Parser(argparse.ArgumentParser):
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,  # an abbreviation would break when a flag is added
         )
+        self.register("action", None, _StoreLast)
         self.states_defaults = True  # in the help of the flags that `add_fields` makes
         self._groups: dict[str, Any] = {"common": self.add_argument_group("common")}  # not shown while empty
         self._readers: dict[str, Reader] = {}
@@ -53,7 +63,7 @@ class Parser(argparse.ArgumentParser):
             group = "common" if only is None and Trait.COMMON in about.traits else about.group
             if group not in self._groups:
                 self._groups[group] = self.add_argument_group(group)
-            how = {"action": "append" if Trait.REPEATS in about.traits else "store", "metavar": about.value}
+            how: Json = {"action": "append" if Trait.REPEATS in about.traits else None, "metavar": about.value}
             if about.value.startswith("["):  # the value may be left out
                 how |= {"nargs": "?", "const": "true", "metavar": about.value.strip("[]")}
             usual = _help(each) if self.states_defaults else about.help.partition(" (default")[0]

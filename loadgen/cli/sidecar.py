@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
     arguments, console = parser.parse_with_config(argv), Console()
     job = JobEnvironment(os.environ, given(arguments, Plan))
     points = read_points(job.options["conc"])
-    plan = make_plan(**with_recipe(job.options, console) | {"conc": max(points)})
+    plan = make_plan(**{"failure_rule": "harness"} | with_recipe(job.options, console) | {"conc": max(points)})
     saved = plan.saved() | {"conc": points}
     rows = [(name, saved[name], source) for name, source in job.sources.items()]
     if not plan.metrics:

@@ -7,7 +7,7 @@ import math
 import shutil
 from asyncio.subprocess import DEVNULL, PIPE, STDOUT
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from time import monotonic
 from typing import NamedTuple
 
 from loadgen.base.errors import InputError
@@ -22,6 +22,8 @@ COMMANDS = {
 INDEX_COLUMNS = ("index", "gpu")
 POWER_COLUMNS = ("power.draw [W]", "socket_power", "current_socket_power", "average_socket_power")
 DCGM_POWER = "DCGM_FI_DEV_POWER_USAGE"
+DCGM_ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
+DCGM_RENEWS_S = 30.0  # by default
 MOST_WATTS = 100_000  # DCGM and AMD's library write huge numbers for "unknown"
 Watts = dict[str, float | None]
 """By GPU index. None for a GPU that is there and gave no reading."""
@@ -56,7 +58,7 @@ def check_sources(sources: Sequence[str]) -> None:
 
 def open_meters(sources: Sequence[str], fetch: Fetch) -> list[Meter]:
     """`sources` are the values of `--power`."""
-    meters = [Meter(url, INTERVAL_S, partial(_read_dcgm, fetch, url)) for url in sources if "://" in url]
+    meters = [Meter(url, INTERVAL_S, _Exporter(fetch, url).read) for url in sources if "://" in url]
     if local := [source for source in sources if "://" not in source]:
         tool = local_tool() or "nvidia-smi"
 
@@ -110,11 +112,27 @@ def read_table(text: str) -> Watts:
     raise MeterError(text.strip().partition("\n")[0] or "it printed nothing")
 
 
-async def _read_dcgm(fetch: Fetch, url: str) -> Watts:
-    status, page = await fetch(url if url.endswith("/metrics") else f"{url}/metrics")
-    if status != 200:
-        raise MeterError(page.decode(errors="replace"))
-    return read_dcgm_page(page.decode(errors="replace"))
+class _Exporter:
+    """A DCGM exporter serves the same page until it next asks the GPUs, which its energy counters give away."""
+
+    def __init__(self, fetch: Fetch, url: str) -> None:
+        self._fetch, self._url = fetch, url if url.endswith("/metrics") else f"{url}/metrics"
+        self._energy: list[str] = []
+        self._fresh_until_s = 0.0
+
+    async def read(self) -> Watts:
+        status, body = await self._fetch(self._url)
+        page = body.decode(errors="replace")
+        if status != 200:
+            raise MeterError(page)
+        energy = [line for line in page.splitlines() if line.startswith(DCGM_ENERGY + "{")]
+        if energy != self._energy:
+            # The first page may be from before the load, so it stands for no later moment.
+            self._fresh_until_s = monotonic() + (2 * DCGM_RENEWS_S if self._energy else 0)
+            self._energy = energy
+        elif energy and monotonic() > self._fresh_until_s:
+            raise MeterError("the exporter's page has not been renewed; lower its --collect-interval")
+        return read_dcgm_page(page)
 
 
 def read_dcgm_page(page: str) -> Watts:

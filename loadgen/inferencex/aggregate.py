@@ -13,9 +13,10 @@ from loadgen.inferencex.server_metrics import server_metrics
 from loadgen.plan import values as v
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import Latencies, harness_latencies
-from loadgen.results.figures.schema import Statistic, Summary, TokenRates
+from loadgen.results.figures.schema import Statistic, TokenRates
 from loadgen.results.folder.table import Floats, Table
 from loadgen.results.run import Run
+from loadgen.results.schema import Summary
 
 STATISTICS: tuple[Literal[Statistic, "std"], ...] = ("mean", "p50", "p75", "p90", "p95", "std")
 VERDICT: Final = ("simulated", "valid", "invalid_reasons", "official", "unofficial_reasons")

@@ -186,4 +186,4 @@ def translate(argv: Sequence[str], env: Mapping[str, str], from_file: Json | Non
     options["start"] = f"{options.pop('start_low')},{options.pop('start_high')}"
     options["extra_body"] = read_option("--extra-inputs", extra_inputs, options.pop("extra_inputs", []))
     options["metrics"] = ",".join(options.get("metrics", [])) or None
-    return Translated({"out": "artifacts", "failure_pause": 0} | options, labels)
+    return Translated({"out": "artifacts", "failure_pause": 0, "failure_rule": "harness"} | options, labels)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from loadgen.base.model import Json
-from loadgen.results.figures.schema import Summary
+from loadgen.results.schema import Summary
 
 ROLES = {"prefill": "prefill", "backend": "decode", "decode": "decode", "frontend": "router", "router": "router"}
 DIRECTIONS = ("gpu_to_cpu", "cpu_to_gpu")

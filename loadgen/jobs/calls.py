@@ -3,8 +3,10 @@
 Under `srun`, a task other than the first lends its cores, and then reads the first one's result from the shared folder.
 """
 
+import contextlib
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -28,8 +30,16 @@ from loadgen.run.tasks import job_folder
 RESULT_WAIT_S = 60.0
 
 
-def replay(options: Json, quiet: bool) -> Run:
+@contextlib.contextmanager
+def job_console(quiet: bool) -> Iterator[Console]:
+    """Raises the Ctrl-C that a job has held back, so that the caller's loop does not go on to the next server."""
     console = Console(quiet)
+    yield console
+    if console.interrupted:
+        raise KeyboardInterrupt
+
+
+def replay(options: Json, console: Console) -> Run:
     options = with_recipe(_given(options), console)
     if options.get("recipe") and isinstance(points := options.get("conc"), tuple):
         if len(points) > 1:
@@ -40,8 +50,7 @@ def replay(options: Json, quiet: bool) -> Run:
     return runs[0] if runs else Run(job_folder(plan))
 
 
-def sweep(options: Json, between: str | None, resume: bool, quiet: bool) -> StoredSweep:
-    console = Console(quiet)
+def sweep(options: Json, between: str | None, resume: bool, console: Console) -> StoredSweep:
     options = with_recipe(_given(options), console)
     if not (points := read_points(options.get("conc"))):
         raise InputError("a sweep needs conc, or a recipe that gives it")
@@ -54,17 +63,17 @@ def sweep(options: Json, between: str | None, resume: bool, quiet: bool) -> Stor
     return StoredSweep(runs[0].path.parent if len(points) > 1 else runs[0].path)
 
 
-def search(own: Json, options: Json, quiet: bool) -> SearchResult:
+def search(own: Json, options: Json, console: Console) -> SearchResult:
     job = Search(**read_fields(Search, own))
     plan = job.plan(_given(options))
-    result: SearchResult = job.run(plan, Console(quiet)) or _first_tasks(job_folder(plan) / "search.json")
+    result: SearchResult = job.run(plan, console) or _first_tasks(job_folder(plan) / "search.json")
     return result
 
 
-def stress(own: Json, options: Json, quiet: bool) -> StressResult:
+def stress(own: Json, options: Json, console: Console) -> StressResult:
     job = Stress(**read_fields(Stress, own))
     plan = job.plan(_given(options))
-    result: StressResult = job.run(plan, Console(quiet)) or _first_tasks(job_folder(plan) / "stress.json")
+    result: StressResult = job.run(plan, console) or _first_tasks(job_folder(plan) / "stress.json")
     return result
 
 

@@ -7,13 +7,13 @@ from typing import get_args
 from loadgen.base.errors import InputError
 from loadgen.base.files import write_whole
 from loadgen.base.model import Outcome
-from loadgen.base.units import number
 from loadgen.inferencex.export import RECORDS
 from loadgen.inferencex.read_export import read_export
 from loadgen.plan import values
 from loadgen.plan.declare import read_option
-from loadgen.results.comparison.compare import Sample, by_load, compare, decides
-from loadgen.results.comparison.schema import Comparison, GatedComparison
+from loadgen.results.comparison.compare import Sample, by_load, compare
+from loadgen.results.comparison.gate import gate
+from loadgen.results.comparison.schema import GatedComparison
 from loadgen.results.comparison.workload import workload_of
 from loadgen.results.figures.latency import METRICS
 from loadgen.results.folder.read import find_runs
@@ -41,30 +41,12 @@ def read_gate(percent: object) -> float | None:
 def compare_folders(options: CompareOptions) -> GatedComparison:
     a, b = read_samples(options.a), read_samples(options.b)
     comparison = compare(a, b)
-    failures = [] if options.fail_over is None else _gate_failures(comparison, options.fail_over)
-    result: GatedComparison = {**comparison, "gate_failures": failures}
+    failures, doubts = ([], []) if options.fail_over is None else gate(comparison, options.fail_over)
+    result: GatedComparison = {**comparison, "gate_failures": failures, "gate_doubts": doubts}
     if options.html is not None:
         options.html.parent.mkdir(parents=True, exist_ok=True)
         write_whole(options.html, render_page(comparison_page(result, options.a, options.b, by_load(a, b))))
     return result
-
-
-def _gate_failures(comparison: Comparison, allowed: float) -> list[str]:
-    failures = [
-        f"{row['statistic'] or 'output'} {row['metric']} at {number(point['load'])} ({row['change']:+.1%})"
-        for point in comparison["points"]
-        for row in point["rows"]
-        if row["verdict"] == "worse" and decides(row) and abs(row["change"] or 0) > allowed
-    ]
-    failures += [
-        f"{row['outcome']} requests at {number(point['load'])} ({row['a']:.2%} to {row['b']:.2%})"
-        for point in comparison["points"]
-        for row in point["outcomes"]
-        if row["verdict"] == "worse" and row["difference"] > allowed * row["a"]
-    ]
-    if comparison["invalid"] or comparison["verdict"] == "unknown":
-        failures.append("a run is invalid or empty")
-    return failures
 
 
 def read_samples(path: Path) -> list[Sample]:

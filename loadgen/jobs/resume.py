@@ -1,6 +1,5 @@
 """What `--resume` keeps of a sweep's folder, and the changes of input that it refuses."""
 
-from collections.abc import Collection
 from itertools import count
 from pathlib import Path
 
@@ -23,18 +22,20 @@ Identities = dict[str, object]
 class Resumption:
     """The earlier runs that stay in a sweep's folder. New points must have the same options and inputs."""
 
-    def __init__(self, out: Path, folders: Collection[Path], plan: Plan, inputs: Inputs) -> None:
-        """`folders` are those of the points that were asked for. The folder's other points stay as they are."""
+    def __init__(self, out: Path, points: dict[Path, int], plan: Plan, inputs: Inputs) -> None:
+        """`points` are those that were asked for, by folder. The folder's other points stay as they are."""
         self.kept: dict[Path, RunFolder] = {}
         others = [
             run for point in sorted(out.glob("conc_*")) if ".unfinished" not in point.name for run in find_runs(point)
         ]
-        for folder in dict.fromkeys([*folders, *others]):
+        for folder in dict.fromkeys([*points, *others]):
             if in_use(folder):
                 raise refusal_in_use(folder)
             if (folder / RUN).is_file():
                 earlier = RunFolder(folder)
                 _check_options(earlier, plan)
+                if folder == out and folder in points and earlier.plan.conc != points[folder]:
+                    raise InputError(f"--resume: {out} is one run, at --conc {earlier.plan.conc}; choose another --out")
                 if _stands(folder):
                     self.kept[folder] = earlier
         if self.kept:

@@ -1,20 +1,21 @@
 """Finding the highest concurrency that holds an objective, in few runs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.jobs.options import with_recipe
-from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
+from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, highest_conc, open_steps, write_steps
 from loadgen.plan import values as v
 from loadgen.plan.declare import option
 from loadgen.plan.options import MAX_LANES, Plan, make_plan
 from loadgen.results.figures.latency import distribution_of
-from loadgen.results.figures.schema import ObjectiveResult, Summary
 from loadgen.results.figures.stats import ENOUGH_SAMPLES, ENOUGH_SESSIONS
+from loadgen.results.schema import Summary
+from loadgen.results.verdict.schema import ObjectiveResult
 
 DEFAULTS: Json = {"conc": 16}
 
@@ -64,23 +65,23 @@ class Search:
 
     async def play(self, stepper: Stepper) -> tuple[SearchResult, list[Step]]:
         steps: list[Step] = []
-        held, broke, reason, trouble = 0, None, None, None
-        point: int | None = min(stepper.plan.conc, self.max_conc)
+        held, broke, reason, trouble, fault = 0, None, None, None, None
+        point: int | None = min(stepper.plan.conc, highest := highest_conc(stepper.plan, self.max_conc))
         while point is not None and trouble is None:
             step = await stepper.take(point)
             steps.append(step)
             fault = step.fault(any_error=False)
-            if step.inconclusive:
-                trouble = step.inconclusive
-            elif fault is None:
+            if fault is None:
                 held = point
-            elif step.run.measured:
+            elif fault.by_load:
                 broke, reason = point, fault.reason
             else:
                 trouble = fault.reason
-            if trouble is None and (point := self.next_point(held, broke)) is not None:
+            if trouble is None and (point := replace(self, max_conc=highest).next_point(held, broke)) is not None:
                 await stepper.drain()
                 trouble = stepper.stopped.reason if stepper.stopped else None
+        if fault is not None and fault.blame in ("setup", "client") and broke is None:  # No overload was seen.
+            held, broke, reason = 0, None, None
         # The answer rests on the highest pass and the lowest failure alone: the other steps only led to them.
         undecided = [doubt for step in steps if step.load in (held, broke) and (doubt := _doubt(step))]
         result = SearchResult(
@@ -125,6 +126,8 @@ def _clear_of_limit(objective: ObjectiveResult, summary: Summary) -> bool:
 
 def _findings(result: SearchResult) -> list[str]:
     best, failing = result["best_conc"], result["first_failing_conc"]
+    if not (best or failing):
+        return [f"the search has no result: {result['cut_short_by']}"]
     lines = [f"the highest concurrency that holds the SLO: {best}" if best else "no concurrency held the SLO"]
     if failing:
         lines.append(f"at {failing}: {result['reason']}")

@@ -4,31 +4,22 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from time import monotonic
-from typing import Literal, NamedTuple, Protocol, TypedDict
+from typing import Protocol, TypedDict
 
 from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.files import write_json
-from loadgen.base.reasons import Code, Stop, shows_capacity
+from loadgen.base.reasons import Stop
 from loadgen.base.units import duration
 from loadgen.jobs.drain import Drain, drain
 from loadgen.plan.options import Plan
-from loadgen.results.figures.schema import ObjectiveResult
 from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import find_runs
 from loadgen.results.run import Run
-from loadgen.results.verdict.client_error import thinned_the_load
+from loadgen.results.verdict.fault import RunFault, error_fault
+from loadgen.results.verdict.schema import ObjectiveResult
 from loadgen.run.coordinator import Coordinator
 from loadgen.run.tasks import open_coordinator
-
-CLIENT_SHARE = 0.05  # of P90 E2EL
-
-
-class Breakage(NamedTuple):
-    """What went wrong on the server's side."""
-
-    code: Code | Literal["errors", "slo", "plateau"]
-    reason: str
 
 
 class StepRow(TypedDict):
@@ -60,36 +51,19 @@ class Step:
         return self.run.summary["e2el_s"]["p90"]
 
     @property
-    def inconclusive(self) -> str | None:
-        """Why this step says nothing about the server."""
-        for code, reason in self.run.summary["invalid_explanations"].items():
-            if not shows_capacity(code) and (code != "client_starved" or self._client_matters()):
-                return reason
-        return None
+    def in_flight(self) -> float:
+        """The mean number of requests that the server had."""
+        measured = self.run.evidence.measured
+        span_s = measured["end"].max() - measured["sent"].min() if len(measured) else 0
+        return float((measured["end"] - measured["sent"]).sum() / span_s) if span_s else 0.0
 
-    def _client_matters(self) -> bool:
-        """A few milliseconds spoil a P90 for publishing, but seldom decide whether the server held."""
-        client, slo = self.run.summary["client"], self.run.summary["slo"]
-        delays = (*client["p90_moved_s"].values(), client["loop_lag_s"]["p90"], client["send_lateness_s"]["p50"])
-        delay_s = max(delay or 0 for delay in delays)
-        objectives = slo["objectives"] if slo else []
-        near = any(0 < (each["value_s"] or 0) - each["limit_s"] < delay_s for each in objectives)
-        thinned = thinned_the_load(self.run.summary["lane_time"], self.run.summary["requests"]["ok"])
-        return near or thinned or delay_s > CLIENT_SHARE * (self.e2el_s or 0)
-
-    def fault(self, any_error: bool) -> Breakage | None:
+    def fault(self, any_error: bool) -> RunFault | None:
         """With `any_error`, one failed request is a fault even in a valid run."""
         summary, slo = self.run.summary, self.run.summary["slo"]
-        reasons = {code: text for code, text in summary["invalid_explanations"].items() if shows_capacity(code)}
-        if "corrupt_output" in reasons:
-            return Breakage("corrupt_output", reasons["corrupt_output"])
-        if summary["errors"] and (reasons or (any_error and summary["requests"]["failed"])):
-            first = min(summary["errors"], key=lambda error: error["first_s"])
-            return Breakage("errors", f"{first['count']} × {first['kind']}: {first['message']}")  # noqa: RUF001
-        if reasons:
-            return Breakage(*next(iter(reasons.items())))
+        if fault := self.run.fault or (error_fault(summary) if any_error and summary["requests"]["failed"] else None):
+            return fault
         broken = [each for each in slo["objectives"] if not each["passed"]] if slo else []
-        return Breakage("slo", ", ".join(map(_broken, broken))) if broken else None
+        return RunFault("overload", "slo", ", ".join(map(_broken, broken))) if broken else None
 
     def row(self) -> StepRow:
         summary = self.run.summary
@@ -160,6 +134,11 @@ class LiveStepper:
 
     async def drain(self) -> None:
         await self._coordinator.unless_stopped(drain(self._coordinator, Drain()))
+
+
+def highest_conc(plan: Plan, max_conc: int) -> int:
+    """A step never has more in flight than it has requests."""
+    return min(max_conc, plan.requests or max_conc)
 
 
 def open_steps(plan: Plan, console: Console, fork: bool) -> Coordinator | None:

@@ -1,6 +1,7 @@
 """Raising the load in steps until the server gives way, then backing off to see whether it recovers."""
 
 import asyncio
+import math
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -9,15 +10,18 @@ from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.base.reasons import Stop
 from loadgen.jobs.options import with_recipe
-from loadgen.jobs.steps import Breakage, LiveStepper, Step, Stepper, StepRow, open_steps, write_steps
+from loadgen.jobs.steps import LiveStepper, Step, Stepper, StepRow, highest_conc, open_steps, write_steps
 from loadgen.plan import values as v
 from loadgen.plan.declare import option
 from loadgen.plan.options import MAX_LANES, Plan, make_plan
+from loadgen.plan.shape import LoadShape
+from loadgen.results.verdict.fault import RunFault
 from loadgen.run.coordinator import Coordinator
 
 LEAST_GAIN = 0.1
-"""Throughput has stopped growing if it gains under this share of the load's own increase."""
-RECOVERED = 1.5  # times the P90 E2EL that the same load had before
+"""Throughput has stopped growing if it gains under this share of the increase in the requests in flight."""
+SLOWER = 1.5
+"""A server has slowed down, or has not recovered, if its requests take this many times as long as they did."""
 
 
 DEFAULTS: Json = {"conc": 1, "duration": 15, "grace": 30, "warmup": 0}
@@ -27,7 +31,7 @@ DEFAULT_ISL = 1024
 class Ending(TypedDict):
     """Why the load was raised no further."""
 
-    code: str  # a `Breakage`'s, a stop's, max_conc or inconclusive
+    code: str  # a `RunFault`'s, a stop's, max_conc or inconclusive
     reason: str
 
 
@@ -86,15 +90,15 @@ class Stress:
         held, failing, ending = await self._raise_load(stepper)
         steps = held if failing is None else [*held, failing]
         highest = held[-1] if held else None
-        broke = ending["code"] not in ("max_conc", "time_limit", "cancelled", "inconclusive")
         answered = any(step.run.summary["requests"]["ok"] for step in steps)
+        broke = answered and ending["code"] not in ("max_conc", "time_limit", "cancelled", "inconclusive")
         recovered = recovered_after_s = None
-        if broke and answered:
+        if broke:
             recovered_after_s = await self._recovery(stepper, highest, steps[-1].load)
             if recovered_after_s is not None or not stepper.stopped:
                 recovered = recovered_after_s is not None
         result = StressResult(
-            unit="sessions/s" if stepper.plan.rate else "lanes",
+            unit=LoadShape.of(stepper.plan).unit,
             knee=highest.load if highest and broke else None,
             highest_held=highest.load if highest else None,
             breaking_point=steps[-1].load if broke else None,
@@ -110,24 +114,30 @@ class Stress:
     async def _raise_load(self, stepper: Stepper) -> tuple[list[Step], Step | None, Ending]:
         """The steps that held, the one that did not, and why it ended."""
         plan, deadline_s = stepper.plan, stepper.now_s() + self.time_limit
+        shape, highest = LoadShape.of(plan), highest_conc(plan, self.max_conc)
         held: list[Step] = []
-        load: float = plan.rate or min(plan.conc, self.max_conc)
+        load = shape.level
         while True:
             step = await stepper.take(load)
-            if step.inconclusive is not None:
-                return held, step, _ending(stepper.stopped or ("inconclusive", step.inconclusive))
-            if (fault := step.fault(any_error=True) or _plateau(held, step)) is not None:
-                return held, step, _ending(fault)
+            fault = step.fault(any_error=True)
+            if fault is not None and not fault.by_load:
+                return held, step, _ending(stepper.stopped or ("inconclusive", fault.reason))
+            if (fault is None or fault.blame == "overload") and _only_capped(held, step):
+                return (
+                    held,
+                    step,
+                    _ending(("max_conc", f"the cap of {plan.conc} sessions in flight held the load back")),
+                )
+            if fault := fault or _plateau(held, step):
+                return held, step, _ending((fault.code, fault.reason))
             held.append(step)
-            if load >= self.max_conc and not plan.rate:
-                return held, None, _ending(("max_conc", f"the server still held at --max-conc {self.max_conc}"))
+            if shape.lanes and load >= highest:
+                limit = "--max-conc" if highest == self.max_conc else "--requests"
+                return held, None, _ending(("max_conc", f"the server still held at {limit} {highest}"))
             if stepper.stopped or stepper.now_s() + plan.duration > deadline_s:
                 no_room = Stop("time_limit", "--time-limit leaves no room for another step")
                 return held, None, _ending(stepper.stopped or no_room)
-            if plan.rate:
-                load *= self.growth
-            else:
-                load = min(self.max_conc, max(load + 1, round(load * self.growth)))
+            load = min(highest, max(load + 1, round(load * self.growth))) if shape.lanes else load * self.growth
 
     async def _recovery(self, stepper: Stepper, before: Step | None, broke_at: float) -> float | None:
         """Seconds from backing off to the start of the first step that is as good as it was before."""
@@ -152,23 +162,44 @@ def _ending(cause: tuple[str, str]) -> Ending:
     return Ending(code=code, reason=reason)
 
 
-def _plateau(held: list[Step], step: Step) -> Breakage | None:
+def _only_capped(held: list[Step], step: Step) -> bool:
+    """Whether arrivals waited for the client's own cap on sessions, while the server was as quick as before."""
+    if not (step.run.evidence.measured["held_ns"] > 0).any():
+        return False
+    return not held or not _served_s(step) > SLOWER * _served_s(held[0])
+
+
+def _served_s(step: Step) -> float:
+    ok = step.run.evidence.ok
+    return float((ok["end"] - ok["sent"]).mean()) if len(ok) else math.inf
+
+
+def _plateau(held: list[Step], step: Step) -> RunFault | None:
+    """The server had more requests in flight, and got no more done.
+
+    More lanes need not mean more requests, since their sessions may think for longer. And where their prompts are
+    longer, the work shows in the input and not in the output.
+    """
     if not held:
         return None
     last = held[-1]
-    if (gain := step.throughput / last.throughput - 1) >= LEAST_GAIN * (step.load / last.load - 1):
+    if (growth := step.in_flight / last.in_flight - 1) < (step.load / last.load - 1) / 2:
         return None
-    return Breakage(
-        "plateau", f"throughput changed by {gain:+.0%} when the load went from {last.load:g} to {step.load:g}"
-    )
+    now, before = (each.run.summary["throughput"] for each in (step, last))
+    gain = step.throughput / last.throughput - 1
+    input_gain = (now["input_tokens_per_s"] or 0) / (before["input_tokens_per_s"] or math.inf) - 1
+    if max(gain, input_gain) >= LEAST_GAIN * growth:
+        return None
+    reason = f"throughput changed by {gain:+.0%} when the load went from {last.load:g} to {step.load:g}"
+    return RunFault("overload", "plateau", reason)
 
 
 def _as_good(step: Step, before: Step | None) -> bool:
     """A broken objective alone does not count, since the latency is held to what it was."""
     fault = step.fault(any_error=True)
-    if step.inconclusive or (fault is not None and fault.code != "slo"):
+    if fault is not None and fault.code != "slo":
         return False
-    return before is None or not before.e2el_s or (step.e2el_s or 0) <= RECOVERED * before.e2el_s
+    return before is None or not before.e2el_s or (step.e2el_s or 0) <= SLOWER * before.e2el_s
 
 
 def _findings(result: StressResult) -> list[str]:

@@ -75,7 +75,9 @@ class Sweep:
         with locked(coordinator.out):
             finished = set()
             if self.resume:
-                resumption = Resumption(coordinator.out, folders.values(), plan, coordinator.inputs)
+                resumption = Resumption(
+                    coordinator.out, {path: at for at, path in folders.items()}, plan, coordinator.inputs
+                )
                 coordinator.check_setup = resumption.check_setup
                 finished = {point for point, folder in folders.items() if folder in resumption.kept}
             else:

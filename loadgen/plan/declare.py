@@ -40,6 +40,11 @@ class Declaration(NamedTuple):
     needs: tuple[str, ...]  # it means nothing without one of these
     excludes: tuple[str, ...]
 
+    @property
+    def takes_bool(self) -> bool:
+        """Any other reader would take `False` for a name, or for 0."""
+        return self.value in ("", "on|off") or self.value.startswith("[")
+
 
 def option(
     group: str,
@@ -87,6 +92,9 @@ def read_fields(source: type, options: Json) -> Json:
     declared = declarations(source)
     if unknown := sorted(options.keys() - declared.keys()):
         raise InputError(f"unknown option {unknown[0]!r}")
+    for name, value in options.items():
+        if isinstance(value, bool) and not declared[name].takes_bool:
+            raise InputError(f"{flag(name)}: takes {declared[name].value}, not {value}")
     return {name: read_option(flag(name), declared[name].read, x) for name, x in options.items() if x is not None}
 
 

@@ -59,6 +59,7 @@ class RunOptions(WorkloadOptions, total=False):
     warmup_timeout: Time
     cancel_rate: Share
     failure_limit: Share
+    failure_rule: str
     failure_pause: Time
     procs: int | None
     tasks: int | None

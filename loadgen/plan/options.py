@@ -43,6 +43,9 @@ def _metrics(value: Any) -> tuple[str, ...]:
 
 
 def _power(value: Any) -> tuple[str, ...]:
+    if str(value).lower() in ("false", "no", "off"):
+        return ()
+
     def source(item: Any) -> str:
         text = str(item).strip()
         if text.isdecimal():
@@ -78,8 +81,8 @@ class Plan:
         RESUMABLE | PATH)
     https_proxy: bool = option("server", False, v.switch, "",
         "reach https URLs through the proxy in HTTPS_PROXY, but for the hosts in NO_PROXY", RESUMABLE)
-    extra_body: Json = option("server", {}, v.json_object, "JSON", "fields to add to every body; null removes one",
-        WORKLOAD | SECRET)
+    extra_body: Json = option("server", {}, v.json_objects, "JSON", "fields to add to every body; null removes one",
+        WORKLOAD | SECRET | REPEATS)
     affinity: tuple[str, ...] = option("server", AFFINITY_HEADERS, _affinity, "all|none|LIST",
         "the routing headers to send, of session, smg and dynamo (default: all); rank pins sessions to "
         "data-parallel ranks with no router", WORKLOAD | PREDICTED | REPEATS)
@@ -128,7 +131,8 @@ class Plan:
         SAMPLE | PREDICTED | LOCKED)
     warmup: int = option("load", 10, v.whole(0, 100_000), "TURNS",
         "one-token turns that each lane plays first (default: 10, or 0 with --isl)", WORKLOAD | PREDICTED)
-    warmup_timeout: float = option("load", 1800.0, v.some_seconds, "TIME", "the longest wait for warm-up replies")
+    warmup_timeout: float = option("load", 1800.0, v.some_seconds, "TIME",
+        "how long after the last warm-up request its replies may still come")
     start: tuple[float, float] = option("load", (0.25, 0.75), v.span, "LOW,HIGH",
         "how far into its first trace a lane starts (default: 0.25,0.75)", WORKLOAD | PREDICTED)
     speedup: float = option("load", 1.0, v.number(1e-3, 1e9), "X",
@@ -145,6 +149,9 @@ class Plan:
     cancel_rate: float = option("load", 0.0, v.share, "SHARE", "hang up part-way through this share of replies",
         WORKLOAD | LOCKED)
     failure_limit: float = option("load", 0.1, v.share, "SHARE", "stop when a larger share of requests fails")
+    failure_rule: str = option("load", "clear", v.choice("clear", "harness"), "clear|harness",
+        "stop once the failures are clearly over the limit, or as the harness does, once --conc requests have ended",
+        RESUMABLE)
     failure_pause: float = option("load", 0.1, v.seconds, "TIME",
         "the least wait after a failed turn, so that a server that refuses at once does not spin a lane", WORKLOAD)
     procs: int | None = option("load", None, v.whole(1, 256), "N",
@@ -161,8 +168,8 @@ class Plan:
         COMMON | WORKLOAD)
     chat_template: str | None = option("prompts", None, v.text, "FILE", "use this Jinja template instead",
         WORKLOAD | PATH)
-    chat_template_kwargs: Json = option("prompts", {}, v.json_object, "JSON", "variables for the template",
-        WORKLOAD | SECRET)
+    chat_template_kwargs: Json = option("prompts", {}, v.json_objects, "JSON", "variables for the template",
+        WORKLOAD | SECRET | REPEATS)
     thinking: str | None = option("prompts", None, v.thinking, "on|off", "set the model's own thinking switch",
         WORKLOAD)
     tools: bool = option("prompts", False, v.switch, "", "send turns as an agent does: with tools, calls and results",
@@ -279,7 +286,7 @@ def stored_options(saved: Json) -> Json:
 
 def make_plan(**options: Any) -> Plan:
     """An option of None takes its default."""
-    given = read_fields(Plan, _query_apart(options))
+    given = read_fields(Plan, _url_apart(options))
     defaults: Json = {} if "url" in given else {"duration": 30.0, "speedup": 100.0}
     if "isl" in given:
         defaults["warmup"] = 0
@@ -297,14 +304,23 @@ def make_plan(**options: Any) -> Plan:
     return replace(plan, apply_chat_template=True) if plan.chat_template or plan.endpoint == "completions" else plan
 
 
-def _query_apart(options: Json) -> Json:
-    """The URL is shown and stored in many places, so its query string, which may hold a key, moves to `query`."""
-    if options.get("url") is None:
+def _url_apart(options: Json) -> Json:
+    """The URL is shown and stored in many places, so its query string, which may hold a key, moves to `query`.
+
+    Its route, if it has one, chooses the endpoint.
+    """
+    if options.get("url") is None or isinstance(options["url"], bool):
         return options
     urls, query = read_option("--url", v.without_query, options["url"])
     if query and options.get("query"):
         raise InputError("--query and a query string in --url exclude each other")
-    return options | {"url": urls, "query": query or options.get("query")}
+    endpoints = set(filter(None, map(v.endpoint_of, urls)))
+    if options.get("endpoint") is not None:
+        endpoints.add(read_fields(Plan, {"endpoint": options["endpoint"]})["endpoint"])
+    if len(endpoints) > 1:
+        named = " and ".join(sorted(endpoints))
+        raise InputError(f"--url and --endpoint name the APIs {named}; leave the route out of --url")
+    return options | {"url": urls, "query": query or options.get("query"), "endpoint": max(endpoints, default=None)}
 
 
 _PROMPT_FIELDS = {"messages": ["system"], "responses": ["input"]}

@@ -143,6 +143,12 @@ def json_object(value: Any) -> Json:
     return result
 
 
+def json_objects(value: Any) -> Json:
+    """One object, or one for each use of a flag. Of two values for one key, the later stands."""
+    is_repeated = isinstance(value, list) and value and all(isinstance(each, str) for each in value)
+    return {key: item for each in (value if is_repeated else [value]) for key, item in json_object(each).items()}
+
+
 def _is_deeper(value: Any, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
@@ -190,6 +196,14 @@ def base_url(value: Any) -> str:
     return re.sub(r"/v1(/chat/completions|/completions|/messages|/responses)?$", "", url(value))
 
 
+def endpoint_of(address: str) -> str | None:
+    """The API whose route a URL ends in. With no `/v1`, `/chat/completions` only shows where any API is."""
+    found = re.search(r"[^/](/v1)?/(chat/completions|completions|messages|responses)/?$", address)
+    if found is None or (found[2] == "chat/completions" and not found[1]):
+        return None
+    return found[2].removesuffix("/completions")
+
+
 def base_urls(value: Any) -> str:
     """One or several, joined by commas."""
     items = value if isinstance(value, list | tuple) else [value]
@@ -223,7 +237,7 @@ def split_urls(joined: str) -> list[str]:
 
 def server_root(base: str) -> str:
     """Of a `base_url`: what stands before `/health` and `/metrics`."""
-    return re.sub(r"(?<!/)(/chat)?/completions$", "", base)
+    return re.sub(r"(?<!/)/((chat/)?completions|messages|responses)$", "", base)
 
 
 def api_root(base: str) -> str:

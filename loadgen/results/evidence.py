@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from loadgen.results.diagnosis.slowest import Requests
 from loadgen.results.figures.latency import Latencies
-from loadgen.results.figures.schema import RunFigures
 from loadgen.results.folder.read import RunFolder
 from loadgen.results.folder.table import Table
+from loadgen.results.schema import RunFigures
 from loadgen.results.verdict.unusable_replies import UnusableReplies
 
 NOTICEABLE_LOSS = 0.02

@@ -13,13 +13,14 @@ from loadgen.engines.discovery import Worker
 from loadgen.results.columns import Columns, request_columns
 from loadgen.results.evidence import Evidence
 from loadgen.results.figures.latency import Latencies
-from loadgen.results.figures.schema import Summary
 from loadgen.results.figures.windows import read_windows
 from loadgen.results.figures.workers import WorkerView
 from loadgen.results.folder import folder as names
 from loadgen.results.folder.read import RunFolder
 from loadgen.results.folder.table import Table
+from loadgen.results.schema import Summary
 from loadgen.results.summary import measure, summarize
+from loadgen.results.verdict.fault import RunFault, first_fault
 
 
 class Run:
@@ -88,6 +89,11 @@ class Run:
     def stops(self) -> list[Code]:
         """Why it ended early, if it did."""
         return [event["code"] for event in self.folder.events if event["event"] == "stop"]
+
+    @property
+    def fault(self) -> RunFault | None:
+        """Of the reasons that make it invalid, the one that explains the others."""
+        return first_fault(self.summary)
 
     def successes(self) -> tuple[Table, Latencies]:
         """The measured requests that succeeded, and their latencies."""

@@ -1,11 +1,8 @@
 """`summary.json`, from a run folder alone."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from loadgen.base.model import Outcome
-from loadgen.base.reasons import Code
 from loadgen.engines.identity import Server
 from loadgen.results.diagnosis.limited_by import limited_by
 from loadgen.results.diagnosis.slowest import Requests, workers_of
@@ -16,14 +13,15 @@ from loadgen.results.figures.cost import cost
 from loadgen.results.figures.gaps import chunk_gaps
 from loadgen.results.figures.lane_time import frozen_since, lane_time
 from loadgen.results.figures.power import power
-from loadgen.results.figures.schema import ErrorCount, Latency, RequestCounts, RunFigures, Summary
+from loadgen.results.figures.schema import ErrorCount, Latency, RequestCounts
 from loadgen.results.figures.workers import WorkerView
 from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import RunFolder
 from loadgen.results.folder.table import Table
+from loadgen.results.schema import RunFigures, Summary
 from loadgen.results.verdict import client_error
-from loadgen.results.verdict.bounds import at_least, least_latencies
-from loadgen.results.verdict.client_error import ClientWatch, lost_share, thinned_the_load
+from loadgen.results.verdict.client_error import ClientWatch, lost_share, p90s_of
+from loadgen.results.verdict.doubt import at_least, owed_latencies, widened
 from loadgen.results.verdict.official import unofficial_reasons
 from loadgen.results.verdict.slo import service_level
 from loadgen.results.verdict.unusable_replies import unusable_replies
@@ -35,7 +33,7 @@ DERIVED_FROM = {"full_response_itl": "itl", "e2el_per_token": "e2el"}
 
 def summarize(run: Evidence) -> Summary:
     invalid, unofficial = invalid_reasons(run), unofficial_reasons(run)
-    if (slo := run.figures["slo"]) and _cannot_pass(run, invalid):
+    if (slo := run.figures["slo"]) and invalid:
         slo["passed"] = False
     return {
         "format": FORMAT,
@@ -49,12 +47,6 @@ def summarize(run: Evidence) -> Summary:
         "warnings": warnings(run),
         **run.figures,
     }
-
-
-def _cannot_pass(run: Evidence, invalid: Collection[Code]) -> bool:
-    """An invalid run passes no SLO, unless all that is wrong is stamps that the client took late."""
-    lanes, requests = run.figures["lane_time"], len(run.measured)
-    return any(code != "client_starved" for code in invalid) or thinned_the_load(lanes, requests)
 
 
 def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
@@ -73,7 +65,12 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         if DERIVED_FROM.get(name, name) in void:
             latencies[name] = np.full(len(ok), np.nan)
     described = {name: stats.describe(values, ok["session"]) for name, values in latencies.items()}
-    least = least_latencies(measured)
+    owed, least, lowest = (
+        owed_latencies(measured),
+        owed_latencies(client.set_back(measured)),
+        p90s_of(client.set_back(ok)),
+    )
+    described |= {metric: widened(described[metric], lowest[metric], owed[metric]) for metric in latency.METRICS}
 
     def headline(metric: str) -> Latency:
         return {**described[metric], "at_least": at_least(least[metric], described[metric])}

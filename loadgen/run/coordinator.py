@@ -164,7 +164,7 @@ class Coordinator:
         await channel.connect(connection)
         stack.callback(channel.close)
         golden, files = self.inputs.golden, self.inputs.files
-        settings = Settings(port=0, model=self.plan.model or Settings.model)
+        settings = Settings(port=0, model=self.plan.model or Settings.model, call_tools=self.plan.tools)
         if golden is not None:
             settings = replace(settings, k=golden.k, acceptance=(golden.length,))
         channel.send(replace(settings, tokenizer=str(files.vocabulary) if files else None))
@@ -189,6 +189,7 @@ class Coordinator:
         asyncio.get_running_loop().call_later(left_s, self.stop, "time_limit", "the job's time limit is near")
 
     def _signalled(self, name: str) -> None:
+        self.console.interrupted |= name == "SIGINT"
         self.stop("cancelled", f"cancelled by {name}")
 
 

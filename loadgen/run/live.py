@@ -17,8 +17,8 @@ from loadgen.golden.verify import Point, judge
 from loadgen.plan.shape import LoadShape
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS, latencies
-from loadgen.results.figures.tokens import TOKEN_GAP
 from loadgen.results.folder.table import Table, tabulate
+from loadgen.results.folder.usage import TOKEN_GAP, check_usage
 
 RECENT = 1000
 LEAST_FOR_GAP = 3
@@ -45,6 +45,7 @@ class Live:
         if not lines:
             return
         table, _ = tabulate([lines], self._origin_ns, self._shape)
+        check_usage(table)
         self.requests.update(zip(table.texts("phase"), table.texts("outcome"), strict=True))
         ok = table.has("outcome", "ok")
         counted = ok & ~np.isnan(table["input_tokens"])

@@ -11,12 +11,20 @@ from tests.results.report.folders import record, sessions, write_run
 from tests.support import shared
 
 
-def test_like_with_like_is_noise_and_a_tenth_slower_is_worse(tmp_path):
-    sides = [read_samples(write_run(tmp_path / str(seed), sessions(seed))) for seed in range(11)]
-    assert sum(compare(a, b)["verdict"] == "within noise" for a, b in pairwise(sides)) >= 9
-    slower = read_samples(write_run(tmp_path / "slower", sessions(99, 1.1)))
+def test_single_runs_of_a_server_that_wanders_are_seldom_called_different(tmp_path):
+    speeds = np.random.default_rng(0).lognormal(0, 0.06, 41).tolist()
+    sides = [read_samples(write_run(tmp_path / str(seed), sessions(seed, x))) for seed, x in enumerate(speeds)]
+    assert sum(compare(a, b)["verdict"] != "within noise" for a, b in pairwise(sides)) <= 2
+    slower = read_samples(write_run(tmp_path / "slower", sessions(99, 1.5)))
     assert {row["verdict"] for row in compare(sides[0], slower)["points"][0]["rows"]} == {"worse"}
     assert compare(slower, sides[0])["verdict"] == "better"
+
+
+@pytest.mark.parametrize(("slower", "status"), [(1.0, 0), (1.1, 3), (1.5, 1)])
+def test_the_gate_never_passes_a_figure_that_is_over_its_limit(tmp_path, command, slower, status):
+    a, b = write_run(tmp_path / "a", sessions(1)), write_run(tmp_path / "b", sessions(2, slower))
+    done = command("compare", a, b, "--fail-over", 5)
+    assert done.returncode == status and ("to settle it, run `loadgen ab" in done.stdout) == (status == 3)
 
 
 def test_repeats_the_gate_and_markdown(tmp_path, command):
@@ -43,7 +51,7 @@ def test_the_harnesss_folders_and_our_export_of_them_are_read(tmp_path, command)
 
 
 def test_the_gate_fails_on_a_worse_p90_or_an_invalid_run_and_only_if_asked(tmp_path):
-    a, slower = write_run(tmp_path / "a", sessions(1)), write_run(tmp_path / "slower", sessions(2, 1.1))
+    a, slower = write_run(tmp_path / "a", sessions(1)), write_run(tmp_path / "slower", sessions(2, 1.5))
     killed = write_run(tmp_path / "killed", sessions(1), events=[])
 
     def failures(b, fail_over):
@@ -51,7 +59,7 @@ def test_the_gate_fails_on_a_worse_p90_or_an_invalid_run_and_only_if_asked(tmp_p
 
     assert failures(slower, 0) == ["p90 ttft", "p90 itl", "p90 e2el", "output throughput"]
     assert failures(killed, 0.2) == ["a run is invalid or empty"]
-    assert failures(slower, 0.2) == failures(slower, None) == failures(killed, None) == []
+    assert failures(slower, 0.6) == failures(slower, None) == failures(killed, None) == []
 
 
 def test_each_change_is_that_of_the_values_beside_it(tmp_path):

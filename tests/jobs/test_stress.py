@@ -10,12 +10,11 @@ from loadgen import load_run
 from loadgen.jobs.search import Search
 from loadgen.jobs.steps import Step
 from loadgen.jobs.stress import Stress
-from loadgen.results.folder.read import find_runs
 from loadgen.simulation.prediction.rehearse import rehearse
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.fixed import fixed_corpus
 from tests.results.report.folders import record, write_run
-from tests.support import HostTooBusy, Mock, cli, simulator
+from tests.support import Mock, cli, simulator
 
 STEPS = ["--isl", 100, "--osl", 10, "--duration", 1]
 
@@ -86,10 +85,6 @@ def test_search_finds_the_highest_concurrency_that_holds(tmp_path):
 def result(out, name, url, *flags):
     done = cli(name, "--url", url, "--out", out, *STEPS, *flags)
     found = json.loads((out / f"{name}.json").read_text())
-    if not found["conclusive"] and any(
-        "client_starved" in load_run(run).summary["invalid_reasons"] for run in find_runs(out)
-    ):
-        raise HostTooBusy(done.stdout)
     assert done.returncode == 0 and (out / "report.html").exists()
     return found
 
@@ -117,8 +112,24 @@ def test_stress_names_the_first_error_and_a_server_that_stays_down(tmp_path):
     assert "out of memory" in found["failed_first"]["reason"]
 
 
-@pytest.mark.parametrize(("late_s", "inconclusive"), [(0.004, False), (0.2, True)])
-def test_only_a_large_client_delay_makes_a_step_inconclusive(tmp_path, late_s, inconclusive):
-    stalls = [(n + 0.2 - late_s, late_s) for n in range(200)]
-    step = Step(4, load_run(write_run(tmp_path, [record(n) for n in range(200)], stalls=stalls)))
-    assert step.run.summary["invalid_reasons"] == ["client_starved"] and bool(step.inconclusive) == inconclusive
+def test_a_starved_client_is_no_breaking_point(tmp_path):
+    stalls = [(n, 0.2) for n in range(200)]
+    fault = Step(4, load_run(write_run(tmp_path, [record(n) for n in range(200)], stalls=stalls))).fault(any_error=True)
+    assert (fault.code, fault.by_load) == ("client_starved", False)
+
+
+@pytest.mark.parametrize(("kind", "by_load"), [("http_error", False), ("server_error", True), ("rate_limited", True)])
+def test_a_refused_key_is_no_breaking_point(tmp_path, kind, by_load):
+    fault = Step(4, load_run(write_run(tmp_path, [record(error=kind)] * 20))).fault(any_error=False)
+    assert (fault.code, fault.by_load) == ("errors", by_load)
+
+
+@pytest.mark.parametrize(("batch", "code"), [(64, "max_conc"), (4, "backlog")])
+def test_our_own_cap_on_sessions_is_no_breaking_point(tmp_path, batch, code):
+    found = play(tmp_path, Stress(max_conc=10), batch_of(batch), rate=3, arrival="even")
+    assert found["ended_by"]["code"] == code and (found["breaking_point"] is None) == (code == "max_conc")
+
+
+def test_a_search_stays_within_its_requests(tmp_path):
+    found = play(tmp_path, Search(), batch_of(16), conc=8, slo="ttft.p90<100ms", requests=12)
+    assert (found["best_conc"], found["first_failing_conc"]) == (12, None)

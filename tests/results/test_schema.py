@@ -8,8 +8,9 @@ from loadgen.jobs.compare import CompareOptions, compare_folders
 from loadgen.results.comparison.schema import GatedComparison
 from loadgen.results.comparison.sweep import summarize
 from loadgen.results.comparison.sweep_schema import SweepSummary
-from loadgen.results.figures.schema import EngineCounters, Summary
+from loadgen.results.figures.schema import EngineCounters
 from loadgen.results.figures.workers import COUNTER_NAMES
+from loadgen.results.schema import Summary
 from tests.results.report.folders import record, sessions, write_run
 from tests.support import ROOT
 

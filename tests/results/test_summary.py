@@ -49,11 +49,12 @@ def stuck(until_s):
         ([record(error="local")], {}, ["client_sockets"]),
         ([stuck(205)], {}, []),
         ([stuck(208)], {}, ["stalled"]),
-        ([stuck(259)], {"duration": 201}, []),
-        ([stuck(261)], {"duration": 201}, ["stalled"]),
+        ([stuck(261)], {"duration": 201}, []),
         ([], {"stalls": [(5, 0.2), (9, 0.003)]}, []),
         ([], {"stalls": [(n + 0.1, 0.1) for n in range(190)]}, ["client_starved"]),
-        ([record(n, late=0.5) for n in range(300)], {}, ["client_starved"]),
+        ([record(200 + 2 * n, late=0.5) for n in range(300)], {"conc": 1, "duration": 800}, ["client_starved"]),
+        ([record(n, late=0.05) for n in range(300)], {"rate": 1}, ["client_starved"]),
+        ([record(n, late=0.008) for n in range(300)], {"rate": 1}, []),
     ],
 )
 def test_each_validity_rule(tmp_path, more, options, reasons):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import SMALL, SMOL, STREAM_HEAD, Mock, chunk, cli, event, growing, replay, simulator
+from tests.support import SMALL, SMOL, Mock, cli, growing, replay, simulator
 
 FEW = [*SMALL, "--requests", 12]
 
@@ -16,11 +16,7 @@ def vllm_page(more="", ranks=1, caching=True):
 
 def with_cached(cached_of):
     def answer(exchange):
-        tokens = exchange.body["max_completion_tokens"]
-        usage = {"prompt_tokens": exchange.words(), "completion_tokens": tokens}
-        usage["prompt_tokens_details"] = {"cached_tokens": cached_of(exchange)}
-        events = [*[event({"content": " a"})] * tokens, event({}, "length", usage=usage), b""]
-        exchange.wfile.write(STREAM_HEAD + b"".join(map(chunk, events)))
+        exchange.stream(prompt_tokens_details={"cached_tokens": cached_of(exchange)})
 
     return answer
 

@@ -13,7 +13,7 @@ ECHOES = ("input", "messages", "prompt", "body", "request", "headers")
 CAUSE_KEYS = ("error", "message", "detail", "response")
 MAX_DEPTH = 8
 _OVERFLOW = re.compile(
-    r"context[ _]length|maximum context|prompt is too long|exceeds the maximum allowed length"
+    r"context[ _]length|maximum (context|model length)|prompt is too long|exceeds the maximum allowed length"
     r"|should not exceed max_num_tokens|is greater than `max_seq_len`|default_max_tokens"
     r"|exceed_context_size|exceeds the available context size|cannot be greater than max_model_len",
     re.IGNORECASE,

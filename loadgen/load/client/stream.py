@@ -97,7 +97,8 @@ class CompletionStream:
             usage = self._usage_so_far.total()
         if usage is not None:
             self._plain_token = False
-            reply.input_tokens, reply.output_tokens = usage.input_tokens, usage.output_tokens
+            asked = self._request.max_tokens if reply.finish_reason == "length" else None
+            reply.input_tokens, reply.output_tokens = usage.input_tokens, usage.whole_output(asked)
             reply.cached_tokens, self._times.reasoning_tokens = usage.cached_tokens, usage.reasoning_tokens or 0
 
     def _take_delta(self, delta: Delta, now_ns: int) -> None:
@@ -110,7 +111,7 @@ class CompletionStream:
             reply.last_token_ns = now_ns
             reply.chunks += 1
             self._count_token()
-            self._plain_token = True
+            self._plain_token = self._times.text_chunk(delta.text.isspace() and not delta.has_tool_call, now_ns)
             self._times.reasoning_streamed |= delta.is_reasoning
             if self._request.keep_text and len(reply.text) < MAX_KEPT_CHUNKS:
                 reply.text.append(delta.text)

@@ -53,6 +53,16 @@ class Usage(NamedTuple):
     output_tokens: int | None
     cached_tokens: int | None
     reasoning_tokens: int | None
+    total_tokens: int | None = None
+
+    def whole_output(self, asked: int | None) -> int | None:
+        """With the reasoning, which some APIs count apart. `asked` is the reply's length, if it was cut there."""
+        if self.output_tokens is None or not self.reasoning_tokens:
+            return self.output_tokens
+        both = self.output_tokens + self.reasoning_tokens
+        by_total = (self.total_tokens or 0) - (self.input_tokens or 0)
+        is_apart = self.reasoning_tokens > self.output_tokens or both in (by_total, asked)
+        return both if is_apart else self.output_tokens
 
 
 class UsageUpdate(NamedTuple):

@@ -41,4 +41,5 @@ def _usage(usage: Json) -> Usage:
             usage.get("cache_read_input_tokens"),
         ),
         reasoning_tokens=first_count(completion.get("reasoning_tokens"), usage.get("reasoning_tokens")),
+        total_tokens=first_count(usage.get("total_tokens")),
     )

@@ -108,4 +108,5 @@ def _usage(usage: Json) -> Usage:
         output_tokens=first_count(usage.get("output_tokens")),
         cached_tokens=first_count((usage.get("input_tokens_details") or {}).get("cached_tokens")),
         reasoning_tokens=first_count((usage.get("output_tokens_details") or {}).get("reasoning_tokens")),
+        total_tokens=first_count(usage.get("total_tokens")),
     )

@@ -3,6 +3,7 @@
 Statuses come up and orders go down, all in relative times, so no two hosts' clocks meet.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -13,6 +14,7 @@ from loadgen.load.schedule.shard_control import Measure, Order, PlayWarmTurns, P
 from loadgen.plan.options import SYSTEM_IDLE_CAP_S, Plan
 
 LEAST_FOR_LIMIT = 10
+SIGMAS = 4  # The share of failures is looked at after every reply, so chance must be ruled out widely.
 
 
 class RunControl:
@@ -27,10 +29,8 @@ class RunControl:
         self._orders = 0
         self._priming = self._warming = False
         self._idle_since_ns: int | None = None
-        late = f"warm-up replies were still out after {plan.warmup_timeout:g} s (--warmup-timeout)"
-        self._warmup_timer: Timer = timeline.at(
-            timeline.now_ns() + to_ns(plan.warmup_timeout), lambda _: self.stop("warmup_timeout", late)
-        )
+        self._warmup_sent = 0
+        self._warmup_timer = self._time_warmup()
 
     @property
     def in_flight(self) -> int:
@@ -48,6 +48,12 @@ class RunControl:
         self.statuses[shard], self._heard_ns[shard] = status, self._timeline.now_ns()
         if self.stopped:
             return
+        if (
+            self.began_ns is None
+            and (sent := sum(s.warmup_outcomes.total() + s.in_flight for s in self.statuses)) > self._warmup_sent
+        ):
+            self._warmup_timer.cancel()
+            self._warmup_sent, self._warmup_timer = sent, self._time_warmup()
         if status.fatal:
             self.stop("warmup_failed", f"a root turn failed in warm-up: {status.fatal}")
         elif self.began_ns is not None:
@@ -73,6 +79,14 @@ class RunControl:
         self._warmup_timer.cancel()
         self._give(StopSending(to_ns(grace_s)))
 
+    def _time_warmup(self) -> Timer:
+        """As in the harness, the clock runs from the last request that was sent, so a slow server is not cut off."""
+        timeout_s = self._plan.warmup_timeout
+        late = f"warm-up replies were still out {timeout_s:g} s after the last request (--warmup-timeout)"
+        return self._timeline.at(
+            self._timeline.now_ns() + to_ns(timeout_s), lambda _: self.stop("warmup_timeout", late)
+        )
+
     def _give(self, order: Order) -> None:
         self._orders += 1
         self._order(order)
@@ -87,12 +101,17 @@ class RunControl:
     def _check_failures(self) -> None:
         counts = self.outcomes
         ended = counts["ok"] + counts["failed"] + counts["dropped"]
-        least = max(self._plan.conc, LEAST_FOR_LIMIT)
-        if ended >= least and counts["failed"] > self._plan.failure_limit * ended:
+        if self._over_failure_limit(counts["failed"], ended):
             limit = f"over the limit of {self._plan.failure_limit:.0%}"
             self.stop("failure_limit", f"{counts['failed']} of {ended} measured requests failed, {limit}")
-        elif not counts["ok"] and counts["overflowed"] >= 3 * least:
+        elif not counts["ok"] and counts["overflowed"] >= 3 * max(LEAST_FOR_LIMIT, self.in_flight):
             self.stop("context_overflow", "every request so far has overflowed the context window")
+
+    def _over_failure_limit(self, failed: int, ended: int) -> bool:
+        limit = self._plan.failure_limit
+        if self._plan.failure_rule == "harness":
+            return ended >= max(self._plan.conc, LEAST_FOR_LIMIT) and failed > limit * ended
+        return ended >= LEAST_FOR_LIMIT and failed > limit * ended + SIGMAS * math.sqrt(ended * limit * (1 - limit))
 
     def _skip_idle_time(self) -> None:
         if self.in_flight:

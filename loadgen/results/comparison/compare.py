@@ -17,12 +17,20 @@ from loadgen.results.comparison.outcomes import Outcomes, outcome_rows
 from loadgen.results.comparison.schema import Comparison, ComparisonPoint, ComparisonRow, ComparisonVerdict
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS
-from loadgen.results.figures.schema import Statistic, Summary
+from loadgen.results.figures.schema import Statistic
 from loadgen.results.folder.table import Floats
+from loadgen.results.schema import Summary
 
 RESAMPLES, SLICES = 1000, 10
 FLOOR, FLOOR_S = 0.03, {"ttft": 0.002, "e2el": 0.002}
-"""Two runs of one server differ by this much for reasons that no sample within a run can show."""
+"""A smaller difference is never called one, however well it is known."""
+RUN_TO_RUN = 0.07
+"""The standard deviation between runs of one server, which no single run can show. Eight public repeats of one AgentX
+point had this much in P90 TTFT."""
+SINGLE_RUNS = (
+    "single runs cannot show how two runs of one server differ, so the intervals assume 7% for that, beside the noise "
+    "within each run; `loadgen ab` measures it, and can tell much smaller changes"
+)
 ROWS: tuple[tuple[str, Statistic | None], ...] = (
     *((metric, "p90") for metric in METRICS),
     *((metric, "p50") for metric in METRICS),
@@ -38,13 +46,12 @@ class _Change(NamedTuple):
     high: float
 
 
-class _Sessions(NamedTuple):
-    """The session of each request of two runs. Sessions that played the same turns have the same number."""
+class _Groups(NamedTuple):
+    """The session, or the stretch of time, of each request of two runs. Those with one number are drawn together."""
 
     a: stats.Groups
     b: stats.Groups
     total: int
-    shared: int
 
 
 @dataclass
@@ -124,9 +131,7 @@ def _point(a: list[Sample], b: list[Sample]) -> ComparisonPoint:
     if len(a) > 1 or len(b) > 1:
         sessions, method = None, f"intervals are from the spread between {len(a)} and {len(b)} repeats"
     else:
-        sessions, method = _match_sessions(a[0], b[0]), "intervals are from resampled sessions"
-        if sessions.shared:
-            method += f"; the {sessions.shared:,} that both runs played are drawn together"
+        sessions, method = _match_sessions(a[0], b[0]), SINGLE_RUNS
     rows = [_row(a, b, metric, statistic, sessions) for metric, statistic in ROWS]
     outcomes = outcome_rows([sample.outcomes for sample in a], [sample.outcomes for sample in b], FLOOR)
     verdicts = {row["verdict"] for row in rows if decides(row)}
@@ -147,7 +152,7 @@ def typical(repeats: list[Sample]) -> Sample:
 
 
 def _row(
-    a: list[Sample], b: list[Sample], metric: str, statistic: Statistic | None, sessions: _Sessions | None
+    a: list[Sample], b: list[Sample], metric: str, statistic: Statistic | None, sessions: _Groups | None
 ) -> ComparisonRow:
     """`sessions` is None for repeats."""
     of_a, of_b = (np.array([_figure(sample, metric, statistic) for sample in side]) for side in (a, b))
@@ -156,16 +161,14 @@ def _row(
         change = None
     elif sessions is None:
         change = _over_repeats(of_a, of_b)
-    elif statistic is None:
-        change = _over_slices(a[0], b[0], mean_b / mean_a - 1)
     else:
-        change = _over_sessions(a[0], b[0], metric, float(statistic.removeprefix("p")), sessions)
+        change = _of_single_runs(a[0], b[0], metric, statistic, sessions, math.log(mean_b / mean_a))
     return {
         "metric": metric,
         "statistic": statistic,
         "a": mean_a,
         "b": mean_b,
-        "change": change.estimate if change else None,
+        "change": mean_b / mean_a - 1 if mean_a and mean_b else None,
         "interval": [change.low, change.high] if change else None,
         "verdict": _verdict(metric, mean_a, change),
     }
@@ -189,7 +192,7 @@ def _figure(sample: Sample, metric: str, statistic: Statistic | None) -> float:
     return stats.ratio(np.nansum(columns["output_tokens"]), span_s) or math.nan
 
 
-def _match_sessions(a: Sample, b: Sample) -> _Sessions:
+def _match_sessions(a: Sample, b: Sample) -> _Groups:
     """By the first turn that they share. A turn that was played again matches its own repeat."""
 
     def keyed(sample: Sample) -> dict[tuple[tuple[str, int], int], int]:
@@ -207,26 +210,45 @@ def _match_sessions(a: Sample, b: Sample) -> _Sessions:
             partners.setdefault(int(of_b[row]), int(of_a[rows_a[key]]))
     unused = itertools.count(len(names_a))
     numbers = np.array([partners[own] if own in partners else next(unused) for own in range(len(names_b))], np.intp)
-    return _Sessions(of_a, numbers[of_b], next(unused), len(set(partners.values())))
+    return _Groups(of_a, numbers[of_b], next(unused))
 
 
-def _over_sessions(a: Sample, b: Sample, metric: str, percentile: float, sessions: _Sessions) -> _Change | None:
-    """A bootstrap over whole sessions, with one draw for both runs."""
+def _of_single_runs(
+    a: Sample, b: Sample, metric: str, statistic: Statistic | None, sessions: _Groups, log_ratio: float
+) -> _Change | None:
+    """The turns of one session are alike, and so are the requests of one slow spell. The larger spread counts."""
+    if statistic is None:
+        within = _throughput_spread(a, b)
+    else:
+        percentile = float(statistic.removeprefix("p"))
+        if (by_session := _resampled_spread(a, b, metric, percentile, sessions)) is None:
+            return None
+        spells = _Groups(_slices(a), _slices(b) + SLICES, 2 * SLICES)
+        within = max(by_session, _resampled_spread(a, b, metric, percentile, spells) or 0)
+    return _around(log_ratio, math.hypot(within, stats.Z * math.sqrt(2) * RUN_TO_RUN))
+
+
+def _slices(sample: Sample) -> stats.Groups:
+    """For each request, which tenth of its run's requests it was sent among."""
+    return sample.columns["sent"].argsort().argsort() * SLICES // len(sample.columns["sent"])
+
+
+def _resampled_spread(a: Sample, b: Sample, metric: str, percentile: float, groups: _Groups) -> float | None:
+    """Half of the interval of the log ratio, by a bootstrap over whole groups with one draw for both runs."""
     sides = []
-    for values, session in (a.columns[metric], sessions.a), (b.columns[metric], sessions.b):
+    for values, group in (a.columns[metric], groups.a), (b.columns[metric], groups.b):
         order = np.argsort(values)[: (~np.isnan(values)).sum()]
-        sides.append((values[order], session[order]))
-    fewest = min(len(np.unique(session)) for _, session in sides)
+        sides.append((values[order], group[order]))
+    fewest = min(len(np.unique(group)) for _, group in sides)
     if fewest < 2:
         return None
     rng, log_ratios = np.random.default_rng(0), []
     for _ in range(RESAMPLES if max(len(values) for values, _ in sides) < 100_000 else RESAMPLES // 5):
-        times_drawn = np.bincount(rng.integers(sessions.total, size=sessions.total), minlength=sessions.total)
-        of_a, of_b = (_weighted_percentile(values, times_drawn[session], percentile) for values, session in sides)
+        times_drawn = np.bincount(rng.integers(groups.total, size=groups.total), minlength=groups.total)
+        of_a, of_b = (_weighted_percentile(values, times_drawn[group], percentile) for values, group in sides)
         if of_a and of_b:
             log_ratios.append(math.log(of_b / of_a))
-    of_a, of_b = (float(np.percentile(values, percentile)) for values, _ in sides)
-    return _around(math.log(of_b / of_a), float(np.std(log_ratios)) * stats.student_t(fewest - 1))
+    return float(np.std(log_ratios)) * stats.student_t(fewest - 1)
 
 
 def _weighted_percentile(rising: Floats, weights: NDArray[np.intp], percentile: float) -> float | None:
@@ -235,15 +257,14 @@ def _weighted_percentile(rising: Floats, weights: NDArray[np.intp], percentile: 
     return float(rising[totals.searchsorted(totals[-1] * percentile / 100)]) if totals[-1] else None
 
 
-def _over_slices(a: Sample, b: Sample, change: float) -> _Change:
+def _throughput_spread(a: Sample, b: Sample) -> float:
     """Throughput in ten slices of each run, paired by their order."""
     shares = []
     for columns in (a.columns, b.columns):
         window = (columns["sent"].min(), columns["end"].max())
         tokens = np.histogram(columns["end"], SLICES, window, weights=np.nan_to_num(columns["output_tokens"]))[0]
         shares.append(tokens / tokens.mean())
-    spread = float((shares[1] - shares[0]).std(ddof=1)) / math.sqrt(SLICES) * stats.student_t(SLICES - 1)
-    return _around(math.log1p(change), spread)
+    return float((shares[1] - shares[0]).std(ddof=1)) / math.sqrt(SLICES) * stats.student_t(SLICES - 1)
 
 
 def _over_repeats(a: Floats, b: Floats) -> _Change:

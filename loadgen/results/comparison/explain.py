@@ -7,8 +7,10 @@ from loadgen.base.units import duration, number, percent
 from loadgen.engines.identity import SettingValue
 from loadgen.results.comparison.schema import ChangedSetting, ComparisonPoint, EvidenceRow, Explanation
 from loadgen.results.diagnosis.limited_by import cause_of, part_s, recomputed
+from loadgen.results.diagnosis.schema import Cause, LimitCode, TtftPart
 from loadgen.results.evidence import NOTICEABLE_LOSS
-from loadgen.results.figures.schema import Cause, GaugeName, LimitCode, Summary, TtftPart
+from loadgen.results.figures.schema import GaugeName
+from loadgen.results.schema import Summary
 
 LEAST_GROWTH = 1.15  # of a stage's own time
 LEAST_OF_CHANGE = 0.15  # of the change in mean TTFT

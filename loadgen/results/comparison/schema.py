@@ -3,7 +3,8 @@
 from typing import Literal, TypedDict
 
 from loadgen.engines.identity import SettingValue
-from loadgen.results.figures.schema import Cause, Statistic
+from loadgen.results.diagnosis.schema import Cause
+from loadgen.results.figures.schema import Statistic
 
 ComparisonVerdict = Literal["worse", "better", "within noise", "unknown"]
 
@@ -83,3 +84,4 @@ class GatedComparison(Comparison):
     """What `loadgen compare --json` prints."""
 
     gate_failures: list[str]  # empty without --fail-over
+    gate_doubts: list[str]  # figures that are over its limit, but perhaps by chance

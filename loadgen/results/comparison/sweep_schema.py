@@ -2,7 +2,7 @@
 
 from typing import TypedDict
 
-from loadgen.results.figures.schema import LimitCode
+from loadgen.results.diagnosis.schema import LimitCode
 
 
 class SweepPoint(TypedDict):

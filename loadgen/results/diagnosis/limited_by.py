@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from loadgen.base.units import duration, percent
 from loadgen.results.diagnosis.remedies import remedy
+from loadgen.results.diagnosis.schema import Cause, LimitCode, LimitedBy, TtftPart
 from loadgen.results.diagnosis.worker_health import dead_worker, lagging_worker
 from loadgen.results.evidence import NOTICEABLE_LOSS
-from loadgen.results.figures.schema import Cause, LimitCode, LimitedBy, RunFigures, TtftPart
+from loadgen.results.schema import RunFigures
 
 NOTICEABLE_FAILURES = 0.01  # for each success
 LEAST_COST_S, LEAST_OF_TTFT, LEAST_OF_E2EL = 0.05, 0.25, 0.03

@@ -1,6 +1,6 @@
 """One thing to try against each cause, in the engine's own flags."""
 
-from loadgen.results.figures.schema import LimitCode
+from loadgen.results.diagnosis.schema import LimitCode
 
 ANY_ENGINE = ""
 REMEDIES: dict[LimitCode, dict[str, str]] = {

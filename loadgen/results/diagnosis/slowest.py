@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from loadgen.engines.discovery import Worker
+from loadgen.results.diagnosis.schema import SlowRequest
 from loadgen.results.figures.latency import METRICS, Latencies
-from loadgen.results.figures.schema import EngineFigures, SlowRequest
+from loadgen.results.figures.schema import EngineFigures
 from loadgen.results.folder.table import Table
 
 SHOWN = 10

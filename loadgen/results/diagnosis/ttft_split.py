@@ -6,7 +6,8 @@ from collections import defaultdict
 import numpy as np
 
 from loadgen.engines.roles import generates
-from loadgen.results.figures.schema import EngineFigures, StepTime, TtftPart
+from loadgen.results.diagnosis.schema import StepTime, TtftPart
+from loadgen.results.figures.schema import EngineFigures
 from loadgen.results.figures.workers import WorkerView, mean_timing_s
 
 OVERSHOOT = 0.15

@@ -3,7 +3,9 @@
 import numpy as np
 
 from loadgen.base.units import duration
-from loadgen.results.figures.schema import Cause, RunFigures, WorkerFigures
+from loadgen.results.diagnosis.schema import Cause
+from loadgen.results.figures.schema import WorkerFigures
+from loadgen.results.schema import RunFigures
 
 DEAD_FOR_S = 2.0
 SLOWER, BUSIER = 1.5, 1.75  # times the others

@@ -3,20 +3,21 @@
 import numpy as np
 
 from loadgen.base.clock import NS_PER_S
+from loadgen.results.figures import stats
 from loadgen.results.figures.schema import LaneTime
 from loadgen.results.folder.table import Floats, Table
 
-FROZEN_AFTER_TTFTS, FROZEN_AFTER_S = 2, 1.0
-"""A request that never succeeded was frozen if it was silent for this many of the run's longest TTFT, and this long."""
+FROZEN_AFTER_S = 1.0
+"""A request that never succeeded was frozen if it was silent for this long, and for longer than the P90 TTFT."""
 Spans = tuple[Floats, Floats]
 """A start and an end for each request."""
 
 
 def frozen_since(measured: Table, ok: Table) -> Floats:
     """When each request fell silent for good; its end, if it was not frozen."""
-    longest_ttft_s = np.nan_to_num(ok["first_token"] - ok["sent"]).max(initial=0)
+    usual_s = stats.describe(ok["first_token"] - ok["sent"])["p90"] or 0
     last_sign = np.fmax(measured["sent"], measured["last_token"])
-    silent = measured["end"] - last_sign > max(FROZEN_AFTER_TTFTS * longest_ttft_s, FROZEN_AFTER_S)
+    silent = measured["end"] - last_sign > max(usual_s, FROZEN_AFTER_S)
     return np.where(silent & ~measured.has("outcome", "ok"), last_sign, measured["end"])
 
 

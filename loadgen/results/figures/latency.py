@@ -6,8 +6,9 @@ docs/metrics.md gives them in words.
 import numpy as np
 
 from loadgen.base.clock import NS_PER_S
-from loadgen.results.figures.schema import Latency, RunFigures
+from loadgen.results.figures.schema import Latency
 from loadgen.results.folder.table import Floats, Table
+from loadgen.results.schema import RunFigures
 
 METRICS = ("ttft", "itl", "e2el")
 Latencies = dict[str, Floats]

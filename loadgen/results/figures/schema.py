@@ -1,13 +1,9 @@
-"""The shape of `summary.json`. At run time it is a plain dict.
+"""The plain numbers of `summary.json`.
 
 An unknown is None, never 0. A name that ends in `_s` is in seconds, and a share is between 0 and 1.
 """
 
 from typing import Literal, NotRequired, TypedDict
-
-from loadgen.base.reasons import Code
-from loadgen.engines.identity import Server
-from loadgen.plan.shape import LatencyFrom
 
 Statistic = Literal["mean", "p50", "p75", "p90", "p95", "p99"]
 CounterName = Literal[
@@ -26,29 +22,9 @@ CounterName = Literal[
     "decode_steps",
 ]
 GaugeName = Literal["running", "waiting", "kv_usage", "host_kv_usage"]
-UnofficialCode = Literal[
-    "short", "simulated", "corpus", "rules_changed", "failures", "output_lengths", "prompt_lengths"
-]
-LimitCode = Literal[
-    "client",
-    "errors",
-    "worker",
-    "no_prefix_cache",
-    "eviction",
-    "routing",
-    "queueing",
-    "frontend",
-    "prefill",
-    "decode",
-    "network",
-    "transfer",
-    "unknown",
-    "none",
-]
-TtftPart = Literal["outside", "frontend", "queue", "prefill", "transfer"]
 
 
-# The summary: what the client saw
+# What the client saw
 
 
 class Percentiles(TypedDict):
@@ -181,38 +157,6 @@ class CacheFigures(TypedDict):
     usage_counts_transfers: bool  # `usage` calls KV cached that a prefill worker sent
 
 
-class LoopLag(TypedDict):
-    """How late the shards' event loops ran."""
-
-    p50: float | None
-    p90: float | None
-    p99: float | None
-    max: float | None
-
-
-class SendLateness(Distribution):
-    """How long after they were due the requests left, by the client's own fault."""
-
-    max: float | None
-
-
-class ClientAudit(TypedDict):
-    """The client's own error and cost."""
-
-    shards: int
-    loop_lag_s: LoopLag
-    send_lateness_s: SendLateness
-    cpu_s: float | None  # of all shards
-    cpu_share: float | None  # of one core, in the busiest shard
-    peak_bytes: int | None  # of the largest shard
-    resent: int
-    coarse_ends: int  # replies that ended within a batch
-    kernel_stamped: float | None  # the share of replies whose first token has the kernel's time
-    merged: float | None  # the share whose first token was read together with later data, and may have come sooner
-    p90_moved_s: dict[str, float | None]  # by metric, the most that the client's delays can have moved it
-    starved: str | None  # why the latencies cannot be trusted
-
-
 class CorruptProbe(TypedDict):
     """A known answer that came back wrong."""
 
@@ -230,33 +174,7 @@ class CanaryFigures(TypedDict):
     smallest_bad: CorruptProbe | None
 
 
-class ObjectiveResult(TypedDict):
-    """One objective of `--slo` against its statistic."""
-
-    name: str  # such as ttft.p90
-    limit_s: float
-    value_s: float | None
-    at_least_s: float | None
-    passed: bool
-
-
-class Goodput(TypedDict):
-    """The requests that each kept every limit."""
-
-    share: float | None  # of those that succeeded, failed, or had passed a limit unfinished
-    requests_per_s: float | None
-    output_tokens_per_s: float | None
-
-
-class ServiceLevel(TypedDict):
-    """The result of `--slo`."""
-
-    passed: bool
-    objectives: list[ObjectiveResult]
-    goodput: Goodput
-
-
-# The summary: what the engines showed
+# What the engines showed
 
 
 class GaugeRange(TypedDict):
@@ -387,36 +305,6 @@ class AcceptanceFigures(TypedDict):
     tokens_per_chunk: float | None  # the client's hint at the acceptance length
 
 
-# The summary as a whole
-
-
-class StepTime(TypedDict):
-    """The engines' time between a request's outputs, while about this many requests ran on a rank."""
-
-    batch: int
-    step_s: float
-    steps: int
-
-
-class SlowRequest(TypedDict):
-    """One of the slowest successful requests."""
-
-    request_id: str
-    session: str
-    trace: str
-    stream: str
-    turn: int
-    sent_s: float  # from the start of the measurement
-    ttft_s: float | None
-    itl_s: float | None
-    e2el_s: float | None
-    input_tokens: int | None
-    cached_tokens: int | None
-    output_tokens: int | None
-    miss_cause: str | None  # of most of its uncached tokens; a key of `LostTokens`
-    worker: str | None  # where only one can have served it
-
-
 class PowerGap(TypedDict):
     """A time of the measured window in which a meter, or one of its GPUs, gave no reading."""
 
@@ -448,69 +336,3 @@ class Cost(TypedDict):
     per_million_tokens: float | None  # input and output
     per_million_output_tokens: float | None
     per_agent_hour: float | None  # of one lane; None in an open loop
-
-
-class RunFigures(TypedDict):
-    """What a run measured. Latencies and rates are those of the measured requests that succeeded."""
-
-    simulated: bool
-    predicted: bool  # by `loadgen predict`; it is then simulated too
-    model: str | None
-    servers: list[Server]
-    conc: int
-    rate: float | None
-    measured_s: float  # how long requests were being sent
-    latency_from: LatencyFrom
-    ttft_s: Latency
-    itl_s: Latency
-    e2el_s: Latency
-    full_response_itl_s: Distribution
-    chunk_gap_s: ChunkGaps
-    ttft_split_s: dict[TtftPart, float | None] | None  # the parts of the mean; one that no engine shows is None
-    prefill_tokens_per_s: float | None  # uncached tokens over the time that their requests were in prefill
-    step_time: list[StepTime]  # by rising batch size
-    interactivity: Percentiles  # tokens a second: one over each statistic of ITL
-    e2e_interactivity: Percentiles  # the same, of E2EL over output tokens
-    requests: RequestCounts
-    errors: list[ErrorCount]  # the commonest first
-    lane_time: LaneTime | None  # None in an open loop
-    throughput: Throughput
-    power: Power | None
-    cost: Cost | None
-    tokens: TokenLengths
-    cache: CacheFigures
-    acceptance: AcceptanceFigures
-    engines: EngineFigures
-    client: ClientAudit
-    slowest: dict[str, list[SlowRequest]]  # by metric, the slowest first
-    canary: CanaryFigures | None
-    slo: ServiceLevel | None
-
-
-class Cause(TypedDict):
-    """Something that kept the run from doing better."""
-
-    code: LimitCode
-    reason: str  # with its evidence
-    cost_s: float | None  # of the mean request's latency
-    remedy: str | None  # one thing to try
-
-
-class LimitedBy(Cause):
-    """The cause that weighs most, and the others."""
-
-    others: list[Cause]
-
-
-class Summary(RunFigures):
-    """`summary.json`: the verdicts on a run, and then its figures."""
-
-    format: int
-    valid: bool
-    invalid_reasons: list[Code]  # a folder of a later release may hold one that this one lacks
-    invalid_explanations: dict[Code, str]
-    official: bool
-    unofficial_reasons: list[UnofficialCode]
-    unofficial_explanations: dict[UnofficialCode, str]
-    limited_by: LimitedBy
-    warnings: list[str]

@@ -4,11 +4,12 @@ import numpy as np
 
 from loadgen.results.figures import stats
 from loadgen.results.figures.schema import Throughput, TokenLengths, TokenRates
-from loadgen.results.folder.table import Table
-from loadgen.results.verdict.unusable_replies import too_long
+from loadgen.results.folder.table import Mask, Table
+from loadgen.results.folder.usage import SPARE_TOKENS
 
-TOKEN_GAP = 0.05
-"""Reported and planned prompt tokens are far apart if they differ by more than this share."""
+
+def too_long(ok: Table) -> Mask:
+    return ok["output_tokens"] - ok["hidden_tokens"] > ok["planned_output_tokens"] + SPARE_TOKENS
 
 
 def lengths(ok: Table) -> TokenLengths:

@@ -13,6 +13,7 @@ from loadgen.results.folder import folder as names
 from loadgen.results.folder.info import RUN, read_info
 from loadgen.results.folder.lines import AuditLine, EventKind, PowerLine, RunEvent
 from loadgen.results.folder.table import Table, json_object, tabulate
+from loadgen.results.folder.usage import check_usage
 
 BLOCK_BYTES = MB // 4
 
@@ -24,6 +25,7 @@ class RunFolder:
         """`options` replace those of the stored plan."""
         self.path = path
         self.damaged_lines = 0
+        self.usage_findings: list[str] = []  # known once the table has been read
         self.info = read_info(path)
         self.plan, self.setup, self.shape = replace(self.info.plan, **options), self.info.setup, self.info.shape
         self.events: list[RunEvent] = list(self._items([path / names.EVENTS]))
@@ -61,6 +63,7 @@ class RunFolder:
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"{self.path}: a record lacks a field or has a wrong one ({error})") from None
         self.damaged_lines += damaged
+        self.usage_findings = check_usage(table)
         return table
 
     def merged_count(self) -> int:

@@ -14,6 +14,7 @@ from loadgen.results.report.tables import Grid, stamp, stamped
 from loadgen.results.report.terminal import grid_text
 
 MAX_SETTINGS = 12  # in a table; the JSON has them all
+TO_SETTLE = "to settle it, run `loadgen ab URL_A URL_B --config A`, or compare folders of three or more repeats"
 
 
 def comparison_text(result: GatedComparison, a: Path, b: Path) -> str:
@@ -107,6 +108,8 @@ def _notes(result: GatedComparison) -> list[str]:
         *dict.fromkeys(point["method"] for point in result["points"]),
         *(f"warning: {text}" for text in result["warnings"]),
         *(f"over --fail-over: {failure}" for failure in result["gate_failures"]),
+        *(f"inconclusive: {doubt} is over --fail-over, but that may be chance" for doubt in result["gate_doubts"]),
+        *([TO_SETTLE] if result["gate_doubts"] else []),
     ]
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loadgen.base.model import Json
+from loadgen.results.diagnosis.schema import TtftPart
 from loadgen.results.diagnosis.slowest import Requests
 from loadgen.results.figures.cache import uncached_tokens
 from loadgen.results.figures.latency import METRICS
-from loadgen.results.figures.schema import Summary, TtftPart
 from loadgen.results.folder.table import Floats
 from loadgen.results.report.plot import (
     BLUE,
@@ -29,6 +29,7 @@ from loadgen.results.report.plot import (
     trace,
 )
 from loadgen.results.report.tables import request_lines
+from loadgen.results.schema import Summary
 
 ALWAYS_DRAWN = 100
 SIDE_COLOURS = (BLUE, ORANGE)

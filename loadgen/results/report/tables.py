@@ -8,13 +8,13 @@ from loadgen.base.units import UNKNOWN, duration, money, number, percent, signif
 from loadgen.engines.identity import Server
 from loadgen.results.comparison.schema import Comparison
 from loadgen.results.comparison.sweep_schema import SweepSummary
+from loadgen.results.diagnosis.schema import SlowRequest
 from loadgen.results.figures.gaps import STALL_S
 from loadgen.results.figures.latency import METRICS, distribution_of
 from loadgen.results.figures.schema import (
     AcceptanceFigures,
     CanaryFigures,
     ChunkGaps,
-    ClientAudit,
     Cost,
     CrossCheck,
     EngineLoad,
@@ -22,12 +22,11 @@ from loadgen.results.figures.schema import (
     Percentiles,
     Power,
     RequestCounts,
-    ServiceLevel,
-    SlowRequest,
     Statistic,
-    Summary,
     TokenRates,
 )
+from loadgen.results.schema import Summary
+from loadgen.results.verdict.schema import ClientAudit, ServiceLevel
 
 AFTER_P90: tuple[Statistic, ...] = ("p50", "p75", "p95", "p99", "mean")
 

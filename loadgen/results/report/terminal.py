@@ -10,9 +10,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from loadgen.base.files import plain
-from loadgen.results.figures.schema import Summary
 from loadgen.results.report import tables
 from loadgen.results.report.tables import Grid
+from loadgen.results.schema import Summary
 
 LOG_WIDTH = 200
 SLOWEST_SHOWN = 3

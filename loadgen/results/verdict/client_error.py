@@ -1,4 +1,4 @@
-"""The client's own error: could its delays have moved a P90?"""
+"""The client's own error: how far its delays can have moved the figures."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -9,32 +9,23 @@ from loadgen.base.clock import NS_PER_S, TIMER_STEP_S
 from loadgen.base.units import duration
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS, latencies
-from loadgen.results.figures.schema import ClientAudit, LaneTime, LoopLag
+from loadgen.results.figures.schema import LaneTime
 from loadgen.results.folder.lines import AuditLine
 from loadgen.results.folder.table import Floats, Table
+from loadgen.results.verdict.doubt import SENDING_S, STAMP_S, STARTING_S, TOLERANCE, moves_value
+from loadgen.results.verdict.schema import ClientAudit, LoopLag
 
-SHARE, FLOOR_S = 0.01, 0.002
-LATE_SHARE, LATE_FLOOR_S = 0.05, 0.01  # a late send bends no latency by itself, but it thins the load
-BEHIND_SHARE = 0.1  # fewer late stamps than this leave a P90 where it is
-LOST_SHARE = 0.03  # of the lanes' time
-LOST_FLOOR_S, LOST_FLOOR_A_REQUEST_S = 0.25, 0.002  # under these, a burst at the start or the timers' step explains it
-BACKLOG_S = 0.01  # what piled up in a stall is read within this long, or the next stall begins
 DOUBTS = {"first_token": "first_doubt_ns", "last_token": "last_doubt_ns"}
 REMEDY = "give the client more cores or more --procs, or move it off the busy host"
 
 
-class _Watch(NamedTuple):
+class _ShardWatch(NamedTuple):
     """One shard over the measured window."""
 
     stalls: Floats  # rows of start and length, in seconds
-    tick_s: float
+    lags_us: Counter[int]
     span_s: float
     cpu_s: float
-
-    def share_late_by(self, limit_s: float) -> float:
-        """Of tokens that come at random moments. A late tick stands for its interval and the rest of its stall."""
-        lags = self.stalls[:, 1] - TIMER_STEP_S  # a tick can be that late on a loop that would read a token at once
-        return min(1.0, float((lags - limit_s + self.tick_s)[lags > limit_s].sum()) / self.span_s)
 
 
 class ClientWatch:
@@ -42,16 +33,11 @@ class ClientWatch:
 
     def __init__(self, lines: dict[int, list[AuditLine]], origin_ns: int) -> None:
         self.lines = lines
-        self.lags_us: Counter[int] = Counter()
-        self.shards: dict[int, _Watch] = {}
+        self.shards: dict[int, _ShardWatch] = {}
         for shard, entries in lines.items():
-            in_window = [entry for entry in entries if entry["ns"] >= origin_ns]
-            if len(in_window) < 2:
-                continue
-            first, *later = in_window  # the first was written as the measurement began, and covers the time before it
-            self.shards[shard] = _watch(first, later, origin_ns)
-            for entry in later:
-                self.lags_us.update(dict(entry["lag_us"]))
+            # The first of these was written as the measurement began, and covers the time before it.
+            if len(in_window := [entry for entry in entries if entry["ns"] >= origin_ns]) > 1:
+                self.shards[shard] = _watch(in_window[0], in_window[1:], origin_ns)
 
     def read_late_s(self, table: Table, stamp: str) -> Floats:
         """The most that the client can have delayed each request's stamp of this name."""
@@ -59,44 +45,45 @@ class ClientWatch:
         for shard, watch in self.shards.items():
             mine = table["shard"] == shard
             late_s[mine] = _delays(table[stamp][mine], watch.stalls)
-        if stamp in DOUBTS:  # where the kernel took the stamp, it is off by no more than this
+            if stamp in DOUBTS:
+                # The loop's checks miss most short stalls, so its usual lag stands for those. A check can be a
+                # timer's step late on a loop that would read a token at once.
+                late_s[mine] = np.maximum(late_s[mine], (_loop_lag(watch.lags_us)["p90"] or 0) - TIMER_STEP_S)
+        if stamp in DOUBTS:  # Where the kernel took the stamp, it is off by no more than this.
             late_s = np.fmin(late_s, table[DOUBTS[stamp]] / NS_PER_S)
         return np.nan_to_num(np.minimum(late_s, table[stamp] - table["sent"]))
 
+    def set_back(self, table: Table, stamp_s: float = 0, sending_s: float = 0) -> Table:
+        """The requests had the client delayed nothing. Delays up to these lengths are left in."""
+        sent_late_s = np.minimum(lateness(table), table["sent"] - table["start"]) + table["upload_late_ns"] / NS_PER_S
+        columns = dict(table.columns)
+        for name in DOUBTS:
+            columns[name] = table[name] - np.maximum(0, self.read_late_s(table, name) - stamp_s)
+        columns["start"] = np.fmin(table["start"] + np.maximum(0, sent_late_s - sending_s), columns["first_token"])
+        return Table(table.origin_ns, columns, table.labels)
+
 
 def audit(client: ClientWatch, measured: Table, ok: Table, lanes: LaneTime | None) -> ClientAudit:
-    lines, watches = client.lines, client.shards
-    late, p90s = lateness(measured.where(~measured.has("outcome", "unsent"))), _p90s(ok)
-    best = _p90s(_set_back(ok, client))
-    result: ClientAudit = {
+    lines, watches = client.lines, client.shards.values()
+    late, p90s = lateness(measured.where(~measured.has("outcome", "unsent"))), p90s_of(ok)
+    best = p90s_of(client.set_back(ok))
+    return {
         "shards": len(lines),
-        "loop_lag_s": _loop_lag(client.lags_us),
+        "loop_lag_s": _loop_lag(sum((watch.lags_us for watch in watches), Counter())),
         "send_lateness_s": {**stats.describe(late), "max": float(late.max()) if len(late) else None},
-        "cpu_s": sum(watch.cpu_s for watch in watches.values()) if watches else None,
-        "cpu_share": max((watch.cpu_s / watch.span_s for watch in watches.values()), default=None),
+        "cpu_s": sum(watch.cpu_s for watch in watches) if watches else None,
+        "cpu_share": max((watch.cpu_s / watch.span_s for watch in watches), default=None),
         "peak_bytes": max((entry["peak_bytes"] for entries in lines.values() for entry in entries), default=None),
         "resent": int(np.nansum(measured["resent"])),
         "coarse_ends": int(np.nansum(ok["coarse"])),
         "kernel_stamped": stats.ratio((~np.isnan(ok["first_doubt_ns"])).sum(), len(ok)),
         "merged": stats.ratio((ok["first_doubt_ns"] > 0).sum(), len(ok)),
         "p90_moved_s": {name: None if p90 is None else abs(p90 - (best[name] or 0)) for name, p90 in p90s.items()},
-        "starved": None,
+        "starved": _thinned_the_load(lanes, measured) or _moved_a_p90(client, ok, p90s),
     }
-    result["starved"] = _lost_too_much(lanes, len(measured)) or _starved(result, p90s, watches, ok)
-    return result
 
 
-def _watch(first: AuditLine, later: list[AuditLine], origin_ns: int) -> _Watch:
-    stalls_ns = [(ns - origin_ns, lag_ns) for entry in later for ns, lag_ns in entry["stalls"]]
-    return _Watch(
-        stalls=np.array(stalls_ns, float).reshape(-1, 2) / NS_PER_S,
-        tick_s=first["tick_ns"] / NS_PER_S,
-        span_s=(later[-1]["ns"] - first["ns"]) / NS_PER_S,
-        cpu_s=later[-1]["cpu_s"] - first["cpu_s"],
-    )
-
-
-def _p90s(ok: Table) -> dict[str, float | None]:
+def p90s_of(ok: Table) -> dict[str, float | None]:
     values = latencies(ok)
     return {name: stats.describe(values[name])["p90"] for name in METRICS}
 
@@ -104,6 +91,38 @@ def _p90s(ok: Table) -> dict[str, float | None]:
 def lateness(table: Table) -> Floats:
     """From due to sent, less what the server's accept queue and the cap on sessions took."""
     return np.maximum(0, table["sent"] - table["due"] - (table["connect_ns"] + table["held_ns"]) / NS_PER_S)
+
+
+def lost_share(lanes: LaneTime | None) -> float:
+    return lanes["lost_s"] / lanes["total_s"] if lanes and lanes["total_s"] else 0.0
+
+
+def _thinned_the_load(lanes: LaneTime | None, measured: Table) -> str | None:
+    allowed_s = max(STARTING_S, STAMP_S * len(measured))
+    if lanes is None or lost_share(lanes) <= TOLERANCE or lanes["lost_s"] <= allowed_s:
+        return None
+    return f"the client lost {lost_share(lanes):.1%} of the lanes' time, so the load was lighter than asked; {REMEDY}"
+
+
+def _moved_a_p90(client: ClientWatch, ok: Table, p90s: dict[str, float | None]) -> str | None:
+    for name, best in p90s_of(client.set_back(ok, STAMP_S, SENDING_S)).items():
+        if (p90 := p90s[name]) and best is not None and moves_value(p90, best):
+            moved = f"its delays may have moved P90 {name.upper()} by {duration(abs(p90 - best))}"
+            return f"the client could not keep up: {moved}; {REMEDY}"
+    return None
+
+
+def _watch(first: AuditLine, later: list[AuditLine], origin_ns: int) -> _ShardWatch:
+    stalls_ns = [(ns - origin_ns, lag_ns) for entry in later for ns, lag_ns in entry["stalls"]]
+    lags_us: Counter[int] = Counter()
+    for entry in later:
+        lags_us.update(dict(entry["lag_us"]))
+    return _ShardWatch(
+        stalls=np.array(stalls_ns, float).reshape(-1, 2) / NS_PER_S,
+        lags_us=lags_us,
+        span_s=(later[-1]["ns"] - first["ns"]) / NS_PER_S,
+        cpu_s=later[-1]["cpu_s"] - first["cpu_s"],
+    )
 
 
 def _loop_lag(counts_us: Counter[int]) -> LoopLag:
@@ -116,53 +135,8 @@ def _loop_lag(counts_us: Counter[int]) -> LoopLag:
 
 
 def _delays(stamps: Floats, stalls: Floats) -> Floats:
-    """The most that each stamp can be late by: since the start of the stall that it ended."""
+    """Since the start of the stall that each stamp ended. What has piled up in a stall takes a moment to be read."""
     if not len(stalls):
         return np.zeros(len(stamps))
     starts, lags = stalls[np.maximum(0, stalls[:, 0].searchsorted(stamps) - 1)].T
-    return np.where((starts <= stamps) & (stamps <= starts + lags + np.minimum(lags, BACKLOG_S)), stamps - starts, 0)
-
-
-def _set_back(ok: Table, client: ClientWatch) -> Table:
-    """Every stamp, less the most that the client can have delayed it."""
-    columns = ok.columns | {"start": np.minimum(ok["start"] + lateness(ok), ok["sent"])}
-    columns["start"] = np.minimum(columns["start"] + ok["upload_late_ns"] / NS_PER_S, ok["first_token"])
-    for name in ("first_token", "last_token"):
-        columns[name] = ok[name] - client.read_late_s(ok, name)
-    return Table(ok.origin_ns, columns, ok.labels)
-
-
-def lost_share(lanes: LaneTime | None) -> float:
-    return lanes["lost_s"] / lanes["total_s"] if lanes and lanes["total_s"] else 0.0
-
-
-def thinned_the_load(lanes: LaneTime | None, requests: int) -> bool:
-    if lanes is None or lost_share(lanes) <= LOST_SHARE:
-        return False
-    return lanes["lost_s"] > max(LOST_FLOOR_S, LOST_FLOOR_A_REQUEST_S * requests)
-
-
-def _lost_too_much(lanes: LaneTime | None, requests: int) -> str | None:
-    if not thinned_the_load(lanes, requests):
-        return None
-    return f"the client lost {lost_share(lanes):.1%} of the lanes' time, so the load was lighter than asked; {REMEDY}"
-
-
-def _starved(found: ClientAudit, p90s: dict[str, float | None], watches: dict[int, _Watch], ok: Table) -> str | None:
-    limits = {name: max(FLOOR_S, SHARE * (p90 or 0)) for name, p90 in p90s.items()}
-    causes = [
-        f"its delays may have moved P90 {name.upper()} by {duration(moved)}"
-        for name, moved in found["p90_moved_s"].items()
-        if moved is not None and moved > limits[name]
-    ]
-    for shard, watch in watches.items():
-        # Ticks see only some of the short stalls. Those can have moved any first token whose stamp is in doubt.
-        doubts_s = ok["first_doubt_ns"][ok["shard"] == shard] / NS_PER_S
-        in_doubt = (~(doubts_s <= limits["ttft"])).sum() > BEHIND_SHARE * len(doubts_s)
-        if in_doubt and (share := watch.share_late_by(limits["ttft"])) > BEHIND_SHARE:
-            causes.append(f"the event loop of shard {shard} was behind {share:.0%} of the time")
-    if (found["send_lateness_s"]["p50"] or 0) > max(LATE_FLOOR_S, LATE_SHARE * (p90s["e2el"] or 0)):
-        causes.append(f"most requests left late, by {duration(found['send_lateness_s']['p50'])} at the median")
-    if not causes or p90s["ttft"] is None:
-        return None
-    return f"the client could not keep up, so the latencies cannot be trusted: {causes[0]}; {REMEDY}"
+    return np.where((starts <= stamps) & (stamps <= starts + lags + np.minimum(lags, SENDING_S)), stamps - starts, 0)

@@ -11,8 +11,8 @@ from loadgen.plan.declare import Trait, flag, names_with
 from loadgen.plan.options import SYSTEM_IDLE_CAP_S, Plan
 from loadgen.results.evidence import Evidence
 from loadgen.results.figures import stats
-from loadgen.results.figures.schema import UnofficialCode
-from loadgen.results.figures.tokens import TOKEN_GAP
+from loadgen.results.folder.usage import TOKEN_GAP
+from loadgen.results.verdict.schema import UnofficialCode
 
 Unofficial = Iterator[tuple[UnofficialCode, str]]
 OFFICIAL_DURATION_S = 900

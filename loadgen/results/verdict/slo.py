@@ -9,9 +9,11 @@ from loadgen.plan.values import Objective
 from loadgen.results.figures import stats
 from loadgen.results.figures.gaps import longest_gaps
 from loadgen.results.figures.latency import Latencies, distribution_of
-from loadgen.results.figures.schema import ObjectiveResult, RunFigures, ServiceLevel, Statistic
+from loadgen.results.figures.schema import Statistic
 from loadgen.results.folder.table import Table
-from loadgen.results.verdict.bounds import latencies_so_far
+from loadgen.results.schema import RunFigures
+from loadgen.results.verdict.doubt import latencies_so_far
+from loadgen.results.verdict.schema import ObjectiveResult, ServiceLevel
 
 
 def service_level(

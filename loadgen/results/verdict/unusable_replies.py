@@ -7,12 +7,13 @@ import numpy as np
 from loadgen.base.model import Json
 from loadgen.base.reasons import Code
 from loadgen.load.endpoints.base import OUTPUT_LIMITS
-from loadgen.results.figures import stats
 from loadgen.results.figures.latency import Latencies
+from loadgen.results.figures.tokens import too_long
 from loadgen.results.folder.table import Floats, Mask, Table
-from loadgen.results.verdict.bounds import outside_interval
+from loadgen.results.verdict.doubt import moves_rank
 
-NOTICEABLE_SHARE = 0.01
+STRAY_SHARE = 0.01
+"""A request that went wrong biases a figure as a slow one does not, so fewer are let pass. It is InferenceX's limit."""
 BURST_ITL_S, SLOWEST_HIDDEN_ITL_S = 0.0002, 0.001  # no engine decodes 5,000 tokens a second for one request
 BURST_CHUNKS, BURST_TOKENS = 16, 128  # a stream interval puts up to 100 tokens into a chunk, but sends each at once
 HELD_CHUNKS, HELD_S = 8, 0.02
@@ -35,23 +36,22 @@ def unusable_replies(ok: Table, values: Latencies, read_late_s: Floats, extra_bo
         return f"{mask.sum():,} of {len(ok):,} replies"
 
     if (no_usage := np.isnan(ok["input_tokens"] + ok["output_tokens"])).any():
-        voids = ("itl", "throughput") if no_usage.mean() > NOTICEABLE_SHARE else ()
-        found.append(UnusableReplies("no_usage", f"{count(no_usage)} had no usage, so their tokens are unknown", voids))
+        voids = ("itl", "throughput") if no_usage.mean() > STRAY_SHARE else ()
+        found.append(
+            UnusableReplies(
+                "no_usage", f"{count(no_usage)} had no usage, or a wrong one, so their tokens are unknown", voids
+            )
+        )
     if (overlong := too_long(ok)).any() and not any(extra_body.get(name) for name in OUTPUT_LIMITS):
-        voids = ("e2el",) if overlong.mean() > NOTICEABLE_SHARE else ()
+        voids = ("e2el",) if overlong.mean() > STRAY_SHARE else ()
         found.append(UnusableReplies("overlong", f"{count(overlong)} were longer than asked", voids))
     if (buffered := _buffered(ok, read_late_s)).any():
-        moved = buffered.mean() > 0.5 or any(_moves(name, values[name], ok, buffered) for name in ("ttft", "itl"))
+        moved = buffered.mean() > 0.5 or any(_moves(values[name], buffered) for name in ("ttft", "itl"))
         words = (
             f"{count(buffered)} came in bursts: something buffers the stream, as nginx does by default, and delays TTFT"
         )
         found.append(UnusableReplies("buffered", words, ("itl",) if moved else ()))
     return found
-
-
-def too_long(ok: Table) -> Mask:
-    """Some servers count an end-of-text token or two beyond the limit."""
-    return ok["output_tokens"] - ok["hidden_tokens"] > ok["planned_output_tokens"] + 2
 
 
 def _buffered(ok: Table, read_late_s: Floats) -> Mask:
@@ -64,7 +64,7 @@ def _buffered(ok: Table, read_late_s: Floats) -> Mask:
     return (at_once & (waited_s > np.fmax(HELD_S, SLOWEST_HIDDEN_ITL_S * tokens))) | first_held
 
 
-def _moves(metric: str, values: Floats, ok: Table, suspect: Mask) -> bool:
-    """Whether the P90 of all lies outside the interval of the others'."""
-    others, every = stats.describe(values[~suspect], ok["session"][~suspect]), stats.describe(values)
-    return every["p90"] is not None and outside_interval(metric, others, every["p90"])
+def _moves(values: Floats, suspect: Mask) -> bool:
+    """Whether the P90 of all replies is far from that of the others."""
+    known = ~np.isnan(values)
+    return bool((known & ~suspect).any()) and moves_rank(values[known & ~suspect], np.percentile(values[known], 90))

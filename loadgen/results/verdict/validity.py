@@ -1,20 +1,28 @@
-"""Whether a run's figures are true. Each rule yields the reasons that it finds against them."""
+"""Whether a run is valid: it finished, and nothing that is missing or in doubt can have moved a figure."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from loadgen.base.clock import NS_PER_S
 from loadgen.base.reasons import Code
 from loadgen.base.units import duration, percent
 from loadgen.results.evidence import Evidence
-from loadgen.results.figures.latency import METRICS, distribution_of
+from loadgen.results.figures.latency import METRICS
 from loadgen.results.folder.missing import missing_parts
-from loadgen.results.verdict.bounds import outside_interval
+from loadgen.results.folder.table import Floats
+from loadgen.results.verdict.doubt import (
+    SENDING_S,
+    TOLERANCE,
+    known_p90,
+    moves_rank,
+    moves_value,
+    owed_latencies,
+    p90_of_all,
+)
+from loadgen.results.verdict.unusable_replies import STRAY_SHARE
 
 Invalid = Iterator[tuple[Code, str]]
-OVERFLOW_LIMIT = 0.01
-OFF_BY = 0.03  # the most that frozen or unsent requests may take from the load
-STALL_SHARE, STALL_FLOOR_S = 0.05, 60.0
 
 
 def invalid_reasons(run: Evidence) -> dict[Code, str]:
@@ -48,41 +56,46 @@ def _failures(run: Evidence) -> Invalid:
         yield "no_success", "no measured request succeeded"
     if failed > limit * ended:
         yield "failure_limit", f"{failed} of {ended} measured requests failed, over the limit of {limit:.0%}"
-    if overflowed > OVERFLOW_LIMIT * (ended + overflowed):
+    if overflowed > STRAY_SHARE * (ended + overflowed):
         yield "context_overflow", f"{overflowed} requests overflowed the context; see --max-context-length"
-
-
-def _stalled(run: Evidence) -> Invalid:
-    if run.figures["requests"]["cancelled"]:
-        silent_s = run.measured["end"].max() - np.nan_to_num(run.measured["last_token"]).max()
-        if silent_s >= max(STALL_SHARE * run.folder.plan.duration, STALL_FLOOR_S):
-            yield "stalled", f"it ended with requests in flight and no token for {silent_s:.0f} s"
 
 
 def _frozen(run: Evidence) -> Invalid:
     lanes, rates = run.figures["lane_time"], run.figures["throughput"]
-    if not len(run.ok):
-        return
-    if lanes and lanes["frozen_s"] > OFF_BY * lanes["total_s"]:
+    if len(run.ok) and lanes and lanes["frozen_s"] > TOLERANCE * lanes["total_s"]:
         share = percent(lanes["frozen_s"] / lanes["total_s"])
         yield "stalled", f"{share} of the lanes' time went to requests that froze, so the load was lighter than asked"
     rate, least = rates["total_tokens_per_s"], rates["at_least"]["total_tokens_per_s"]
-    if rate and least and least < (1 - OFF_BY) * rate:
+    if rate and least and moves_value(rate, least):
         yield "stalled", f"the server froze: over the whole window it gave {least:,.0f} tok/s, not {rate:,.0f}"
 
 
 def _uncounted(run: Evidence) -> Invalid:
+    with_waits = owed_latencies(run.measured, _usual_connecting_s(run))
+    without = owed_latencies(run.measured, np.inf)
     for metric in METRICS:
-        figure = distribution_of(run.figures, metric)
-        p90, least = figure["p90"], figure["at_least"]["p90"]
-        if p90 is not None and least is not None and least > p90 and outside_interval(metric, figure, least):
-            counted = "with the unfinished requests and the waits for a connection"
-            yield "uncounted", f"P90 {metric.upper()} is at least {duration(least)} {counted}, not {duration(p90)}"
+        if not len(values := run.latencies[metric][~np.isnan(run.latencies[metric])]):
+            continue
+        printed = f"P90 {metric.upper()} is {duration(np.percentile(values, 90))}"
+        if moves_value(known_p90(without[metric]), p90 := known_p90(with_waits[metric])):
+            yield "uncounted", f"{printed}, but {duration(p90)} with the waits for a connection"
+        if moves_rank(values, p90 := p90_of_all(without[metric])):
+            yield "uncounted", f"{printed}, but about {duration(p90)} with the requests that did not finish"
+
+
+def _usual_connecting_s(run: Evidence) -> Floats:
+    """Each lane must connect once, which takes as long as the run's quickest connection even with no queue."""
+    connects_s = run.folder.table["connect_ns"] / NS_PER_S
+    by_time = run.measured["sent"].argsort()
+    firsts = by_time[np.unique(run.measured["lane"][by_time], return_index=True)[1]]
+    usual_s = np.full(len(run.measured), SENDING_S)
+    usual_s[firsts] += connects_s[connects_s > 0].min() if connects_s.any() else 0
+    return usual_s
 
 
 def _backlog(run: Evidence) -> Invalid:
     unsent, due = run.figures["requests"]["unsent"], len(run.measured)
-    if not run.folder.shape.lanes and unsent > OFF_BY * due:
+    if not run.folder.shape.lanes and unsent > TOLERANCE * due:
         cause = "the server is slower than the arrivals, or --conc caps them"
         yield "backlog", f"{unsent:,} of the {due:,} requests that fell due were never sent: {cause}"
 
@@ -118,7 +131,6 @@ RULES = (
     _stopped,
     _incomplete,
     _failures,
-    _stalled,
     _frozen,
     _uncounted,
     _backlog,

@@ -8,10 +8,12 @@ from loadgen.base.units import duration, percent
 from loadgen.results.evidence import NOTICEABLE_LOSS, Evidence
 from loadgen.results.figures import stats
 from loadgen.results.figures.latency import METRICS
+from loadgen.results.figures.power import gpu_readings
 from loadgen.results.figures.schema import Distribution
-from loadgen.results.figures.tokens import TOKEN_GAP
 from loadgen.results.folder.info import TokenizerInfo
-from loadgen.results.verdict.client_error import LOST_FLOOR_S, LOST_SHARE, lost_share
+from loadgen.results.folder.usage import TOKEN_GAP
+from loadgen.results.verdict.client_error import lost_share
+from loadgen.results.verdict.doubt import TOLERANCE
 
 DRIFT = 0.2
 
@@ -23,6 +25,7 @@ def warnings(run: Evidence) -> list[str]:
 
 def _folder(run: Evidence) -> Iterator[str]:
     yield from (event["text"] for event in run.folder.events if event["event"] == "warning")
+    yield from run.folder.usage_findings
     if run.folder.damaged_lines:
         yield f"{run.folder.damaged_lines} line(s) in the folder were cut short, and are left out"
 
@@ -71,16 +74,15 @@ def _missing_replies(run: Evidence) -> Iterator[str]:
 
 
 def _connecting(run: Evidence) -> Iterator[str]:
-    """A few very slow requests can widen a P90's interval until it hides this, and the run is then still valid."""
     lanes = run.figures["lane_time"]
-    if lanes and lanes["connecting_s"] > max(LOST_SHARE * lanes["total_s"], LOST_FLOOR_S):
+    if lanes and lanes["connecting_s"] > TOLERANCE * lanes["total_s"]:
         share, least = lanes["connecting_s"] / lanes["total_s"], run.figures["ttft_s"]["at_least"]["p90"]
         yield f"waits for a connection took {percent(share)} of the lanes' time; P90 TTFT with them: {duration(least)}"
 
 
 def _client_bound(run: Evidence) -> Iterator[str]:
-    """Below the floors of the rule that makes a run invalid."""
-    if (share := lost_share(run.figures["lane_time"])) > LOST_SHARE and not run.figures["client"]["starved"]:
+    """Against very short replies, the delays that the rule of validity lets pass can add up."""
+    if (share := lost_share(run.figures["lane_time"])) > TOLERANCE and not run.figures["client"]["starved"]:
         yield f"the client's own steps took {percent(share)} of the lanes' time, and throughput is lower by as much"
 
 
@@ -149,9 +151,12 @@ def _power(run: Evidence) -> Iterator[str]:
     if (power := run.figures["power"]) is None:
         return
     if power["watts"] is None:
-        yield f"power is not given: a GPU has readings for only {percent(power['covered'])} of the run"
+        cause = next((f" ({gap['cause']})" for gap in power["gaps"] if gap["cause"]), "")
+        yield f"power is not given: a GPU has readings for only {percent(power['covered'])} of the run{cause}"
     elif power["gaps"]:
         yield f"power has {len(power['gaps'])} gap(s), which count at their GPU's mean"
+    if power["watts"] and all(np.ptp(gpu.watts) == 0 for gpu in gpu_readings(run.folder)):
+        yield "the power readings never changed, so they may be from before the load; check the meter or exporter"
     if (gpus := run.figures["throughput"]["gpus"]) and power["watts"] and gpus != power["gpus"]:
         yield f"power is that of {power['gpus']} GPU(s), but --gpus is {gpus}; --power takes GPU indexes and URLs"
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from loadgen.base.errors import InputError
 from loadgen.load.schedule.lanes import SessionOrder
-from loadgen.results.figures.schema import Summary
 from loadgen.results.folder.table import Floats, Mask, Table
 from loadgen.results.run import Run
+from loadgen.results.schema import Summary
 from loadgen.simulation.server.settings import Settings
 
 MOST_MEASURED, MOST_WARM_UP = 400, 100  # requests of a run that are fitted to, unless it has more lanes

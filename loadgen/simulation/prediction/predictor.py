@@ -8,8 +8,8 @@ from pathlib import Path
 
 from loadgen.load.schedule.lanes import SessionOrder
 from loadgen.plan.options import Plan
-from loadgen.results.figures.schema import Summary
 from loadgen.results.run import Run
+from loadgen.results.schema import Summary
 from loadgen.simulation.prediction.rehearse import rehearse
 from loadgen.simulation.prediction.schema import Capacity, PredictedFigure, PredictedName
 from loadgen.simulation.server.settings import Settings

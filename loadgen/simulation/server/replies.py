@@ -1,4 +1,4 @@
-"""Wording the simulator's replies, in each API. A request with tools is answered with a call of one."""
+"""Wording the simulator's replies, in each API. A reply is text, or the call of a tool."""
 
 import itertools
 import random

@@ -38,7 +38,7 @@ class CompletionRequest(NamedTuple):
     call: WantedCall | None
 
 
-def read_request(body: bytes, api: str, reader: PromptReader) -> CompletionRequest:
+def read_request(body: bytes, api: str, reader: PromptReader, call_tools: bool) -> CompletionRequest:
     """Raises ValueError with words for the client."""
     try:
         request = orjson.loads(body)
@@ -51,7 +51,7 @@ def read_request(body: bytes, api: str, reader: PromptReader) -> CompletionReque
             prompt, last = reader.chat(definitions + chat), chat[-1][1]
         max_tokens = int(next(filter(None, map(request.get, LIMIT_FIELDS)), DEFAULT_MAX_TOKENS))
         usage = bool((request.get("stream_options") or {}).get("include_usage"))
-        call = _wanted_call(tools, request.get("tool_choice")) if api != "completions" else None
+        call = _wanted_call(tools, request.get("tool_choice")) if call_tools and api != "completions" else None
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise ValueError(f"malformed request ({error!r})") from None
     if max_tokens < 1:

@@ -66,6 +66,8 @@ class Settings:
         "429, 500, reset, stall, cut-off, garbage, endless-line or slow-read, each with a share of requests "
         "(default 0.05); restart:SECONDS; die:SECONDS; corrupt:TOKENS[@BATCH]; or all[:SHARE]. "
         "May be repeated", Trait.REPEATS)
+    call_tools: bool = _option(False, v.switch, "",
+        "answer a request that has tools with a call of one, which a real agent would run (default: plain text)")
     seed: int = _option(0, v.whole(0), "N", "for faults, acceptance and the hash of the router")
     # fmt: on
 

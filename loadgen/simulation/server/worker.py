@@ -73,7 +73,7 @@ class SimulatedWorker:
             await _hang(request)
         api = API_BY_PATH[request.path]
         try:
-            asked = read_request(await request.read(), api, self._reader)
+            asked = read_request(await request.read(), api, self._reader, self.settings.call_tools)
         except ValueError as error:
             return _refuse(400, str(error))
         limit = self.settings.max_context

@@ -24,7 +24,7 @@ CAPTURES += [f"{server}/overflow.json" for server in ("llama.cpp", "sglang-route
 
 def read(pieces, keep_text=False):
     """Each piece is bytes, or a time and bytes."""
-    reader = StreamReader(Reply(), Request(b"", [], 0, keep_text), Chat.read_event)
+    reader = StreamReader(Reply(sent_ns=0), Request(b"", [], 0, keep_text), Chat.read_event)
     for piece in pieces:
         now, data = piece if isinstance(piece, tuple) else (0, piece)
         if data and reader.feed(data, now):
@@ -234,3 +234,39 @@ def test_real_engines_replies_are_read_rightly():
         assert (reply.error, reply.finish_reason, reply.hidden_tokens) == (None, "length", 0), name
     for path in folder.glob("*/*overflow*.json"):
         assert read_failure("http_error", path.read_bytes()).kind == "overflow", path
+
+
+SPACE, EMPTY = event({"content": " "}), event({"content": ""})
+
+
+@pytest.mark.parametrize(
+    ("head", "tokens", "first_ms"),
+    [
+        ([(1, SPACE)], 5, 600),
+        ([(1, SPACE)], 10, 600),
+        ([(1, EMPTY)], 10, 600),
+        ([(1, EMPTY)], 6, 600),
+        ([(1, EMPTY), (300, EMPTY)], 10, 600),
+        ([(590, SPACE)], 6, 590),
+        ([(590, EMPTY)], 11, 590),
+        ([(200, SPACE)], 11, 200),
+        ([(200, EMPTY)], 6, 200),
+    ],
+)
+def test_a_greeting_is_no_first_token_but_a_blank_token_is(head, tokens, first_ms):
+    timed = [(0, ROLE), *head, *((600 + 10 * n, TOKEN) for n in range(5)), (640, ending(9, tokens))]
+    reply = read(streamed(*((ms * 10**6, data) for ms, data in timed)))
+    assert reply.first_token_ns == first_ms * 10**6
+
+
+@pytest.mark.parametrize(
+    ("usage", "tokens"),
+    [
+        ({"completion_tokens": 60, "reasoning_tokens": 45, "total_tokens": 69}, 60),
+        ({"completion_tokens": 15, "reasoning_tokens": 45}, 60),
+        ({"completion_tokens": 40, "reasoning_tokens": 20, "total_tokens": 69}, 60),
+    ],
+)
+def test_reasoning_that_is_counted_apart_is_added(usage, tokens):
+    last = event({}, "length") + event(usage={"prompt_tokens": 9, **usage})
+    assert read(streamed(TOKEN, last)).output_tokens == tokens

@@ -215,6 +215,18 @@ def test_the_pause_after_a_failure_holds_within_and_between_sessions(pause, sent
     assert [sent.sent_s for sent in rehearsal.sent] == pytest.approx(sent_s)
 
 
+@pytest.mark.parametrize(("rule", "stops"), [("clear", False), ("harness", True)])
+def test_two_early_failures_stop_a_run_only_by_the_harnesss_rule(rule, stops):
+    outcomes = itertools.chain(["failed"] * 2, itertools.repeat("ok"))
+    rehearsal = rehearse([call(0, 1)], serve=lambda _: (1, next(outcomes)), failure_rule=rule)
+    assert (rehearsal.control.stopped is not None) == stops
+
+
+def test_the_warm_ups_timeout_counts_from_its_last_request():
+    rehearsal = rehearse([call(k, k + 1) for k in range(30)], at_s=[0.5], warmup=10, warmup_timeout=3)
+    assert rehearsal.control.stopped is None and rehearsal.control.began_ns == to_ns(22)
+
+
 def test_exactly_the_limit_does_not_stop_a_run():
     outcomes = itertools.cycle(["ok"] * 9 + ["failed"])
     assert rehearse([call(0, 1)], serve=lambda _: (1, next(outcomes))).control.stopped is None

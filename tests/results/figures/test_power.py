@@ -1,5 +1,6 @@
 """Power and cost, from readings whose truth is known, and from NVML's on an H200."""
 
+import asyncio
 import csv
 import json
 import shutil
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 from loadgen import load_run
-from loadgen.engines.power import MeterError, read_dcgm_page, read_table
+from loadgen.engines.power import DCGM_ENERGY, DCGM_POWER, MeterError, open_meters, read_dcgm_page, read_table
 from loadgen.results.folder.folder import line
 from tests.results.report.folders import ns, record, write_run
 from tests.support import shared
@@ -82,3 +83,20 @@ def test_the_tools_tables_and_pages_are_read():
     series = [("0", "1", 310.5), ("0", "2", 310.5), ("1", "", 140737488355328)]
     page = "".join(f'DCGM_FI_DEV_POWER_USAGE{{gpu="{g}",GPU_I_ID="{i}",modelName="a, b"}} {w}\n' for g, i, w in series)
     assert read_dcgm_page(page + 'DCGM_FI_DEV_GPU_UTIL{gpu="2"} 7\n') == {"0": 310.5, "1": None}
+
+
+def test_readings_that_never_change_are_doubted(tmp_path):
+    assert any("never changed" in text for text in with_power(tmp_path, lambda t: {"0": 71})["warnings"])
+
+
+def test_an_exporters_page_counts_only_once_it_has_been_renewed():
+    joules = iter([5, 5, 6, 6])
+
+    async def fetch(url):
+        return 200, f'{DCGM_POWER}{{gpu="0"}} 71\n{DCGM_ENERGY}{{gpu="0"}} {next(joules)}\n'.encode()
+
+    (meter,) = open_meters(["http://exporter"], fetch)
+    assert asyncio.run(meter.read()) == {"0": 71}
+    with pytest.raises(MeterError, match="renewed"):
+        asyncio.run(meter.read())
+    assert asyncio.run(meter.read()) == asyncio.run(meter.read()) == {"0": 71}

@@ -45,6 +45,7 @@ def write_run(path, records, events=(("end", 3600, {}),), stalls=(), setup=None,
     (path / "shards/0/records.jsonl").write_bytes(b"".join(map(line, records)))
     usual = {"tick_ns": 2 * 10**7, "cpu_s": 1, "peak_bytes": 1, "lag_us": [], "stalls": []}
     found = {"stalls": [[ns(t), round(s * 1e9)] for t, s in stalls], "lag_us": [[round(s * 1e6), 1] for _, s in stalls]}
+    found["lag_us"].append([0, round(plan.duration * 50)])
     (path / "shards/0/audit.jsonl").write_bytes(
         line(usual | {"ns": ns(0)}) + line(usual | found | {"ns": ns(plan.duration)})
     )

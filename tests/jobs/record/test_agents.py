@@ -19,7 +19,7 @@ SYSTEM, TOKENS, TURNS = TEXT * 4, 24, 3
 
 @pytest.fixture(scope="module")
 def server():
-    with simulator("--model", "m") as url:
+    with simulator("--model", "m", "--call-tools") as url:
         yield url
 
 

@@ -8,8 +8,9 @@ from loadgen.base.files import plain
 from loadgen.cli.options import Parser, given
 from loadgen.cli.replay import CONC_HELP, add_sweep_flags
 from loadgen.inferencex.environment import JobEnvironment
+from loadgen.inferencex.export import ARTIFACTS
 from loadgen.jobs.options import with_recipe
-from loadgen.jobs.sidecar import ARTIFACTS, Sidecar
+from loadgen.jobs.sidecar import Sidecar
 from loadgen.jobs.sweep import read_points
 from loadgen.plan.options import Plan, make_plan
 from loadgen.run.process import slurm

@@ -17,6 +17,7 @@ from loadgen.results.folder.table import Floats, Table
 from loadgen.results.run import Run
 
 RECORDS, AGGREGATE, TABLE = "profile_export.jsonl", "profile_export_aiperf.json", "profile_export_aiperf.csv"
+ARTIFACTS = "aiperf_artifacts"  # their folder, within that of a point
 OVERFLOWS = "skipped_context_overflow_count"
 PRODUCER = {"producer": "loadgen", "loadgen_version": __version__, "aiperf_version": f"loadgen-{__version__}"}
 PHASES = {"profile": "profiling", "warmup": "warmup"}

@@ -10,7 +10,7 @@ from loadgen.golden.curves import load_curves
 from loadgen.inferencex.recipes.check import check_file
 from loadgen.inferencex.recipes.rules import ASK, BREACH, UNDECIDED
 from loadgen.results.comparison.frontier import ENOUGH_POINTS
-from loadgen.results.comparison.sweep import summarize
+from loadgen.results.comparison.sweep import Published, summarize
 from loadgen.results.comparison.sweep_schema import SweepPoint, SweepSummary
 from loadgen.results.figures.schema import AcceptanceFigures
 from loadgen.results.report.markdown import bullets, escaped, markdown_table
@@ -20,16 +20,16 @@ from loadgen.results.report.tables import Grid, stamped
 from loadgen.results.run import Run
 
 
-def pull_request_block(sweeps: dict[str, list[Run]]) -> str:
-    sweep = summarize(sweeps)
+def pull_request_block(sweeps: dict[str, list[Run]], published: Published | None = None) -> str:
+    sweep = summarize(sweeps, published)
     runs = {str(run.path): run for each in sweeps.values() for run in each}
     title = f"{', '.join(dict.fromkeys(point['model'] or 'no model' for point in sweep['points']))}"
     unit = "tok/s per GPU" if sweep["per_gpu"] else "total tok/s"
     head = ["Config", "conc", unit, "P90 TTFT", "P90 E2EL", "P90 interactivity", "cache hit", "AL", "frontier", "run"]
-    grid = Grid(head, [_row(point, runs[point["folder"]]) for point in sweep["points"]])
+    grid = Grid(head, [_row(point, runs.get(point["folder"])) for point in sweep["points"]])
     lines = [
         _coverage(sweep),
-        *_acceptances(sweep["points"], runs),
+        *_acceptances([point for point in sweep["points"] if not point["published"]], runs),
         *(f"Engine: {line}" for line in engine_lines(list(runs.values())) or ["not known"]),
         *_recipe_checks(list(runs.values())),
         *dict.fromkeys(
@@ -41,8 +41,8 @@ def pull_request_block(sweeps: dict[str, list[Run]]) -> str:
     return "\n\n".join([heading, markdown_table(grid, left=(0, 8, 9)), bullets(lines)])
 
 
-def _row(point: SweepPoint, run: Run) -> list[str]:
-    length = run.summary["acceptance"]["measured"]
+def _row(point: SweepPoint, run: Run | None) -> list[str]:
+    length = run.summary["acceptance"]["measured"] if run else None
     return [
         point["sweep"],
         str(point["conc"]),

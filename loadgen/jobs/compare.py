@@ -1,14 +1,14 @@
 """Comparing two folders of runs, ours or the AgentX harness's, and the gate of `--fail-over`."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from loadgen.base.errors import InputError
 from loadgen.base.files import write_whole
 from loadgen.base.model import Outcome
-from loadgen.inferencex.export import RECORDS
-from loadgen.inferencex.read_export import read_export
+from loadgen.inferencex.importing.convert import CorpusSource
+from loadgen.inferencex.importing.find import run_folders
 from loadgen.plan import values
 from loadgen.plan.declare import read_option
 from loadgen.results.comparison.compare import Sample, by_load, compare
@@ -16,7 +16,6 @@ from loadgen.results.comparison.gate import gate
 from loadgen.results.comparison.schema import GatedComparison
 from loadgen.results.comparison.workload import workload_of
 from loadgen.results.figures.latency import METRICS
-from loadgen.results.folder.read import find_runs
 from loadgen.results.report.comparison import comparison_page
 from loadgen.results.report.page import render_page
 from loadgen.results.run import Run
@@ -50,30 +49,31 @@ def compare_folders(options: CompareOptions) -> GatedComparison:
 
 
 def read_samples(path: Path) -> list[Sample]:
-    """The runs at or below `path`, reduced to what both tools record."""
-    if ours := find_runs(path):
-        return [_sample(Run(folder)) for folder in ours]
-    patterns = ("*/" * depth + RECORDS for depth in range(4))
-    if not (theirs := [file for pattern in patterns for file in sorted(path.glob(pattern))]):
-        raise InputError(f"{path}: holds no run of loadgen or of the AgentX harness")
-    return list(map(read_export, theirs))
+    """The runs at or below `path`."""
+    with tempfile.TemporaryDirectory(prefix="loadgen-") as converted:
+        return [
+            _sample(Run(folder), source)
+            for source, folder in run_folders(path, Path(converted), CorpusSource()).items()
+        ]
 
 
-def _sample(run: Run) -> Sample:
+def _sample(run: Run, path: Path) -> Sample:
     summary = run.summary
     ok, values = run.successes()
     columns = {name: values[name] for name in METRICS}
     columns |= {name: ok[name] for name in ("session", "sent", "end", "input_tokens", "output_tokens")}
     table = run.folder.table
     in_profile = table.has("phase", "profile")
+    imported = run.folder.setup.imported
+    counted = [each for each in get_args(Outcome) if imported is None or each in imported.outcomes]
     return Sample(
-        path=run.path,
+        path=path,
         load=run.load,
         workload=workload_of(run),
         invalid_reasons=summary["invalid_reasons"],
         simulated=summary["simulated"],
         turns=list(zip(ok.texts("stream"), ok["turn"].astype(int).tolist(), strict=True)),
         columns=columns,
-        outcomes={each: table["session"][in_profile & table.has("outcome", each)] for each in get_args(Outcome)},
+        outcomes={each: table["session"][in_profile & table.has("outcome", each)] for each in counted},
         summary=summary,
     )

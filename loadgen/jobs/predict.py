@@ -11,6 +11,8 @@ from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.files import user_path, write_json
 from loadgen.base.model import Json
+from loadgen.inferencex.importing.convert import CorpusSource
+from loadgen.inferencex.importing.find import default_place, run_folders
 from loadgen.plan.declare import Trait, names_with, overridden, read_fields
 from loadgen.plan.options import Plan, make_plan, stored_options
 from loadgen.plan.shape import LoadShape
@@ -53,9 +55,9 @@ def fitted_server(path: Path) -> Settings:
 def predict(options: PredictOptions, console: Console) -> Prediction:
     if unknown := sorted(options.changes.keys() - {*WHAT_IFS, *PLAN_OPTIONS}):
         raise InputError(f"unknown option {unknown[0]!r}")
-    if not (runs := _measured_runs(options.runs)):
+    if not (runs := _measured_runs(options.runs, traces := options.changes.get("traces"))):
         raise InputError("a prediction needs a run to fit to")
-    like = None if options.like is None else Run(options.like)
+    like = None if options.like is None else _one_run(options.like, traces)
     what_ifs = read_fields(Settings, {name: x for name, x in options.changes.items() if name in WHAT_IFS})
     plan = _plan(like or runs[0], {name: x for name, x in options.changes.items() if name not in WHAT_IFS})
     out = user_path(plan.out or f"runs/predicted-{datetime.now():%Y%m%d-%H%M%S}")
@@ -115,12 +117,19 @@ def _write_points(
     return runs, points
 
 
-def _measured_runs(paths: tuple[Path, ...]) -> list[Run]:
-    runs: list[Run] = []
-    for path in paths:
-        if not (found := find_runs(path)):
-            raise InputError(f"{path}: holds no run")
-        runs += map(Run, found)
+def _runs_in(path: Path, traces: object) -> list[Run]:
+    corpus = CorpusSource(None if traces is None else str(traces), download=True)
+    return list(map(Run, run_folders(path, default_place(path), corpus).values()))
+
+
+def _one_run(path: Path, traces: object) -> Run:
+    if len(runs := _runs_in(path, traces)) > 1:
+        raise InputError(f"--like {path}: holds {len(runs)} runs; name one")
+    return runs[0]
+
+
+def _measured_runs(paths: tuple[Path, ...], traces: object = None) -> list[Run]:
+    runs = [run for path in paths for run in _runs_in(path, traces)]
     if len({run.summary["model"] for run in runs}) > 1:
         raise InputError("the runs are of different models, and one fit is of one server")
     return runs

@@ -10,7 +10,7 @@ from loadgen.base.files import write_json
 from loadgen.inferencex.aggregate import aggregate, job_fields
 from loadgen.inferencex.environment import JobEnvironment
 from loadgen.inferencex.exit_status import STILL_PASSES, job_failure
-from loadgen.inferencex.export import write_aiperf
+from loadgen.inferencex.export import ARTIFACTS, write_aiperf
 from loadgen.inferencex.export_metrics import NAME
 from loadgen.jobs.drain import Drain
 from loadgen.jobs.sidecar_power import JobPower
@@ -19,8 +19,6 @@ from loadgen.plan.options import Plan
 
 if TYPE_CHECKING:
     from loadgen.results.run import Run
-
-ARTIFACTS = "aiperf_artifacts"
 
 
 class Sidecar:

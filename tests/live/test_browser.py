@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.live.common import LOADGEN, expect, run, simulator
+from tests.support import shared
 
 pytestmark = pytest.mark.browser
 
@@ -43,4 +44,10 @@ def test_a_run_a_sweep_and_a_comparison_are_drawn(browser, tmp_path):
         run(*LOADGEN, "replay", "--url", url, "--out", sweep, *load, capture_output=True)
     run(*LOADGEN, "compare", sweep / "conc_4", sweep / "conc_8", "--html", comparison, capture_output=True)
     for page in sweep / "conc_4/report.html", sweep / "report.html", comparison:
+        check(browser, page)
+
+
+def test_the_harnesss_sweeps_are_drawn_on_one_page(browser, tmp_path):
+    run(*LOADGEN, "report", shared("data/harness_runs"), "--out", tmp_path, check=True, capture_output=True)
+    for page in tmp_path / "report.html", *tmp_path.glob("harness/*/tp4/conc_1/report.html"):
         check(browser, page)

@@ -1,4 +1,4 @@
-"""loadgen beside the AgentX harness on the simulator, and a recorded replay in both. It takes about seven minutes."""
+"""loadgen beside the AgentX harness, a recorded replay in both, and the harness's folders in loadgen."""
 
 import json
 import os
@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from loadgen.workload.corpus import open_corpus
-from tests.live.common import LOADGEN, TOKENIZER, expect, records, replay, run, server, simulator
+from tests.live.common import LOADGEN, TOKENIZER, expect, predict, records, replay, run, server, simulator
 from tests.live.harness import bounded, entries, harness_command, scaled
 from tests.live.installs import AIPERF
+from tests.live.real_engine import MAX_CONTEXT, Case
 from tests.support import shared
 
 pytestmark = pytest.mark.harness
@@ -113,3 +114,53 @@ def test_the_harness_plays_what_the_proxy_recorded(tmp_path):
         )
     count = json.loads((tmp_path / "again/profile_export_aiperf.json").read_text())["request_count"]["avg"]
     expect(count, f"the harness loads the recorded trace and plays {count:.0f} requests of it")
+
+
+def fitting_traces(source, out):
+    """Those that fit the engine's window, with their waits cut to a hundredth."""
+    out.mkdir()
+    for path in sorted(source.glob("*.json")):
+        trace = json.loads(path.read_bytes())
+        if max(entry.get("in", 0) + entry.get("out", 0) for entry in entries(trace["requests"])) < MAX_CONTEXT - 500:
+            (out / path.name).write_text(json.dumps(scaled(trace, 100)))
+    return out
+
+
+@pytest.mark.vllm
+def test_its_runs_on_real_vllm_are_reported_with_its_own_figures_and_predicted(tmp_path, traces, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    traces, folders = fitting_traces(traces, tmp_path / "traces"), {conc: tmp_path / f"conc_{conc}" for conc in (2, 4)}
+    with Case("vllm", tmp_path).serve(STANDIN_STEP_MS="10", STANDIN_PREFILL_TPS="40000") as engine:
+        for conc, folder in folders.items():
+            command = harness_command(AIPERF, engine.url, "tiny", traces, conc, 90, folder, tmp_path)
+            command.remove("--no-server-metrics")
+            bounded([*command, "--slice-duration", 1, "--warmup-requests-per-lane", 1])
+    for folder in folders.values():
+        check_report(folder)
+    prediction = predict(folders[2], tmp_path / "predicted", "--like", folders[4])
+    for name, error in next(iter(prediction["own_errors"].values())).items():
+        expect(abs(error) <= 0.25, f"the fit misses its own run's P90 {name} by {error:+.1%}")
+    for name, figure in prediction["points"][0]["figures"].items():
+        claim = f"{name} at 4 lanes: {figure['value']:,.4f} predicted from 2, {figure['measured']:,.4f} measured"
+        expect(figure["low"] <= figure["measured"] <= figure["high"], claim)
+
+
+def check_report(folder):
+    theirs = json.loads((folder / "profile_export_aiperf.json").read_text())
+    ours = json.loads(run(*LOADGEN, "report", folder, "--json", capture_output=True).stdout)
+    latencies = {"ttft_s": "time_to_first_token", "itl_s": "inter_token_latency", "e2el_s": "request_latency"}
+    pairs = {
+        f"{name} {statistic}": (1e3 * ours[own][statistic.replace("avg", "mean")], theirs[name][statistic])
+        for own, name in latencies.items()
+        for statistic in ("p50", "p90", "p99", "avg")
+    }
+    pairs["requests"] = ours["requests"]["ok"], theirs["request_count"]["avg"]
+    pairs["ideal hit"] = 100 * ours["cache"]["ideal_hit"], theirs["theoretical_prefix_cache_hit"]["avg"]
+    for kind in "input", "output":  # its own rates are over the whole phase, and InferenceX's over this span
+        rate = theirs[f"{kind}_sequence_length"]["sum"] / theirs["benchmark_duration"]["avg"]
+        pairs[f"{kind} tok/s"] = ours["throughput"][f"{kind}_tokens_per_s"], rate
+    for name, (own, their) in pairs.items():
+        expect(own == pytest.approx(their, rel=1e-6), f"{folder.name}, {name}: {own:,.4f} against {their:,.4f}")
+    checks = {name: check["verdict"] for name, check in ours["engines"]["cross_check"].items()}
+    expect(set(checks.values()) == {"agree"} and ours["valid"], f"{folder.name} is valid, and the engine's {checks}")

@@ -66,7 +66,7 @@ class Sample:
     turns: list[tuple[str, int]]  # each request's stream, and its turn in that
     columns: dict[str, Floats]  # the latencies, and session, sent, end, input_tokens, output_tokens
     outcomes: Outcomes
-    summary: Summary | None = None  # the harness has none
+    summary: Summary
 
 
 def by_load(a: list[Sample], b: list[Sample]) -> list[tuple[list[Sample], list[Sample]]]:
@@ -90,7 +90,7 @@ def compare(a: list[Sample], b: list[Sample]) -> Comparison:
     verdicts = {point["verdict"] for point in points}
     return {
         "simulated": any(sample.simulated for sample in (*a, *b)),
-        "predicted": any(sample.summary["predicted"] for sample in (*a, *b) if sample.summary),
+        "predicted": any(sample.summary["predicted"] for sample in (*a, *b)),
         "verdict": _overall(verdicts),
         "invalid": any(sample.invalid_reasons for sample in (*a, *b)),
         "warnings": warnings,
@@ -140,9 +140,7 @@ def _point(a: list[Sample], b: list[Sample]) -> ComparisonPoint:
     point = ComparisonPoint(
         load=a[0].load, verdict=_overall(verdicts), method=method, rows=rows, outcomes=outcomes, explanation=None
     )
-    of_a, of_b = typical(a).summary, typical(b).summary
-    if of_a and of_b:
-        point["explanation"] = explain(of_a, of_b, point)
+    point["explanation"] = explain(typical(a).summary, typical(b).summary, point)
     return point
 
 

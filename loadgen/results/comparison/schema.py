@@ -66,7 +66,7 @@ class ComparisonPoint(TypedDict):
     method: str  # where the intervals come from
     rows: list[ComparisonRow]
     outcomes: list[OutcomeRow]  # those that both sides record, and that either had
-    explanation: Explanation | None  # None if a side is the harness's
+    explanation: Explanation | None
 
 
 class Comparison(TypedDict):

@@ -8,11 +8,13 @@ from typing import Literal
 
 from loadgen.base.errors import InputError
 from loadgen.results.comparison.frontier import ENOUGH_POINTS, frontier, gap_fillers
-from loadgen.results.comparison.sweep_schema import Frontier, SweepPoint, SweepSummary
-from loadgen.results.comparison.workload import SAMPLE_OPTIONS, workload_of
+from loadgen.results.comparison.sweep_schema import Frontier, PublishedPoint, SweepPoint, SweepSummary
+from loadgen.results.comparison.workload import SAMPLE_OPTIONS, named_workload, workload_of
 from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import find_runs
 from loadgen.results.run import Run
+
+Published = dict[str, list[PublishedPoint]]
 
 
 class StoredSweep:
@@ -38,11 +40,18 @@ class StoredSweep:
         return all(run.valid for run in self.runs)
 
 
-def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
+def summarize(sweeps: dict[str, list[Run]], published: Published | None = None) -> SweepSummary:
     """One frontier over all the runs given, as one curve may mix topologies."""
     named = [(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=lambda run: run.load)]
-    per_gpu = all(run.summary["throughput"]["gpus"] for _, run in named)
+    others = [(name, point) for name, points in (published or {}).items() for point in points]
+    per_gpu = all(run.summary["throughput"]["gpus"] for _, run in named) and all(point.gpus for _, point in others)
     points = [_point(name, run, per_gpu) for name, run in named]
+    if others:
+        points += [_published_point(name, point, per_gpu) for name, point in others]
+        order = list(dict.fromkeys(point["sweep"] for point in points))
+        points.sort(key=lambda point: (order.index(point["sweep"]), point["rate"] or point["conc"]))
+    workloads = [(run.path, workload_of(run)) for _, run in named if run.valid]
+    workloads += [(point.path, named_workload(point.model, point.corpus)) for _, point in others]
     by_e2el = _frontier(points, "e2el_p90_s")
     by_interactivity = _frontier(points, "itl_p90_s")  # a lower ITL is a higher interactivity
     by_e2e_interactivity = _frontier(points, "e2e_interactivity_p90")
@@ -63,7 +72,7 @@ def summarize(sweeps: dict[str, list[Run]]) -> SweepSummary:
         "power_frontier": _frontier(points, "e2el_p90_s", "tokens_per_s_per_mw"),
         "cheapest": _cheapest(points),
         "warnings": [
-            *_mixed_workloads([run for _, run in named if run.valid]),
+            *_mixed_workloads(workloads),
             *_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity}),
         ],
         "points": points,
@@ -105,6 +114,44 @@ def _point(sweep: str, run: Run, per_gpu: bool) -> SweepPoint:
         "e2e_interactivity_p90": summary["e2e_interactivity"]["p90"],
         "on_e2e_interactivity_frontier": False,
         "gated": False,
+        "published": False,
+    }
+
+
+def _published_point(sweep: str, point: PublishedPoint, per_gpu: bool) -> SweepPoint:
+    total, watts = point.total_tokens_per_s, point.watts
+    return {
+        "sweep": sweep,
+        "folder": str(point.path),
+        "model": point.model,
+        "conc": point.conc,
+        "rate": None,
+        "valid": not point.invalid_reasons,
+        "official": point.official,
+        "simulated": point.simulated,
+        "predicted": False,
+        "invalid_reasons": " ".join(point.invalid_reasons),
+        "ttft_p90_s": point.ttft_p90_s,
+        "itl_p90_s": point.itl_p90_s,
+        "e2el_p90_s": point.e2el_p90_s,
+        "interactivity_p90": point.interactivity_p90,
+        "output_tokens_per_s": point.output_tokens_per_s,
+        "total_tokens_per_s": total,
+        "gpus": point.gpus,
+        "cache_hit": point.cache_hit,
+        "limited_by": "unknown",
+        "slo_passed": None,
+        "throughput": total / point.gpus if per_gpu and total and point.gpus else total,
+        "on_e2el_frontier": False,
+        "on_interactivity_frontier": False,
+        "watts": watts,
+        "tokens_per_s_per_mw": 1e6 * total / watts if total and watts else None,
+        "cost_per_million_tokens": None,
+        "cost_per_agent_hour": None,
+        "e2e_interactivity_p90": point.e2e_interactivity_p90,
+        "on_e2e_interactivity_frontier": False,
+        "gated": False,
+        "published": True,
     }
 
 
@@ -141,12 +188,12 @@ def hint(found: Frontier) -> str:
     return " and ".join(f"--conc {','.join(map(str, concs))} on {name}" for name, concs in by_sweep.items())
 
 
-def _mixed_workloads(runs: list[Run]) -> Iterator[str]:
+def _mixed_workloads(workloads: list[tuple[Path, dict[str, object]]]) -> Iterator[str]:
     """One sentence for each setting that differs, with the first run that has each value."""
     first_with: dict[str, dict[str, Path]] = {}
-    for run in runs:
-        for name, value in workload_of(run).items():
-            first_with.setdefault(name, {}).setdefault(str(value), run.path)
+    for path, workload in workloads:
+        for name, value in workload.items():
+            first_with.setdefault(name, {}).setdefault(str(value), path)
     for name, paths in first_with.items():
         if len(paths) > 1 and name not in SAMPLE_OPTIONS:
             values = ", ".join(f"{value} in {path}" for value, path in paths.items())
@@ -162,6 +209,8 @@ def _warnings(points: list[SweepPoint], per_gpu: bool, frontiers: dict[str, Fron
             if found["suggested_conc"]:
                 text += f"; try {hint(found)}"
             yield text
+    if lacking := sum(point["published"] and not point["e2e_interactivity_p90"] for point in points):
+        yield f"{lacking} published point(s) state no normalised interactivity, so that frontier is drawn without them"
     for point in points:
         if not point["valid"]:
             yield f"{point['folder']} is invalid ({point['invalid_reasons']}) and kept off the frontier"

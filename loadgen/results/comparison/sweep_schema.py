@@ -1,8 +1,34 @@
-"""The shape of `sweep.json`."""
+"""The shape of `sweep.json`, and of a point that comes to it without a run."""
 
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TypedDict
 
 from loadgen.results.diagnosis.schema import LimitCode
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedPoint:
+    """The figures that another tool gave for a run whose records we do not have."""
+
+    path: Path
+    model: str | None
+    corpus: str | None
+    conc: int
+    successes: int | None
+    invalid_reasons: list[str]
+    official: bool
+    simulated: bool
+    ttft_p90_s: float | None
+    itl_p90_s: float | None
+    e2el_p90_s: float | None
+    interactivity_p90: float | None
+    output_tokens_per_s: float | None
+    total_tokens_per_s: float | None
+    e2e_interactivity_p90: float | None = None
+    gpus: int | None = None
+    cache_hit: float | None = None
+    watts: float | None = None
 
 
 class SweepPoint(TypedDict):
@@ -38,6 +64,7 @@ class SweepPoint(TypedDict):
     e2e_interactivity_p90: float | None  # 1 / P90 of (E2EL / output tokens)
     on_e2e_interactivity_frontier: bool
     gated: bool  # on the E2EL or the interactivity frontier but not on that one, so InferenceX's policy would drop it
+    published: bool  # it has no records, and `folder` is where its figures were read
 
 
 class Frontier(TypedDict):

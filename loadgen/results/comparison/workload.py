@@ -17,10 +17,20 @@ def workload_of(run: Run) -> dict[str, object]:
         "corpus": run.folder.info.corpus_digest,
     }
     names = names_with(Plan, Trait.WORKLOAD | Trait.SAMPLE)
+    if setup.imported:  # what the harness did not state is not known to differ
+        names = tuple(name for name in names if name in setup.imported.options and name != "traces")
     workload = {flag(name): (digests.get(name) or "")[:DIGEST_SHOWN] or run.plan[name] for name in names}
-    return workload | {
-        "--traces": traces and ((traces.digest or "")[:DIGEST_SHOWN] or traces.name),
-        "model": run.summary["model"],
-        "trace count": traces and traces.count,
-        "the shape of the load": run.folder.shape.kind,
-    }
+    if not setup.imported or (traces and traces.digest):
+        workload["--traces"] = traces and ((traces.digest or "")[:DIGEST_SHOWN] or traces.name)
+        workload["trace count"] = traces and traces.count
+    return (
+        workload
+        | named_workload(run.summary["model"], run.plan["traces"])
+        | {"the shape of the load": run.folder.shape.kind}
+    )
+
+
+def named_workload(model: str | None, traces: str | None) -> dict[str, object]:
+    """What can be compared by name alone, which a path on some other machine cannot."""
+    dataset = traces.lower().partition("@")[0] if traces and traces.lower().startswith("hf:") else None
+    return {name: value for name, value in (("model", model), ("dataset", dataset)) if value}

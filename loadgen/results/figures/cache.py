@@ -46,6 +46,10 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> tuple[Cach
         cached = _spread(min(1.0, hit_rate) * size.sum(), reusable, size)
     else:
         return result, unknown
+    result["actual_hit"] = float(cached.sum() / size.sum())
+    result["source"] = "usage" if per_request else "engines"
+    if _unplanned(ok):
+        return result, unknown
     slack = ROUNDING_BLOCKS * np.maximum(64, ok["block_size"])
     missed = np.where(reusable - cached > slack, reusable - cached, 0)
     earlier = _earlier_turns(table)[:, ok_mask]
@@ -64,8 +68,6 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> tuple[Cach
     }
     by_request["first_sight"] = size - cached - sum(by_request.values())
     lost = {cause: tokens.sum() for cause, tokens in by_request.items()}
-    result["actual_hit"] = float(cached.sum() / size.sum())
-    result["source"] = "usage" if per_request else "engines"
     result["lost_tokens"] = {
         "first_sight": round(lost["first_sight"]),
         "reframed": round(lost["reframed"]),
@@ -87,7 +89,14 @@ def uncached_tokens(ok: Table) -> tuple[Floats, bool]:
     """Of each prompt, and whether the server reported them. If it did not, they are those of an ideal cache."""
     reported = not np.isnan(ok["cached_tokens"]).all()
     cached = np.nan_to_num(ok["cached_tokens"]) if reported else ok["hit_blocks"] * ok["block_size"]
+    if not reported and _unplanned(ok):
+        cached = np.full(len(ok), np.nan)
     return ok["input_tokens"] - cached, reported
+
+
+def _unplanned(ok: Table) -> bool:
+    """Another tool sent the prompts, and what they share is not known."""
+    return bool(np.isnan(ok["planned_input_tokens"]).all())
 
 
 def _own_hit_rate(engines: EngineFigures) -> float | None:

@@ -129,6 +129,7 @@ def _cross_check(totals: EngineTotals, during: Table) -> dict[str, CrossCheck]:
     ):
         if engines is None:
             continue
+        planned = np.nan_to_num(planned, nan=np.nan_to_num(reported).max(initial=0))  # an imported run has no plan
         client, unfinished = float(np.nansum(reported[ok])), float(np.nansum(planned[~ok]))
         slack = AGREEMENT * client + len(during)
         checks[name] = CrossCheck(engines=engines, client=client, unfinished_at_most=unfinished, verdict="agree")

@@ -47,12 +47,23 @@ class TracesInfo:
 
 
 @dataclass(frozen=True)
+class ImportInfo:
+    """The output of the AgentX harness from which a run was made."""
+
+    folder: str
+    version: str
+    options: list[str]  # those of the plan that it stated; the others are unknown, and stand at their defaults
+    outcomes: list[str]  # those that it counted
+
+
+@dataclass(frozen=True)
 class SetupInfo:
     """What the preflight settled. A run that stopped before it knows only whether it was simulated."""
 
     model: str | None = None
     simulated: bool = False
     predicted_from: list[str] | None = None  # the runs that the server model was fitted to
+    imported: ImportInfo | None = None
     context_window: int | None = None
     tokenizer: TokenizerInfo | None = None
     chat_template: str | None = None  # where it came from

@@ -36,7 +36,7 @@ def comparison_page(
     sections = [PageSection("Against load", charts=sweep_charts.sides_against_load(result["points"]))]
     for point, group in zip(result["points"], groups, strict=True):
         sides = {name: typical(repeats) for name, repeats in zip("AB", group, strict=True)}
-        summaries = {name: side.summary for name, side in sides.items() if side.summary}
+        summaries = {name: side.summary for name, side in sides.items()}
         charts = [
             *latency_charts.ttft_split(summaries),
             *latency_charts.distributions({name: side.columns for name, side in sides.items()}),

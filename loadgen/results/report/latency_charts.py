@@ -113,6 +113,8 @@ def ttft_against_uncached(requests: Requests) -> list[Json]:
     if not len(requests.ok):
         return []
     uncached, reported = uncached_tokens(requests.ok)
+    if np.isnan(uncached).all():
+        return []
     points = _points(requests, np.maximum(1, uncached), requests.latencies["ttft"])
     x = count_axis("uncached prompt tokens" if reported else "uncached prompt tokens, with an ideal cache", type="log")
     return [figure("TTFT against uncached tokens", x, seconds_axis("TTFT", longest(points)), points)]

@@ -22,7 +22,7 @@ def origin_grid(runs: Sequence[Run]) -> Grid:
         ["Date", f"{began:%Y-%m-%d %H:%M} UTC"],
         ["Server", ", ".join(servers)],
         *(["Engine", line] for line in engine_lines(runs)),
-        ["Command" if len(runs) == 1 else "First run", command_line(runs[0].plan)],
+        ["Command" if len(runs) == 1 else "First run", _made_by(runs[0])],
     ]
     return Grid(["", ""], rows)
 
@@ -30,7 +30,13 @@ def origin_grid(runs: Sequence[Run]) -> Grid:
 def _server(run: Run) -> str:
     if fitted_to := run.folder.setup.predicted_from:
         return f"the server model, fitted to {', '.join(fitted_to)}"
-    return str(run.plan["url"] or "the built-in simulator")
+    return str(run.plan["url"] or ("not known" if run.folder.setup.imported else "the built-in simulator"))
+
+
+def _made_by(run: Run) -> str:
+    if imported := run.folder.setup.imported:
+        return f"the AgentX harness (version {imported.version}), whose files are in {imported.folder}"
+    return command_line(run.plan)
 
 
 def engine_lines(runs: Sequence[Run]) -> list[str]:

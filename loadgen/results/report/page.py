@@ -21,7 +21,7 @@ class PageSection(NamedTuple):
     grid: Grid | None = None
     style: str = "figures"  # the table's classes in page.css
     charts: Sequence[Json] = ()
-    links: Sequence[Path] = ()  # where the first cell of each row leads, from the page's folder
+    links: Sequence[Path | None] = ()  # where the first cell of each row leads, from the page's folder
 
 
 class ReportPage(NamedTuple):

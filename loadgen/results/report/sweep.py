@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loadgen.base.files import csv_lines, plain, write_json, write_whole
 from loadgen.base.units import UNKNOWN, duration, money, number, significant
-from loadgen.results.comparison.sweep import summarize
+from loadgen.results.comparison.sweep import Published, summarize
 from loadgen.results.comparison.sweep_schema import SweepPoint, SweepSummary
 from loadgen.results.folder.folder import HTML
 from loadgen.results.report import sweep_charts
@@ -19,21 +19,25 @@ from loadgen.results.run import Run
 SWEEP_JSON, SWEEP_CSV = "sweep.json", "sweep.csv"
 
 
-def write_sweep(out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str] = ()) -> str:
+def write_sweep(
+    out: Path, sweeps: dict[str, list[Run]], findings: Sequence[str] = (), published: Published | None = None
+) -> str:
     """Writes the files into `out`, and gives the text for the terminal. `findings` replace the frontier's advice."""
-    sweep = summarize(sweeps)
+    sweep = summarize(sweeps, published)
     title = f"{len(sweep['points'])} runs, {len(sweep['e2el_frontier']['points'])} on the frontier"
     title = stamped(sweep, title)
     lines = [*_cheapest(sweep), *(findings or [*_gated(sweep), *(f"warning: {text}" for text in sweep["warnings"])])]
     grid, runs = _grid(sweep), [run for each in sweeps.values() for run in each]
-    links = [Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]]
+    links = [
+        None if point["published"] else Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]
+    ]
     page = ReportPage(
         title=title,
-        tone=tone(all(run.valid for run in runs), sweep["warnings"]),
+        tone=tone(all(point["valid"] for point in sweep["points"]), sweep["warnings"]),
         stamp=stamp(sweep),
         lines=lines,
         sections=[
-            PageSection("", origin_grid(runs), "facts origin"),
+            PageSection("", origin_grid(runs) if runs else None, "facts origin"),
             PageSection("Runs", grid, links=links),
             PageSection("Frontier", charts=sweep_charts.frontiers(sweep)),
             PageSection("Against load", charts=sweep_charts.against_load(sweep)),
@@ -73,7 +77,8 @@ def _gated(sweep: SweepSummary) -> list[str]:
 
 
 def _name(point: SweepPoint) -> str:
-    return f"{point['sweep']}/{Path(point['folder']).name}"
+    own = f"conc_{point['conc']}" if point["published"] else Path(point["folder"]).name
+    return f"{point['sweep']}/{own}"
 
 
 def _grid(sweep: SweepSummary) -> Grid:
@@ -107,6 +112,8 @@ def _row(point: SweepPoint) -> list[str]:
         marks.append("gated")
     if not point["valid"]:
         marks.append(f"INVALID ({point['invalid_reasons']})")
+    if point["published"]:
+        marks.append("published")
     if not point["official"]:
         marks.append("unofficial")
     if point["slo_passed"] is not None:

@@ -6,7 +6,7 @@ from loadgen.base.model import Json
 from loadgen.results.comparison.compare import decides
 from loadgen.results.comparison.schema import ComparisonPoint
 from loadgen.results.comparison.sweep_schema import Frontier, SweepPoint, SweepSummary
-from loadgen.results.report.plot import BLUE, GREY, axis, count_axis, figure, longest, seconds_axis, trace
+from loadgen.results.report.plot import GREY, axis, count_axis, figure, longest, seconds_axis, trace
 
 SYMBOLS = {"invalid": "x", "official": "circle", "unofficial": "circle-open"}
 Figure = Literal[
@@ -57,7 +57,7 @@ def against_load(sweep: SweepSummary) -> list[Json]:
     figures.append(figure("Cache hit", x, axis("of prompt tokens", tickformat=".0%"), lines("cache_hit")))
     price = axis("a million tokens", tickprefix="$", tickformat=".3~r")
     figures.append(figure("Cost", x, price, lines("cost_per_million_tokens")))
-    return [each for each in figures if each["data"]]
+    return [each for each in figures if any(len(line["x"]) for line in each["data"])]
 
 
 def sides_against_load(points: list[ComparisonPoint]) -> list[Json]:
@@ -78,14 +78,12 @@ def sides_against_load(points: list[ComparisonPoint]) -> list[Json]:
 
 def _frontier(sweep: SweepSummary, frontier: Frontier, key: Figure, gain: Figure = "throughput") -> list[Json]:
     kept = [sweep["points"][index] for index in frontier["points"]]
-    data = [trace("frontier", [p[key] for p in kept], [p[gain] for p in kept], line={"color": GREY})]
+    data = []
     for name, own in _series(sweep, key).items():
         labels = {"text": list(map(_label, own)), "textposition": "top center", "cliponaxis": False}
         x, y = [point[key] for point in own], [point[gain] for point in own]
         data.append(trace(name, x, y, "markers+text", **_marks(own), **labels))
-    if len(data) == 2:
-        data[1]["marker"]["color"] = BLUE
-    return data
+    return [*data, trace("frontier", [p[key] for p in kept], [p[gain] for p in kept], line={"color": GREY}, zorder=-1)]
 
 
 def _label(point: SweepPoint) -> str:
@@ -93,11 +91,11 @@ def _label(point: SweepPoint) -> str:
 
 
 def _series(sweep: SweepSummary, key: Figure) -> dict[str, list[SweepPoint]]:
-    """By sweep, the points that have this figure."""
-    series: dict[str, list[SweepPoint]] = {}
+    """By sweep, the points that have this figure. Every sweep is there, so that it has one colour in all charts."""
+    series: dict[str, list[SweepPoint]] = {point["sweep"]: [] for point in sweep["points"]}
     for point in sweep["points"]:
         if point[key] is not None and point["throughput"]:
-            series.setdefault(point["sweep"], []).append(point)
+            series[point["sweep"]].append(point)
     return series
 
 

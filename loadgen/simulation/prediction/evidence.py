@@ -67,6 +67,11 @@ def stretches_of(run: Run) -> list[Stretch]:
     """The warm-up, whose long misses show prefill, and the start of the measurement."""
     if len(run.evidence.ok) < LEAST_REQUESTS:
         raise InputError(f"{run.path}: has {len(run.evidence.ok)} measured replies, and a fit needs {LEAST_REQUESTS}")
+    ok, imported = run.evidence.ok, run.folder.setup.imported
+    if imported and np.isnan(ok["cached_tokens"]).all() and not ok["total_blocks"].any():
+        raise InputError(
+            f"{imported.folder}: its records show no cache hits; give the traces that it played as --traces"
+        )
     table, conc, settings = run.folder.table, run.plan["conc"], server_of(run)
     served = table.has("outcome", "ok") | table.has("outcome", "cancelled")
     warm_up = _stretch(table, served & table.has("phase", "warmup"), max(MOST_WARM_UP, conc), settings)

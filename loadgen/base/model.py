@@ -125,6 +125,14 @@ class WideWait:
         return iter(latest.items())
 
 
+class LoggedCounts(NamedTuple):
+    """A call's tokens as its log states them. Where a length is None, the one that is played is our estimate."""
+
+    input_tokens: int | None  # the whole prompt
+    cached_tokens: int | None
+    output_tokens: int | None  # with any reasoning
+
+
 class Turn(NamedTuple):
     """One request of a stream. Its prompt is the first `keep` messages of the turn before, then `added`."""
 
@@ -140,6 +148,7 @@ class Turn(NamedTuple):
     kept_blocks: int = 0  # leading blocks shared with the previous turn of this stream
     framed_blocks: int = 0  # leading blocks that an earlier request holds within the same messages
     source: Ref | None = None  # the first request to hold all of those
+    logged: LoggedCounts | None = None  # None if its file has nothing to hold the turn against
 
 
 class Stream(NamedTuple):
@@ -168,6 +177,12 @@ class Trace:
     block_size: int
     streams: tuple[Stream, ...]  # the root first
     shared_ids: bool = False  # block ids hold across the corpus, not only within this trace
+    shared_system: bool = False  # only those of its system messages do
+
+    @property
+    def id_scope(self) -> str:
+        """Traces with the same scope have the same text for the same block id."""
+        return "" if self.shared_ids or self.shared_system else self.id
 
 
 class Request(NamedTuple):

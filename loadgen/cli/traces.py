@@ -1,17 +1,20 @@
 """loadgen traces"""
 
-import sys
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+from loadgen.base.console import Console
 from loadgen.base.errors import InputError
 from loadgen.base.files import plain
 from loadgen.cli.options import Parser, build, dispatch, given, print_json
 from loadgen.plan import values as v
 from loadgen.plan.declare import read_option
 from loadgen.plan.options import MAX_LANES, Plan, make_plan
-from loadgen.workload.corpus import READ_OPTIONS, Corpus, corpus_for
+from loadgen.workload.corpus import READ_OPTIONS, Corpus, Progress, corpus_for
 from loadgen.workload.describe import describe
+from loadgen.workload.logged_counts import LogCheck, far_from_log
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
 
@@ -31,14 +34,30 @@ def main(argv: list[str]) -> int:
 
 
 def _say(text: str) -> None:
-    print(plain(text), file=sys.stderr)
+    Console().say(text)
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Progress]:
+    """On a terminal, its line is gone before anything else is printed."""
+    console = Console()
+    try:
+        yield console.progress
+    finally:
+        if console.live:
+            console.panel("")
 
 
 def _open(source: str | None, plan: Plan) -> Corpus:
-    corpus = corpus_for(plan, source)
-    for note in corpus.notes:
-        _say(f"warning: {note}")
+    with _progress() as progress:
+        corpus = corpus_for(plan, source, progress)
+    _warn(corpus.notes)
     return corpus
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        _say(f"warning: {note}")
 
 
 def _plan(argv: list[str]) -> int:
@@ -98,7 +117,10 @@ def _stats(argv: list[str]) -> int:
     token_s = read_option("--itl", v.some_seconds, arguments.itl)
     prefill_rate = read_option("--prefill-rate", v.whole(1), arguments.prefill_rate)
     settings = Settings(step_time=token_s, sequence_time=0, prefill_rate=prefill_rate, max_batch=MAX_LANES)
-    figures = trace_stats(_open(arguments.source, plan), plan, settings, sizes)
+    corpus = _open(arguments.source, plan)
+    with _progress() as progress:
+        figures = trace_stats(corpus, plan, settings, sizes, progress)
+    _warn(far_from_log(figures["log"]))
     if arguments.json:
         print_json(figures)
     else:
@@ -132,9 +154,31 @@ def _stats_text(figures: "TraceStats") -> str:
         [
             f"{plain(head)}\n{reading}",
             grid_text(Grid(["", "P50", "P90", "P99", "mean"], rows)),
+            *([_log_text(figures["log"])] if figures["log"] else []),
             grid_text(cache, left=()),
         ]
     )
+
+
+def _log_text(check: LogCheck) -> str:
+    from loadgen.base.units import percent
+    from loadgen.results.report.tables import Grid
+    from loadgen.results.report.terminal import grid_text
+
+    lengths = [("input tokens", check["input_tokens"]), ("output tokens", check["output_tokens"])]
+    rows = [
+        [name, *(f"{n:,}" for n in (s["requests"], s["logged"], s["played"]))] for name, s in lengths if s["requests"]
+    ]
+    if check["logged_hit"] is not None:
+        hits = percent(check["logged_hit"]), percent(check["played_hit"])
+        rows.append(["cache hit", f"{check['cached_tokens']['requests']:,}", *hits])
+    lines = [grid_text(Grid(["", "requests", "in the log", "as read"], rows))]
+    if before := check["hit_from_before"]:
+        lines.append(f"{100 * before:.1f} points of the log's hit were cached before the log began.")
+    if check["estimated_inputs"] or check["estimated_outputs"]:
+        estimated = f"{check['estimated_inputs']:,} prompt(s) and {check['estimated_outputs']:,} reply(s)"
+        lines.append(f"Not in this table, since their lengths are estimated: {estimated}.")
+    return "\n".join(filter(None, lines))
 
 
 def _convert(argv: list[str]) -> int:
@@ -148,7 +192,8 @@ def _convert(argv: list[str]) -> int:
     parser.add_fields(Plan, only=READ_OPTIONS)
     arguments = parser.parse_args(argv)
     corpus = _open(arguments.source, make_plan(**given(arguments, Plan) | {"out": None}))
-    written = write_traces(as_weka(corpus), arguments.out)
+    with _progress() as progress:
+        written = write_traces(as_weka(corpus), arguments.out, progress)
     _say(f"wrote {written} trace(s) to {arguments.out}")
     return 0
 

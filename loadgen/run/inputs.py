@@ -39,7 +39,7 @@ def read_inputs(plan: Plan, console: Console) -> Inputs:
     workers = named_workers(plan.metrics, os.environ if plan.url else {})
     if not workers and len(plan.urls) > 1:
         workers = [worker_at(server_root(url)) for url in plan.urls]
-    corpus = None if plan.isl else corpus_for(plan, plan.traces)
+    corpus = None if plan.isl else corpus_for(plan, plan.traces, console.progress)
     files = named_files(plan)
     plan.request_headers()  # refuses a key that no header can hold
     for url in plan.urls:

@@ -24,6 +24,7 @@ from loadgen.workload.sessions.traces import JoinedTraces
 
 READ_OPTIONS = names_with(Plan, Trait.READING)
 Kind = Literal["weka", "log", "conversations", "fixed"]
+Progress = Callable[[str], None]
 BUNDLED = "synthetic.jsonl.xz"
 
 
@@ -42,6 +43,7 @@ class Corpus:
     notes: list[str] = field(default_factory=list)
     reading: str = ""  # how the files were understood
     left_out: int = 0  # traces of the source that `narrowed` has not kept
+    has_logged_counts: bool = False  # its turns may have `logged`
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -80,16 +82,17 @@ class Corpus:
         return replace(self, positions=kept, notes=notes, left_out=self.left_out + len(self) - len(kept))
 
 
-def corpus_for(plan: Plan, source: str | None) -> Corpus:
+def corpus_for(plan: Plan, source: str | None, progress: Progress = lambda _: None) -> Corpus:
     """Read and narrowed by the plan's `READ_OPTIONS`."""
-    return open_corpus(source, ReadOptions.of(plan)).narrowed(plan.max_context_length, plan.max_traces)
+    return open_corpus(source, ReadOptions.of(plan), progress).narrowed(plan.max_context_length, plan.max_traces)
 
 
-def open_corpus(source: str | None, options: ReadOptions | None = None) -> Corpus:
+def open_corpus(source: str | None, options: ReadOptions | None = None, progress: Progress = lambda _: None) -> Corpus:
     """A file, folder, archive or `hf:OWNER/NAME`, recognised by content. None is the bundled sessions."""
     name = source or "bundled synthetic sessions"
-    reading = Reading(name, options or ReadOptions())
+    reading = Reading(name, options or ReadOptions(), progress=progress)
     chosen = _chosen_files(bundled("traces") / BUNDLED if source is None else sources.resolve(source), reading)
+    reading.total_bytes = sum(span.size for files in chosen.values() for span in files)
     parts = [found.read(files, reading) for found, files in chosen.items()]
     traces = parts[0] if len(parts) == 1 else JoinedTraces(parts)
     for option, value in reading.options._asdict().items():
@@ -100,15 +103,24 @@ def open_corpus(source: str | None, options: ReadOptions | None = None) -> Corpu
     spans = [span for files in chosen.values() for span in files]
     if isinstance(traces, WekaTraces):
         kind, spans = "weka", traces.documents
-    positions, facts = range(len(traces)), "; ".join(reading.facts)
     return Corpus(
-        name, kind, positions, traces.trace, traces.peak, spans, times, traces.weka, reading.warnings(), facts
+        name=name,
+        format=kind,
+        positions=range(len(traces)),
+        read=traces.trace,
+        peak=traces.peak,
+        spans=spans,
+        times=times,
+        raw=traces.weka,
+        notes=reading.warnings(),
+        reading="; ".join(reading.facts),
+        has_logged_counts=reading.has_logged_counts,
     )
 
 
 def _chosen_files(path: Path, reading: Reading) -> dict[Format, list[Span]]:
     """The files of the first format that is found, or else those of every agent's logs."""
-    files = _recognised(path)
+    files = _recognised(path, reading)
     present = {found for _, found in files if found is not None}
     if not present:
         raise InputError(_unrecognised(reading.source, [span for span, _ in files]))
@@ -121,18 +133,19 @@ def _chosen_files(path: Path, reading: Reading) -> dict[Format, list[Span]]:
     return {each: [span for span, found in files if found == each] for each in wanted}
 
 
-def _recognised(path: Path) -> list[tuple[Span, Format | None]]:
+def _recognised(path: Path, reading: Reading) -> list[tuple[Span, Format | None]]:
     """Subfolders are searched only for agents' logs, and only if the folder itself has no other traces."""
-    files = [(span, _format_of(span)) for span in sources.find(path)]
+    files = [(span, _format_of(span, reading)) for span in sources.find(path)]
     if not path.is_dir() or any(found and not found.agent_log for _, found in files):
         return files
-    nested = [(span, _format_of(span)) for span in sources.find_nested(path)]
+    nested = [(span, _format_of(span, reading)) for span in sources.find_nested(path)]
     if any(found and found.agent_log for _, found in files + nested):
         files += [(span, found if found and found.agent_log else None) for span, found in nested]
     return files
 
 
-def _format_of(span: Span) -> Format | None:
+def _format_of(span: Span, reading: Reading) -> Format | None:
+    reading.progress(f"looking at {span.name}")
     head = FileHead(span)
     return next((found for found in all_formats() if found.recognise(head)), None)
 

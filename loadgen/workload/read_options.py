@@ -1,12 +1,11 @@
-"""What a trace file leaves open: its block size, its unit of time, and what its ids stand for.
-
-Each is taken from the user's option, else from the file's own numbers. A guess draws a warning that names the option.
-"""
+"""The options that say how to read traces, and the account that is kept of a reading."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from loadgen.base.files import MB
 from loadgen.plan.options import Plan
 
 
@@ -32,6 +31,11 @@ class Reading:
     facts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     consulted: set[str] = field(default_factory=set)  # the options that apply to this corpus
+    progress: Callable[[str], None] = lambda _: None
+    has_logged_counts: bool = False  # the files count tokens apart from the lengths that are played
+    total_bytes: int = 0
+    ids_used: int = 0  # block ids that have been made up for logs of counts
+    _done_bytes: int = 0
     _counter: Counter[str] = field(default_factory=Counter)
     _first_place: dict[str, str] = field(default_factory=dict)
 
@@ -39,6 +43,14 @@ class Reading:
         """Count one of many like cases, for a single warning. `what` follows their number."""
         self._counter[what] += 1
         self._first_place.setdefault(what, place)
+
+    def add_counters(self, other: "Reading") -> None:
+        self._counter += other._counter
+        self._first_place = other._first_place | self._first_place
+
+    def advance(self, size: int) -> None:
+        self._done_bytes += size
+        self.progress(f"reading {self.source}: {self._done_bytes // MB:,} of {self.total_bytes // MB:,} MB")
 
     def warnings(self) -> list[str]:
         counted = [f"{n:,} {what} (the first at {self._first_place[what]})" for what, n in self._counter.items()]

@@ -10,7 +10,7 @@ from typing import Any
 from loadgen.base.model import Json
 from loadgen.plan import values as v
 from loadgen.plan.declare import option
-from loadgen.workload.writing import weka_request, weka_trace
+from loadgen.workload.sessions.weka_json import weka_request, weka_trace
 
 BLOCK = 64
 MODEL = "synthetic"

@@ -13,27 +13,11 @@ import orjson
 
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Ref, Trace
-from loadgen.workload.corpus import Corpus
-from loadgen.workload.sessions.messages import prompt_sizes
-from loadgen.workload.sessions.token_counts import MODEL
+from loadgen.workload.corpus import Corpus, Progress
+from loadgen.workload.sessions.messages import filler_id, prompt_sizes
+from loadgen.workload.sessions.weka_json import MODEL, weka_request, weka_trace
 
 _OPENERS: dict[str, Callable[..., Any]] = {".jsonl": open, ".jsonl.gz": gzip.open, ".jsonl.xz": lzma.open}
-
-
-def weka_trace(name: str, block_size: int, requests: list[Json], system_tokens: int = 0) -> Json:
-    return {
-        "id": name,
-        "models": list(dict.fromkeys(request["model"] for request in requests if "model" in request)),
-        "block_size": block_size,
-        "hash_id_scope": "local",
-        "tool_tokens": 0,
-        "system_tokens": system_tokens,
-        "requests": requests,
-    }
-
-
-def weka_request(t: float, model: str, input_tokens: int, output_tokens: int, ids: list[int]) -> Json:
-    return {"t": round(t, 6), "type": "n", "model": model, "in": input_tokens, "out": output_tokens, "hash_ids": ids}
 
 
 def as_weka(corpus: Corpus) -> Iterator[Json]:
@@ -56,8 +40,8 @@ def _row(trace: Trace) -> Json:
     turn = trace.streams[0].turns[0]
     message = turn.added[0]
     ids = list(memoryview(message.blocks).cast("q"))
-    if trace.shared_ids and len(ids) < turn.total_blocks:  # its last block is partial
-        ids.append(message.filler_id)
+    if trace.shared_ids and len(ids) < turn.total_blocks and message.filler_id != filler_id(trace.id):
+        ids.append(message.filler_id)  # its last block is partial, and has an id
     return weka_request(turn.t, MODEL, message.tokens(trace.block_size), turn.max_tokens, ids)
 
 
@@ -90,7 +74,7 @@ def _block_ids(trace: Trace) -> dict[Ref, list[int]]:
     return ids
 
 
-def write_traces(traces: Iterable[Json], out: Path) -> int:
+def write_traces(traces: Iterable[Json], out: Path, progress: Progress = lambda _: None) -> int:
     """Write the traces and give their number. On a failure, what was written is removed."""
     opener = next((how for suffix, how in _OPENERS.items() if out.name.lower().endswith(suffix)), None)
     if out.exists() and (opener or not out.is_dir() or any(out.iterdir())):
@@ -103,10 +87,12 @@ def write_traces(traces: Iterable[Json], out: Path) -> int:
                 for trace in traces:
                     file.write(orjson.dumps(trace, option=orjson.OPT_APPEND_NEWLINE))
                     count += 1
+                    progress(f"wrote {count:,} trace(s)")
             return count
         for count, trace in enumerate(traces, 1):
             name = re.sub(r"[^\w-]", "_", str(trace.get("id", "")))[:100]
             (out / f"{count:06d}_{name}.json").write_bytes(orjson.dumps(trace))  # lanes take files in name order
+            progress(f"wrote {count:,} trace(s)")
     except BaseException:
         if opener is None:
             shutil.rmtree(out, ignore_errors=True)

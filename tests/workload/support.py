@@ -3,6 +3,7 @@
 import json
 
 from loadgen.workload.describe import describe
+from loadgen.workload.logged_counts import HitTally
 
 
 def lines(records):
@@ -36,3 +37,10 @@ def row(tokens, ids=None, **more):
 
 def said(role, content, **more):
     return {"role": role, "content": content} | more
+
+
+def tallied(corpus):
+    tally = HitTally()
+    for index in range(len(corpus)):
+        tally.add(corpus.load(index))
+    return tally

@@ -94,7 +94,9 @@ class Proxy:
                 else:
                     session = next(filter(None, map(request.headers.get, SESSION_HEADERS)), None)
                     first_s = counter.first_s or end_s
-                    self._note(Exchange(body, session, start_s, first_s, end_s, *counts, counter.response_id))
+                    self._note(
+                        Exchange(body, session, start_s, first_s, end_s, counts, counter.chunks, counter.response_id)
+                    )
             return response
 
 

@@ -6,7 +6,8 @@ import re
 import orjson
 
 from loadgen.base.files import MB
-from loadgen.base.model import Json
+from loadgen.base.model import Json, LoggedCounts
+from loadgen.workload.parsing.fields import part
 
 MAX_LINE_BYTES = 16 * MB
 _TOKEN = re.compile(rb'"(content|reasoning|reasoning_content|arguments|text|thinking|partial_json)": ?"[^"]')
@@ -40,13 +41,16 @@ class ReplyCounter:
             for line in lines:
                 self._read(bytes(line), now_s)
 
-    def close(self, now_s: float) -> tuple[int | None, int]:
-        """The input and output tokens."""
+    def close(self, now_s: float) -> LoggedCounts:
+        """As the server counted them. A gateway writes 0 for a length that it does not know."""
         self._read(bytes(self._held), now_s)
         counts = {name: value for name, value in self._usage.items() if type(value) is int and value >= 0}
         input_tokens = counts.get("prompt_tokens", sum(counts.get(name, 0) for name in _ANTHROPIC_INPUTS))
-        output_tokens = counts.get("completion_tokens", counts.get("output_tokens", self.chunks))
-        return input_tokens or None, output_tokens
+        output_tokens = counts.get("completion_tokens", counts.get("output_tokens"))
+        details = part(self._usage.get("prompt_tokens_details") or self._usage.get("input_tokens_details"))
+        cached = counts.get("cache_read_input_tokens", details.get("cached_tokens"))
+        known = type(cached) is int and 0 <= cached <= input_tokens
+        return LoggedCounts(input_tokens or None, cached if known else None, output_tokens or None)
 
     def _read(self, line: bytes, now_s: float) -> None:
         data = line.removeprefix(b"data:")

@@ -28,6 +28,7 @@ from loadgen.run.preflight.trials import Preflight
 from loadgen.run.process.threads import in_thread
 from loadgen.workload.corpus import Corpus
 from loadgen.workload.fixed import fixed_corpus
+from loadgen.workload.logged_counts import check_sample
 from loadgen.workload.prompt import tokenizer
 from loadgen.workload.prompt.agent import with_tools
 from loadgen.workload.prompt.bodies import MARKERS, Bodies, marker
@@ -125,7 +126,7 @@ async def prepare(
     if (window := min(filter(None, limits), default=None)) is not None:
         warnings += _misfits(await in_thread(corpus.peaks), window, plan)
     simulated = simulated or (found is not None and found.simulated)
-    warnings = [*corpus.notes, *warnings]
+    warnings = [*await in_thread(lambda: check_sample(corpus, loaded.count)), *corpus.notes, *warnings]
     return Setup(model, simulated, prompt_format, bodies, corpus, loaded, calibration, window, warnings)
 
 

@@ -27,7 +27,7 @@ class PrefixCache:
         self._capacity = capacity_tokens
         self._free: OrderedDict[int, int] = OrderedDict()  # each block's size, the next to be evicted first
         self._users: dict[int, int] = {}  # of each pinned block
-        self._used = self.peak_tokens = 0
+        self._used = 0
 
     def hit_tokens(self, prompt: Prompt) -> int:
         """At least one token is always computed, as in real engines."""
@@ -66,6 +66,5 @@ class PrefixCache:
         self.release(prompt)
 
     def _evict(self) -> None:
-        self.peak_tokens = max(self.peak_tokens, self._used)
         while self._used > self._capacity and self._free:
             self._used -= self._free.popitem(last=False)[1]

@@ -44,7 +44,7 @@ class PromptKeys:
         keys: list[int] = []
         sizes: list[int] = []
         for message in prompt.messages:
-            owner = trace.id if message.role == "system" and not trace.shared_ids else prompt.marker
+            owner = trace.id_scope if message.role == "system" else prompt.marker
             place = (keys[-1] if keys else 0, owner, message)
             if (spans := known.get(place)) is None:
                 spans = known[place] = self._spans(*place, trace)
@@ -53,8 +53,9 @@ class PromptKeys:
         return Prompt(keys, sizes, sum(sizes))
 
     def _spans(self, key: int, owner: Hashable, message: Message, trace: Trace) -> tuple[list[int], list[int]]:
-        """A log's prompt is one message, which may share any of its blocks, so there each block is a span."""
-        span_bytes = ID_BYTES * (1 if trace.shared_ids else max(1, SPAN_TOKENS // trace.block_size))
+        """A message that other traces share may be shared up to any block, so there each block is a span."""
+        shared = trace.shared_ids or (trace.shared_system and message.role == "system")
+        span_bytes = ID_BYTES * (1 if shared else max(1, SPAN_TOKENS // trace.block_size))
         key, keys, sizes = hash((key, owner, message.role)), [], []
         for start in range(0, len(message.blocks), span_bytes):
             span = message.blocks[start : start + span_bytes]

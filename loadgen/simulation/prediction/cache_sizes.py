@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 
 from loadgen.base.model import Reply
 from loadgen.load.schedule.session import Dispatch
@@ -13,31 +13,39 @@ from loadgen.simulation.model.cache import PrefixCache, Prompt
 from loadgen.simulation.prediction.blocks import PromptKeys, TracePrompt
 from loadgen.simulation.prediction.server import ModelServer
 from loadgen.simulation.server.settings import Settings
-from loadgen.workload.corpus import Corpus
+from loadgen.workload.corpus import Corpus, Progress
 
 MAX_REQUESTS = 50_000
 NO_TIMEOUT_S = 1e9
-Hit = tuple[float | None, int]
-"""The share of prompt tokens that hit, and the most tokens that the cache was asked to hold."""
+MOST_KEPT_TRACES = 1024
+SAME_HIT = 0.005
 
 
-def hit_rates(corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequence[int]) -> list[float | None]:
-    """One for each of the rising `capacities`. Once a cache never fills, the larger ones hit as it does."""
-    traces = LocalTraces(len(corpus), cache(corpus.load))
+def hit_rates(
+    corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequence[int], progress: Progress = lambda _: None
+) -> list[float | None]:
+    """One for each of the rising `capacities`. Sizes between two that hit alike are not played."""
+    traces = LocalTraces(len(corpus), lru_cache(MOST_KEPT_TRACES)(corpus.load))
     logged = _in_recorded_order(corpus) if corpus.format == "log" else None
-    rates: list[float | None] = []
-    for capacity in capacities:
-        if logged is None:
-            rate, peak_tokens = _rehearsed(traces, plan, replace(settings, cache_tokens=capacity))
-        else:
-            rate, peak_tokens = _looked_up(logged, PrefixCache(capacity))
-        rates.append(rate)
-        if peak_tokens <= capacity:
-            break
-    return rates + rates[-1:] * (len(capacities) - len(rates))
+
+    @cache
+    def rate_with(capacity: int) -> float | None:
+        progress(f"playing against a cache of {capacity:,} tokens")
+        if logged is not None:
+            return _looked_up(logged, PrefixCache(capacity))
+        return _rehearsed(traces, plan, replace(settings, cache_tokens=capacity))
+
+    def rates_of(sizes: Sequence[int]) -> list[float | None]:
+        lowest, highest = rate_with(sizes[0]), rate_with(sizes[-1])
+        if len(sizes) <= 2 or abs((highest or 0) - (lowest or 0)) < SAME_HIT:
+            return [*[lowest] * (len(sizes) - 1), highest]
+        middle = (len(sizes) - 1) // 2
+        return rates_of(sizes[: middle + 1]) + rates_of(sizes[middle:])[1:]
+
+    return rates_of(capacities)
 
 
-def _rehearsed(traces: LocalTraces, plan: Plan, settings: Settings) -> Hit:
+def _rehearsed(traces: LocalTraces, plan: Plan, settings: Settings) -> float | None:
     """Sessions queue when a cache misses, which changes their order, so each size is played."""
     replies: list[Reply] = []
 
@@ -48,10 +56,9 @@ def _rehearsed(traces: LocalTraces, plan: Plan, settings: Settings) -> Hit:
     rehearsal = Rehearsal(replace(plan, warmup_timeout=NO_TIMEOUT_S), traces)
     server = ModelServer(settings, rehearsal.timeline, routing_keys=True)
     rehearsal.run(server, on_end=count)
-    rate = stats.ratio(
+    return stats.ratio(
         sum(each.cached_tokens or 0 for each in replies), sum(each.input_tokens or 0 for each in replies)
     )
-    return rate, server.workers[0].engine.cache.peak_tokens
 
 
 def _in_recorded_order(log: Corpus) -> list[Prompt]:
@@ -64,9 +71,9 @@ def _in_recorded_order(log: Corpus) -> list[Prompt]:
     return [keys.of(prompt) for _, prompt in sorted(timed, key=lambda pair: pair[0])[:MAX_REQUESTS]]
 
 
-def _looked_up(prompts: list[Prompt], held: PrefixCache) -> Hit:
+def _looked_up(prompts: list[Prompt], held: PrefixCache) -> float | None:
     hit_tokens = 0
     for prompt in prompts:
         hit_tokens += held.hit_tokens(prompt._replace(tokens=prompt.tokens + 1))  # even its last block may hit
         held.store(prompt)
-    return stats.ratio(hit_tokens, sum(prompt.tokens for prompt in prompts)), held.peak_tokens
+    return stats.ratio(hit_tokens, sum(prompt.tokens for prompt in prompts))

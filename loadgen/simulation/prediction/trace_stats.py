@@ -11,10 +11,12 @@ from loadgen.plan.options import Plan
 from loadgen.results.figures import stats
 from loadgen.simulation.prediction.cache_sizes import MAX_REQUESTS, hit_rates
 from loadgen.simulation.server.settings import Settings
-from loadgen.workload.corpus import Corpus
+from loadgen.workload.corpus import Corpus, Progress
+from loadgen.workload.logged_counts import HitTally, LogCheck
 from loadgen.workload.sessions.messages import prompt_sizes
 
-PLAYS_PER_LANE = 20
+PLAYS_OF_CORPUS = 4
+SETTLING_TURNS = 10  # each lane plays a session of the mean length, and then so many turns more
 
 Spread = dict[str, float | None]
 """The value of each of `stats.STATISTICS`."""
@@ -36,6 +38,7 @@ class TraceStats(TypedDict):
     traces: int
     requests: int
     ideal_hit: float | None
+    log: LogCheck | None  # None unless the files count tokens apart from the lengths that are played
     turns_per_session: Spread
     streams_per_session: Spread
     input_tokens: Spread
@@ -45,11 +48,15 @@ class TraceStats(TypedDict):
     cache: list[CacheSizeHit]
 
 
-def trace_stats(corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequence[int]) -> TraceStats:
+def trace_stats(
+    corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequence[int], progress: Progress = lambda _: None
+) -> TraceStats:
     """`capacities` are cache sizes in tokens, rising."""
     columns: dict[str, list[float]] = defaultdict(list)
-    hit_blocks = total_blocks = 0
-    for trace in map(corpus.load, range(len(corpus))):
+    tally = HitTally()
+    for index, trace in enumerate(map(corpus.load, range(len(corpus)))):
+        progress(f"counting trace {index + 1:,} of {len(corpus):,}")
+        tally.add(trace)
         columns["turns"].append(sum(len(stream.turns) for stream in trace.streams))
         columns["streams"].append(len(trace.streams))
         for stream in trace.streams:
@@ -57,20 +64,21 @@ def trace_stats(corpus: Corpus, plan: Plan, settings: Settings, capacities: Sequ
                 columns["input"].append(tokens)
                 columns["output"].append(turn.max_tokens)
                 columns["wait"].append(np.nan if turn.delay_s is None else turn.delay_s)
-                hit_blocks += turn.hit_blocks
-                total_blocks += turn.total_blocks
     if (times := corpus.arrivals()) is not None and max(columns["turns"]) == 1:
         columns["wait"] = np.diff(times).tolist()
-    if plan.requests == MAX_REQUESTS:  # a tiny corpus has shown all that it can long before
-        plan = replace(plan, requests=min(MAX_REQUESTS, PLAYS_PER_LANE * plan.conc * len(columns["input"])))
-    rates = hit_rates(corpus, plan, settings, capacities)
+    if plan.requests == MAX_REQUESTS:  # a small corpus has shown all that it can long before
+        requests = len(columns["input"])
+        enough = max(PLAYS_OF_CORPUS * requests, plan.conc * (requests // len(corpus) + SETTLING_TURNS))
+        plan = replace(plan, requests=min(MAX_REQUESTS, enough))
+    rates = hit_rates(corpus, plan, settings, capacities, progress)
     return TraceStats(
         name=corpus.name,
         format=corpus.format,
         reading=corpus.reading,
         traces=len(corpus),
         requests=len(columns["input"]),
-        ideal_hit=stats.ratio(hit_blocks, total_blocks),
+        ideal_hit=tally.ideal_hit(),
+        log=tally.check(),
         turns_per_session=_spread(columns["turns"]),
         streams_per_session=_spread(columns["streams"]),
         input_tokens=_spread(columns["input"]),

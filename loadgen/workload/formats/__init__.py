@@ -8,6 +8,16 @@ from loadgen.workload.parsing.format import Format
 
 MODULES = (
     "weka",
+    "atif",
+    "gemini_cli",
+    "opencode",
+    "openhands",
+    "langfuse",
+    "litellm",
+    "jaeger",
+    "openinference",
+    "mlperf",
+    "sglang",
     "mooncake",
     "conversations",
     "aiperf_dag",
@@ -17,7 +27,7 @@ MODULES = (
     "otel",
     "csv_logs",
 )
-"""A file belongs to the first that recognises it."""
+"""A file belongs to the first that recognises it, so the logs that have `messages` precede `conversations`."""
 
 
 def all_formats() -> Iterator[Format]:

@@ -7,7 +7,7 @@ from loadgen.base.errors import InputError
 from loadgen.base.model import Json, Message, Ref, Stream
 from loadgen.workload.formats.mooncake import OUTPUT_KEYS
 from loadgen.workload.parsing import fields
-from loadgen.workload.parsing.chat_text import count_unread, read_chat, with_one_system_message
+from loadgen.workload.parsing.chat_text import as_later_text, count_unread, read_chat, with_one_system_message
 from loadgen.workload.parsing.documents import objects
 from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.sources import Span
@@ -125,7 +125,7 @@ class _Tree:
 def _continued(history: Prompt, chat: list[Said]) -> Prompt:
     if not history:
         return [*with_one_system_message(chat)]
-    return [*history, *(said._replace(role="user") if said.role == "system" else said for said in chat)]
+    return [*history, *as_later_text(chat)]
 
 
 def _row(line: int, entry: Json, place: str, unit_s: float, reading: Reading) -> _Row:

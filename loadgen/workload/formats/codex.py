@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from loadgen.base.model import Json
+from loadgen.workload.parsing.fields import part
 from loadgen.workload.parsing.format import FileHead, Format
-from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
+from loadgen.workload.parsing.log_records import decoded, items, label, moment, records, tokens, word
 from loadgen.workload.parsing.sources import Span
+from loadgen.workload.parsing.transcript import AgentCalls, CallTimer, family_sessions
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, UsageSessions, label
+from loadgen.workload.sessions.counted_calls import CountedCall
+from loadgen.workload.sessions.token_counts import UsageSessions
 
 Counts = tuple[int | str, ...]  # a call's own and the running totals, by which a repeated event is known
 
@@ -34,7 +37,7 @@ def read(files: list[Span], reading: Reading) -> UsageSessions:
         if not rollout.calls:
             reading.counter("log(s) count no call's tokens, and are left out", span.name)
         rollouts.setdefault(rollout.name, rollout).calls |= rollout.calls
-    sessions: dict[str, UsageSession] = {}
+    agents = {}
     for rollout in rollouts.values():
         if rollout.calls and rollout.origin and rollout.origin not in rollouts:
             reading.counter("log(s) may repeat the calls of a parent whose own log is not here", rollout.place)
@@ -45,13 +48,8 @@ def read(files: list[Span], reading: Reading) -> UsageSessions:
                 reading.counter("call(s) are copies, as in a forked session, and are played once", call.place)
             else:
                 calls.append(call)
-        root = next((each for each in [rollout, *ancestors] if each.parent not in rollouts), rollout)
-        session = sessions.setdefault(root.name, UsageSession(root.name))
-        if root is rollout:
-            session.calls = calls
-        else:
-            session.subagents[rollout.name] = calls
-    return UsageSessions(list(sessions.values()), reading)
+        agents[rollout.name] = AgentCalls(calls, rollout.parent)
+    return UsageSessions(family_sessions(agents), reading)
 
 
 def _ancestors(rollout: _Rollout, rollouts: dict[str, _Rollout]) -> list[_Rollout]:
@@ -71,12 +69,12 @@ def _rollout(span: Span, reading: Reading) -> _Rollout:
         item = word(payload, "type").lower()
         if kind == "session_meta":
             meta = meta or payload  # a later one is the parent's
-        elif kind == "response_item":
-            is_input = item.endswith("_output") or (item == "message" and word(payload, "role").lower() != "assistant")
-            if is_input:
-                timer.input(moment(record, "timestamp", place))
-            elif item in ("message", "reasoning") or item.endswith("_call"):
-                timer.output(moment(record, "timestamp", place))
+        elif kind == "response_item" and _is_output(item, payload):
+            timer.output(moment(record, "timestamp", place))
+        elif (kind == "response_item" and item != "ghost_snapshot") or kind.startswith("inter_agent_communication"):
+            timer.input(moment(record, "timestamp", place))
+        elif item in ("task_started", "turn_started"):
+            timer.restart(moment(record, "timestamp", place))
         elif item == "turn_aborted":
             timer.finish(moment(record, "timestamp", place))
             reading.counter("turn(s) were interrupted; a call that was cut has no counts, and is left out", place)
@@ -93,6 +91,15 @@ def _rollout(span: Span, reading: Reading) -> _Rollout:
     origin = parent or word(meta, "forked_from_id")
     name = label(word(meta, "id") or PurePath(span.name).stem)
     return _Rollout(name, span.name, parent and label(parent), origin and label(origin), calls)
+
+
+def _is_output(item: str, payload: Json) -> bool:
+    """Another agent's message is an input. Older logs show it as the assistant's, with its address in the text."""
+    if item != "message":
+        return item == "reasoning" or item.endswith("_call")
+    letters = (part(decoded(each.get("text"))) for each in items(payload.get("content")))
+    addressed = any({"author", "recipient"} <= letter.keys() for letter in letters)
+    return word(payload, "role").lower() == "assistant" and not addressed
 
 
 FORMAT = Format("Codex", recognise, read, agent_log=True)

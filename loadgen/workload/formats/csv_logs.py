@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from loadgen.base.files import decode
 from loadgen.base.model import Json
 from loadgen.workload.parsing import fields
 from loadgen.workload.parsing.format import FileHead, Format
+from loadgen.workload.parsing.log_records import separator_of
 from loadgen.workload.parsing.sources import Span
+from loadgen.workload.parsing.table_numbers import NumberColumn, is_number, read_numbers
 from loadgen.workload.parsing.times import stamps_in_seconds
 from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.arrivals import ArrivalLog, LogRow
@@ -27,8 +29,16 @@ COLUMNS = {
     "responsetokens": "output",
     "sessionid": "session",
 }
+NEEDED = ("timestamp", "input", "output")
 _HEADER = re.compile(r"^.*(?:context|request)[ _]?tokens.*$", re.IGNORECASE | re.MULTILINE)
 _NO_IDS: Ids = np.empty(0, np.int64)
+
+
+class _Table(NamedTuple):
+    rows: list[Json]
+    places: list[str]
+    separator: str
+    burstgpt: bool
 
 
 def recognise(head: FileHead) -> bool:
@@ -37,12 +47,12 @@ def recognise(head: FileHead) -> bool:
 
 def read(files: list[Span], reading: Reading) -> ArrivalLog:
     stamps, lengths = [], []
-    burstgpt = False
     for span in files:
-        for entry, place, burstgpt in _rows(span):
+        table = _table(span)
+        for entry, place in zip(_with_numbers(table), table.places, strict=True):
             stamp = fields.timestamp(entry, place)
-            prompt, reply = _length(entry, "input", place), _length(entry, "output", place)
-            if burstgpt and not reply:
+            prompt, reply = fields.count(entry, "input", place), fields.count(entry, "output", place)
+            if table.burstgpt and not reply:
                 reading.counter("row(s) with 0 response tokens are failed requests, and are left out", place)
                 continue
             if entry.get("session"):
@@ -51,37 +61,46 @@ def read(files: list[Span], reading: Reading) -> ArrivalLog:
             lengths.append((prompt, fields.output_tokens(reply, place, reading)))
     if not stamps:
         raise InputError(f"{files[0].name}: has a header but no rows to replay")
-    reading.facts.append("BurstGPT arrivals" if burstgpt else "Azure arrivals")
+    reading.facts.append("BurstGPT arrivals" if table.burstgpt else "Azure arrivals")
     times = stamps_in_seconds(stamps, "s", reading)
     return ArrivalLog([LogRow(t, *pair, _NO_IDS) for t, pair in zip(times, lengths, strict=True)], BLOCK)
 
 
-def _rows(span: Span) -> Iterator[tuple[Json, str, bool]]:
-    """Each row's cells and place, and whether the header is BurstGPT's."""
+def _table(span: Span) -> _Table:
     text = decode(span.read(), span.name).text
     header = _HEADER.search(text)
     assert header is not None
-    above = text.count("\n", 0, header.start())
-    separator = max(",;\t|", key=header[0].count)
+    above, separator = text.count("\n", 0, header.start()), separator_of(header[0])
     reader = csv.reader(io.StringIO(text[header.start() :]), delimiter=separator, skipinitialspace=True)
     try:
         titles = [re.sub(r"[\W_]", "", title).lower() for title in next(reader)]
         names = [COLUMNS.get(title, "") for title in titles]
-        if missing := [name for name in ("timestamp", "input", "output") if name not in names]:
+        if missing := [name for name in NEEDED if name not in names]:
             raise InputError(f"{span.name}: line {above + 1}: the header has no column for the {missing[0]}")
-        for cells in reader:
-            entry: Json = {name: cell.strip() or None for name, cell in zip(names, cells, strict=False)}
-            if any(cell.strip() for cell in cells):
-                yield entry, f"{span.name}: line {above + reader.line_num}", "responsetokens" in titles
+        table = _Table([], [], separator, "responsetokens" in titles)
+        for cells in ([cell.strip() for cell in row] for row in reader):
+            if not any(cells):
+                continue
+            entry, place = dict(zip(names, cells, strict=False)), f"{span.name}: line {above + reader.line_num}"
+            if any(cells[len(names) :]):
+                raise InputError(f"{place}: has more cells than the header; does a number hold a {separator!r}?")
+            if missing := [name for name in NEEDED if not entry.get(name)]:
+                raise InputError(f"{place}: '{missing[0]}' is missing")
+            table.rows.append(entry)
+            table.places.append(place)
     except csv.Error as error:
         raise InputError(f"{span.name}: line {above + reader.line_num}: {error}") from None
+    return table
 
 
-def _length(entry: Json, key: str, place: str) -> int:
-    cell = entry.get(key) or ""
-    if re.fullmatch(r"\d{1,3}([,.' \xa0\u202f])\d{3}(\1\d{3})*", cell):  # a count is whole, so these are thousands
-        return fields.count({key: re.sub(r"\D", "", cell)}, key, place)
-    return fields.count(entry, key, place)
+def _with_numbers(table: _Table) -> list[Json]:
+    """The timestamps stay text if they are dates."""
+    names = NEEDED if table.rows and is_number(table.rows[0]["timestamp"]) else NEEDED[1:]
+    columns = [NumberColumn(name, [row[name] for row in table.rows], name != "timestamp") for name in names]
+    for name, values in zip(names, read_numbers(columns, table.places, table.separator), strict=True):
+        for row, value in zip(table.rows, values, strict=True):
+            row[name] = value
+    return table.rows
 
 
 FORMAT = Format("Azure, BurstGPT", recognise, read)

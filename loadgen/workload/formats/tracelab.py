@@ -5,11 +5,14 @@ from collections import defaultdict
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan.options import MAX_TOKENS
+from loadgen.workload.parsing.fields import part
 from loadgen.workload.parsing.format import FileHead, Format
-from loadgen.workload.parsing.log_records import moment, part, records, tokens, word
+from loadgen.workload.parsing.log_records import label, moment, records, tokens, word
 from loadgen.workload.parsing.sources import Span
+from loadgen.workload.parsing.transcript import CallTimer
 from loadgen.workload.read_options import Reading
-from loadgen.workload.sessions.token_counts import CallTimer, CountedCall, UsageSession, UsageSessions, label
+from loadgen.workload.sessions.counted_calls import CountedCall, UsageSession
+from loadgen.workload.sessions.token_counts import UsageSessions
 
 INPUT_EVENTS = ("user_message", "tool_result")
 OUTPUT_EVENTS = ("reasoning", "text", "tool_call")
@@ -49,7 +52,7 @@ def _untimed(row: Json, place: str, reading: Reading) -> CountedCall:
         raise InputError(f"{place}: over the limit of {MAX_TOKENS:,} tokens in a request")
     if tokens(row, "input_tokens_total", place) not in (0, total):
         reading.counter("round(s) have an 'input_tokens_total' that is not their two parts' sum, which is used", place)
-    return CountedCall(0.0, 0.0, total, prefix, tokens(row, "output_tokens", place), place)
+    return CountedCall(0.0, 0.0, total, prefix, tokens(row, "output_tokens", place), place, word(row, "model"))
 
 
 def _events(row: Json, place: str) -> Events:

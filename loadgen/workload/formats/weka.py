@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadgen.base.errors import InputError
-from loadgen.base.model import Json, Trace
+from loadgen.base.model import Json, LoggedCounts, Trace
 from loadgen.workload.parsing.blocks import BlockFit, block_size
 from loadgen.workload.parsing.documents import find_documents, parse
-from loadgen.workload.parsing.fields import MAX_TIME_S, amount, block_ids, count, fields_of
+from loadgen.workload.parsing.fields import MAX_TIME_S, amount, block_ids, count, fields_of, part
 from loadgen.workload.parsing.format import FileHead, Format
 from loadgen.workload.parsing.sources import Span
 from loadgen.workload.read_options import Reading
@@ -18,6 +18,7 @@ from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
 from loadgen.workload.sessions.streams import Subagent, assemble
 from loadgen.workload.sessions.text import Count
 from loadgen.workload.sessions.traces import MAX_REQUESTS, Traces
+from loadgen.workload.sessions.weka_json import OWN_KEY, SIDE_CALLS
 
 USUAL_BLOCK = 64
 KEYS = {"requests", "hash_id_scope"}
@@ -34,7 +35,9 @@ def read(files: list[Span], reading: Reading) -> "WekaTraces":
     reading.facts.append("WEKA sessions")
     size = reading.options.block_size or USUAL_BLOCK
     with contextlib.suppress(InputError):  # a broken trace is named when it is loaded
-        size = _check_block_size(parse(documents[0]), documents[0].place, reading)
+        first = parse(documents[0])
+        reading.has_logged_counts = OWN_KEY in part(part(first).get("totals"))
+        size = _check_block_size(first, documents[0].place, reading)
     return WekaTraces(documents, size)
 
 
@@ -107,7 +110,26 @@ def read_trace(raw: Any, place: str, unstated_block_size: int = USUAL_BLOCK) -> 
     if not calls:
         raise InputError(f"{place}: 'requests' holds no request outside a subagent")
     size = count(top, "block_size", place, default=unstated_block_size, low=1)
-    return assemble(str(name), size, _system_tokens(top, place), calls, _named_apart(subagents), scope != "local")
+    subagents, shared_ids = _named_apart(subagents), scope != "local"
+    if not (own := part(part(top.get("totals")).get(OWN_KEY))):
+        subagents = [agent._replace(side=False) for agent in subagents]
+        return assemble(str(name), size, _system_tokens(top, place), calls, subagents, shared_ids)
+    system_tokens = _system_tokens(top, place)
+    if _add_own_counts(own.get("requests"), [*calls, *(call for agent in subagents for call in agent.calls)], place):
+        system_tokens, subagents = 0, [agent._replace(system_tokens=0) for agent in subagents]  # each call has its own
+    return assemble(str(name), size, system_tokens, calls, subagents, shared_ids, bool(own.get("mixed")), exact=True)
+
+
+def _add_own_counts(rows: Any, calls: list[RecordedCall], place: str) -> bool:
+    """What the log counted, and the size of the system message. False if requests were since added or removed."""
+    if not isinstance(rows, list) or len(rows) != len(calls):
+        return False
+    place, names = f"{place}: totals.{OWN_KEY}", LoggedCounts._fields
+    for call, row in zip(sorted(calls, key=lambda call: call.at), rows, strict=True):
+        entry = dict(zip((*names, "system_tokens"), row if isinstance(row, list) else (), strict=False))
+        call.logged = LoggedCounts(*(None if entry.get(key) is None else count(entry, key, place) for key in names))
+        call.system_tokens = count(entry, "system_tokens", place, default=0)
+    return True
 
 
 def _requests(entry: Json, place: str) -> list[Any]:
@@ -162,7 +184,8 @@ def _subagent(entry: Json, position: int, place: str) -> Subagent:
         end = max((call.end for call in calls), default=t)
     else:
         end = t + max(0.0, _duration(entry, "duration_ms", place) / 1000)
-    return Subagent(position, str(entry.get("agent_id", position)), t, end, _system_tokens(entry, place), calls)
+    name, side = str(entry.get("agent_id", position)), entry.get("subagent_type") == SIDE_CALLS
+    return Subagent(position, name, t, end, _system_tokens(entry, place), calls, side)
 
 
 def _named_apart(subagents: list[Subagent]) -> list[Subagent]:

@@ -56,6 +56,11 @@ def with_one_system_message(chat: list[Said]) -> list[Said]:
     return _with_definitions(_paired([Said("system", system, tool_use=opening), *rest] if system else rest))
 
 
+def as_later_text(chat: list[Said]) -> list[Said]:
+    """For messages that follow a made-up reply. That calls no tool, so a result after it can only be text."""
+    return [Said("user" if said.role == "system" else said.role, said.text) for said in chat]
+
+
 def _paired(chat: list[Said]) -> list[Said]:
     """Every call gets an id, and every result the id of an open call. A result that answers none stays text."""
     paired, calls_made, unanswered = [], 0, list[str]()

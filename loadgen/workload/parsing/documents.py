@@ -42,13 +42,8 @@ def find_documents(files: list[Span]) -> list[Span]:
 def _documents(span: Span, alone: bool) -> list[Span]:
     """One span for each JSON object: the file, its lines, or the items of its list."""
     if span.read(0, HEAD_BYTES).lstrip().startswith(b"["):
-        spool, items = Spool(), []
-        for index, item in enumerate(parse(span)):
-            data = orjson.dumps(item)
-            items.append(Span(f"{span.name}[{index}]", spool, spool.file.tell(), len(data)))
-            spool.file.write(data)
-        spool.file.flush()
-        return items
+        spool = Spool()
+        return [spool.add(f"{span.name}[{index}]", orjson.dumps(item)) for index, item in enumerate(parse(span))]
     if not alone and span.name.lower().endswith(".json"):
         return [span]
     lines = span.lines()

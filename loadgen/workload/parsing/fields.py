@@ -24,10 +24,16 @@ def fields_of(raw: Any, place: str) -> Json:
 
 
 def count(entry: Json, key: str, place: str, default: int | None = None, low: int = 0) -> int:
+    _refuse_two_readings(entry.get(key), ".,", key, place)
     value = amount(entry, key, place, default)
     if value != int(value) or not low <= value <= MAX_TOKENS:
         raise InputError(f"{place}: '{key}' must be a whole number from {low} to {MAX_TOKENS:,}, not {value:g}")
     return int(value)
+
+
+def _refuse_two_readings(value: Any, marks: str, key: str, place: str) -> None:
+    if isinstance(value, str) and re.fullmatch(rf"\s*[1-9]\d{{0,2}}[{marks}]\d{{3}}\s*", value):
+        raise InputError(f"{place}: '{key}' is {value!r}, which may have decimals or thousands; write a plain number")
 
 
 def amount(entry: Json, key: str, place: str, default: float | None = None) -> float:
@@ -50,6 +56,7 @@ def timestamp(entry: Json, place: str) -> float | datetime:
     if not isinstance(value, str):
         return amount(entry, "timestamp", place)
     if re.fullmatch(r"-?[\d.,]+(e[-+]?\d+)?", value.strip(), re.IGNORECASE):
+        _refuse_two_readings(value, ",", "timestamp", place)
         return amount({"timestamp": value.replace(",", ".")}, "timestamp", place)
     try:
         moment = datetime.fromisoformat(value.strip().replace("/", "-"))
@@ -76,3 +83,8 @@ def output_tokens(stated: int, place: str, reading: Reading) -> int:
     if not stated:
         reading.counter("row(s) with no output ask for one token", place)
     return max(1, stated)
+
+
+def part(value: Any) -> Json:
+    """An object with its keys in lower case; empty if this is anything else."""
+    return fields_of(value, "") if isinstance(value, dict) else {}

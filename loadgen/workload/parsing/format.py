@@ -12,6 +12,7 @@ from loadgen.workload.sessions.traces import Traces
 
 LONG_HEAD_BYTES = 16 * MB
 _HEADING = re.compile(rb"(#.*\n|=====.*\n|\s)++\{")  # as above the indented records of TraceLab's example logs
+_PAGE = re.compile(rb'"data"\s*:\s*\[', re.IGNORECASE)
 _TOKEN = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?(\s*:)?|([{}])', re.DOTALL)  # a string, perhaps a key; or a brace
 
 
@@ -23,6 +24,17 @@ class FileHead:
         self.data = span.read(0, HEAD_BYTES)
         self.is_json = self.data.lstrip()[:1] in (b"{", b"[") or _HEADING.match(self.data) is not None
         self.first_keys, self._has_all_keys = _scan(self.data) if self.is_json else (set[str](), True)
+
+    @cached_property
+    def row_keys(self) -> set[str]:
+        """The keys of its first row, without underscores. That may be a table's header, or the first item of `data`."""
+        if not self.is_json:
+            keys = set(re.findall(r"[\w ]+", self.data.lstrip().partition(b"\n")[0].decode(errors="replace").lower()))
+        elif "data" in self.keys and (page := _PAGE.search(data := self.span.read(0, LONG_HEAD_BYTES))):
+            keys = _scan(data[page.end() :])[0]
+        else:
+            keys = self.keys
+        return {key.replace("_", "").replace(" ", "") for key in keys}
 
     @cached_property
     def keys(self) -> set[str]:

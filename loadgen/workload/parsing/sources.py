@@ -25,7 +25,7 @@ CHUNK = MB
 HEAD_BYTES = 16 * 1024
 DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 PACKED_SUFFIXES = (".gz", ".xz", ".bz2", ".zst", ".zstd", ".tar", ".tgz", ".zip")
-AGENT_FOLDERS = (".claude", ".codex")  # hidden, but not to be passed over
+AGENT_FOLDERS = (".claude", ".codex", ".gemini", ".openhands", ".local")  # hidden, but not to be passed over
 HUB_FILE = "traces.jsonl"
 _OPENING_BYTES = 3  # the longest byte-order mark
 _BLANK = b" \t\r\n"
@@ -39,6 +39,12 @@ class Spool:
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
+
+    def add(self, name: str, data: bytes) -> "Span":
+        span = Span(name, self, self.file.tell(), len(data))
+        self.file.write(data)
+        self.file.flush()
+        return span
 
 
 class Span(NamedTuple):
@@ -115,10 +121,10 @@ def find(path: Path) -> list[Span]:
 
 
 def find_nested(folder: Path) -> list[Span]:
-    """The files of JSON lines in the folder's subfolders, which is where agents keep their logs."""
+    """The JSON files in the folder's subfolders, which is where agents keep their logs."""
     spool, spans = Spool(), []
     try:
-        for path in sorted(folder.glob("*/**/*.[jJ][sS][oO][nN][lL]*")):
+        for path in sorted(folder.glob("*/**/*.[jJ][sS][oO][nN]*")):
             if _is_data(path.relative_to(folder).as_posix()) and path.is_file():
                 spans += _unpack(Span(str(path), path, 0, path.stat().st_size), spool)
     except OSError as error:

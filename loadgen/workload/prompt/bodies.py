@@ -79,7 +79,7 @@ class Bodies:
         if marked == len(messages):
             messages = [*messages, Message("user")]
         ids = np.frombuffer(b"".join([message.blocks for message in messages]), np.int64)
-        salt = _salt(self.seed, "" if trace.shared_ids else trace.id)
+        salt = _salt(self.seed, trace.id_scope)
         pieces, size = self.pieces.blocks(ids, salt, trace.block_size)
         tokens = len(ids) * trace.block_size + self.marker_tokens
         stride, roles, merge = per_block(trace.block_size), self._roles, self.limits.alternate

@@ -46,7 +46,9 @@ class ArrivalLog(Traces):
         row, hits, name = self.rows[position], self._hits[position], f"row_{position}"
         message = user_message(row.input_tokens, row.ids, self.block_size, name)
         t, output = row.t - self.rows[0].t, row.output_tokens
-        turn = Turn((position,), t, None, output, 0, (message,), hits, len(row.ids), framed_blocks=hits)
+        # Tokens without an id cannot hit, and count among the blocks all the same.
+        total = max(len(row.ids), row.input_tokens // self.block_size, 1) if self._shared else 0
+        turn = Turn((position,), t, None, output, 0, (message,), hits, total, framed_blocks=hits)
         return Trace(name, self.block_size, (Stream(name, (turn,)),), self._shared)
 
 

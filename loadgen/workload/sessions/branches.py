@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
+from os.path import commonprefix
 from typing import NamedTuple
 
-from loadgen.base.model import Message, Ref, Stream, Trace, Turn, WideWait
+from loadgen.base.model import LoggedCounts, Message, Ref, Stream, Trace, Turn, WideWait
 from loadgen.workload.sessions.logged_rows import equal_messages
 from loadgen.workload.sessions.text import BLOCK, Count, Said
 from loadgen.workload.sessions.traces import Traces
@@ -20,6 +21,7 @@ class TextRequest(NamedTuple):
     prompt: list[Said | Message]  # a Message stands for a reply whose text is not known
     output: int | str  # tokens, or the recorded reply
     after: tuple[Ref, ...] | WideWait = ()
+    logged: LoggedCounts | None = None
 
 
 @dataclass
@@ -40,39 +42,50 @@ class BranchedSessions(Traces):
         return len(self.sessions)
 
     def trace(self, position: int, count: Count) -> Trace:
-        branches, counted = self.sessions[position], cache(count)
-        turns: list[list[Turn]] = [[] for _ in branches]
-        prompts: list[list[Message]] = [[] for _ in branches]
-        seen = _SeenPrompts()
-        for _, index in sorted((each.t, index) for index, branch in enumerate(branches) for each in branch.requests):
-            k = len(turns[index])
-            request = branches[index].requests[k]
-            prompt = [_message(said, counted) for said in request.prompt]
-            blocks = [tokens // BLOCK for tokens in accumulate((m.tokens(BLOCK) for m in prompt), initial=0)]
-            keep = equal_messages(prompts[index], prompt)
-            known, source = seen.add(prompt, (index, k))
-            turn = Turn(
-                at=request.at,
-                t=request.t,
-                delay_s=request.delay_s,
-                max_tokens=max(1, counted(request.output) if isinstance(request.output, str) else request.output),
-                keep=keep,
-                added=tuple(prompt[keep:]),
-                hit_blocks=blocks[known],
-                total_blocks=blocks[-1],
-                after=request.after,
-                kept_blocks=blocks[keep],
-                framed_blocks=blocks[known],
-                source=source,
-            )
-            turns[index].append(turn)
-            prompts[index] = prompt
-        streams = tuple(branch.stream._replace(turns=tuple(its)) for branch, its in zip(branches, turns, strict=True))
-        return Trace(streams[0].id, BLOCK, streams)
+        return branched_trace(self.sessions[position], count)
 
 
-def _message(said: Said | Message, count: Count) -> Message:
-    return said if isinstance(said, Message) else Message(said.role, text=said.text, text_tokens=count(said.text))
+def branched_trace(branches: list[Branch], count: Count) -> Trace:
+    counted = cache(count)
+    message_of = cache(lambda said: said if isinstance(said, Message) else said.message(counted))
+    turns: list[list[Turn]] = [[] for _ in branches]
+    prompts: list[list[Message]] = [[] for _ in branches]
+    seen = _SeenPrompts()
+    for _, index in sorted((each.t, index) for index, branch in enumerate(branches) for each in branch.requests):
+        k = len(turns[index])
+        request = branches[index].requests[k]
+        prompt = [message_of(said) for said in request.prompt]
+        sums = list(accumulate((message.tokens(BLOCK) for message in prompt), initial=0))
+        keep = equal_messages(prompts[index], prompt)
+        known, source = seen.add(prompt, (index, k))
+        kept_tokens = sums[keep] + _shared_text_tokens(prompts[index][keep:], prompt[keep:], count)
+        hit_blocks = max(kept_tokens, sums[known]) // BLOCK
+        turn = Turn(
+            at=request.at,
+            t=request.t,
+            delay_s=request.delay_s,
+            max_tokens=max(1, counted(request.output) if isinstance(request.output, str) else request.output),
+            keep=keep,
+            added=tuple(prompt[keep:]),
+            hit_blocks=hit_blocks,
+            total_blocks=sums[-1] // BLOCK,
+            after=request.after,
+            kept_blocks=kept_tokens // BLOCK,
+            framed_blocks=hit_blocks,
+            source=source if sums[known] >= kept_tokens else (index, k - 1),
+            logged=request.logged,
+        )
+        turns[index].append(turn)
+        prompts[index] = prompt
+    streams = tuple(branch.stream._replace(turns=tuple(its)) for branch, its in zip(branches, turns, strict=True))
+    return Trace(streams[0].id, BLOCK, streams, shared_system=True)
+
+
+def _shared_text_tokens(last: list[Message], prompt: list[Message], count: Count) -> int:
+    """Of the first messages that differ. Some agents keep their whole history in one message that grows."""
+    if not (last and prompt) or last[0].role != prompt[0].role:
+        return 0
+    return min(prompt[0].text_tokens, count(commonprefix([last[0].text, prompt[0].text])))  # noqa: RUF071
 
 
 class _SeenPrompts:
@@ -83,7 +96,8 @@ class _SeenPrompts:
         """The leading messages that an earlier prompt holds, and the first such prompt."""
         prefix, known, source = -1, 0, None
         for message in prompt:
-            prefix, holder = self._prefixes.setdefault((prefix, message), (len(self._prefixes), ref))
+            key = prefix, message._replace(tool_use=None)  # its text holds the same
+            prefix, holder = self._prefixes.setdefault(key, (len(self._prefixes), ref))
             if holder != ref:
                 known, source = known + 1, holder
         return known, source

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from loadgen.base.model import LoggedCounts
 from loadgen.workload.sessions.prefixes import Ids, Prefix, prefix_tree
 
 SLACK_S = 1e-6
@@ -28,6 +29,8 @@ class RecordedCall:
     input_tokens: int
     output_tokens: int
     ids: Ids
+    logged: LoggedCounts | None = None
+    system_tokens: int = 0  # of this prompt, in case it keeps nothing of the last
 
     @property
     def end(self) -> float:

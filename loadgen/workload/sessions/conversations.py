@@ -1,4 +1,4 @@
-"""Conversations with real text and no times. Each assistant message ends a turn."""
+"""Conversations with real text. Each assistant message ends a turn."""
 
 from dataclasses import dataclass
 from itertools import accumulate
@@ -37,10 +37,11 @@ class Conversations(Traces):
             else:
                 continue
             total = tokens[end] // BLOCK
+            wait_s = sum((said.wait_s for said in talk[kept:end]), 0.0)
             turn = Turn(
                 at=(end - 1,),
-                t=0.0,
-                delay_s=0.0 if turns else None,
+                t=turns[-1].t + wait_s if turns else 0.0,
+                delay_s=wait_s if turns else None,
                 max_tokens=output,
                 keep=kept,
                 added=tuple(messages[kept:end]),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from loadgen.base.model import Message, Stream, Trace, Turn
+from loadgen.base.model import LoggedCounts, Message, Stream, Trace, Turn
 from loadgen.workload.sessions.arrivals import user_message
 from loadgen.workload.sessions.messages import filler_id
 from loadgen.workload.sessions.prefixes import Ids
@@ -24,6 +24,7 @@ class SessionRow(NamedTuple):
     input_tokens: int
     ids: Ids
     chat: list[Said]  # if it has any, the two fields above are unused
+    logged: LoggedCounts | None = None
 
 
 @dataclass
@@ -102,6 +103,7 @@ class LoggedSessions(Traces):
                 total_blocks=total,
                 kept_blocks=kept,
                 framed_blocks=hits,
+                logged=row.logged,
             )
             turns.append(turn)
         return Trace(name, size, (Stream(name, tuple(turns)),), self._shared)

@@ -2,6 +2,7 @@
 
 import hashlib
 from bisect import bisect_left
+from itertools import accumulate
 from typing import NamedTuple
 
 from loadgen.base.model import ID_BYTES, Message, Stream
@@ -16,6 +17,13 @@ class PromptChange(NamedTuple):
     added: tuple[Message, ...]
     kept_blocks: int
     shared_ids: int  # can exceed kept_blocks: a prompt may list more ids than it has whole blocks
+
+
+class ForkPoint(NamedTuple):
+    """An earlier call of another stream, and the messages of its prompt."""
+
+    call: RecordedCall
+    messages: list[Message]
 
 
 def filler_id(*owner: object) -> int:
@@ -33,20 +41,24 @@ def prompt_sizes(stream: Stream, block_size: int) -> list[int]:
     return sizes
 
 
-def changes(name: str, chain: list[RecordedCall], block_size: int, system_tokens: int) -> list[PromptChange]:
+def changes(
+    name: str, chain: list[RecordedCall], block_size: int, system_tokens: int, fork: ForkPoint | None = None
+) -> list[PromptChange]:
+    """With `fork`, the first prompt begins with that one's messages, as far as the two share blocks."""
+    chain = [fork.call, *chain] if fork else chain
     shared = [0, *(shared_blocks(chain[k - 1].ids, chain[k].ids) for k in range(1, len(chain)))]
     covered = [min(len(call.ids), call.input_tokens // block_size) for call in chain]
     filler = [call.input_tokens - blocks * block_size for call, blocks in zip(chain, covered, strict=True)]
     caps = _assistant_caps(shared, covered, filler)
-    messages: list[Message] = []
-    ends: list[int] = []  # the prompt's blocks up to the end of each message
+    messages = list(fork.messages) if fork else []
+    ends = list(accumulate(message.block_count for message in messages))  # the blocks up to the end of each
     result = []
-    for k, call in enumerate(chain):
+    for k, call in list(enumerate(chain))[1 if fork else 0 :]:
         keep, kept_blocks = _cut(messages, ends, shared[k])
         new = call.ids[shared[k] : covered[k]].tobytes()
         count = len(new) // ID_BYTES
-        if k == 0:
-            role, lead = "system", min(-(-system_tokens // block_size), count)
+        if k == 0 or (call.system_tokens and not messages):
+            role, lead = "system", min(-(-(call.system_tokens or system_tokens) // block_size), count)
         else:
             role, lead = "assistant", min(-(-chain[k - 1].output_tokens // block_size), count, caps.get(k, count))
             if not any(message.role == "user" for message in messages):
@@ -60,6 +72,8 @@ def changes(name: str, chain: list[RecordedCall], block_size: int, system_tokens
         del ends[keep:]
         for message in messages[keep:]:
             ends.append(message.block_count + (ends[-1] if ends else 0))
+        if fork and k == 1:
+            keep = kept_blocks = shared[k] = 0  # its own stream has sent none of it
         result.append(PromptChange(keep, tuple(messages[keep:]), kept_blocks, shared[k]))
     return result
 

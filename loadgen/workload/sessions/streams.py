@@ -1,11 +1,12 @@
 """From recorded calls to a trace: its streams, who spawns and joins them, and what each turn waits for."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from loadgen.base.model import Ref, Stream, Trace, Turn, WideWait
 from loadgen.workload.sessions.chains import RecordedCall, split
-from loadgen.workload.sessions.messages import changes
+from loadgen.workload.sessions.messages import ForkPoint, PromptChange, changes
 from loadgen.workload.sessions.prefixes import Ids, shared_blocks
 from loadgen.workload.sessions.reuse import SeenBlocks, SeenMessages
 from loadgen.workload.sessions.waits import anchors, find_waits
@@ -20,6 +21,7 @@ class Subagent(NamedTuple):
     end: float
     system_tokens: int
     calls: list[RecordedCall]
+    side: bool = False  # these are side calls of the root, such as a guard's checks, and keep their order with it
 
 
 @dataclass
@@ -48,8 +50,13 @@ def assemble(
     subagents: list[Subagent],
     shared_ids: bool,
     mixed: bool = True,
+    exact: bool = False,
 ) -> Trace:
-    """Unless `mixed`, each list of calls is known to be one conversation."""
+    """Unless `mixed`, each list of calls is known to be one conversation.
+
+    `exact` adds to AgentX's rules, for the traces that loadgen makes itself: system messages are shared between traces,
+    a stream that begins with another's blocks begins with its messages, and each stream starts after its own wait.
+    """
     untangle = split if mixed else _unsplit
     main, sides, lead = untangle(calls)
     root = main if sides else calls  # with nothing to untangle, AgentX keeps the file's order
@@ -64,7 +71,8 @@ def assemble(
             if rank:
                 label += f":fa:{rank - 1:03d}"
                 system = _inherited(agent.system_tokens, block_size, inner_lead, chain)
-            drafts.append(_Draft(label, chain, system, agent.position, rank, agent.t, spawned_by, joins))
+            level = -1 if agent.side else agent.position
+            drafts.append(_Draft(label, chain, system, level, rank, agent.t, spawned_by, joins))
     side_anchors = anchors(root, [(chain[0].at[0], max(call.end for call in chain)) for chain in sides])
     for number, (chain, (spawned_by, joins)) in enumerate(zip(sides, side_anchors, strict=True)):
         system = _inherited(system_tokens, block_size, lead, chain)
@@ -75,8 +83,10 @@ def assemble(
         levels.setdefault(draft.level, {})[index] = draft.calls
         group_t[draft.group] = min(group_t.get(draft.group, draft.marker_t), draft.marker_t)
     waits = {ref: after for level in levels.values() for ref, after in find_waits(level).items()}
-    pairs = zip(drafts, _turns(drafts, waits, block_size), strict=True)
-    return Trace(name, block_size, tuple(_stream(d, turns, root, group_t[d.group]) for d, turns in pairs), shared_ids)
+    steps = _prompt_changes(drafts, _forks(drafts) if exact else {}, block_size)
+    pairs = zip(drafts, _turns(drafts, steps, waits), strict=True)
+    streams = tuple(_stream(draft, turns, root, None if exact else group_t[draft.group]) for draft, turns in pairs)
+    return Trace(name, block_size, streams, shared_ids, exact)
 
 
 def _unsplit(calls: list[RecordedCall]) -> tuple[list[RecordedCall], list[list[RecordedCall]], Ids]:
@@ -87,8 +97,39 @@ def _inherited(system_tokens: int, block_size: int, lead: Ids, chain: list[Recor
     return system_tokens if shared_blocks(lead, chain[0].ids) * block_size >= system_tokens else 0
 
 
-def _turns(drafts: list[_Draft], waits: dict[Ref, tuple[Ref, ...] | WideWait], block_size: int) -> list[list[Turn]]:
-    steps = [changes(draft.id, draft.calls, block_size, draft.system_tokens) for draft in drafts]
+def _forks(drafts: list[_Draft]) -> dict[int, Ref]:
+    """For each stream that begins with blocks of another, in the order of their starts: the first call to hold them."""
+    if len(drafts) == 1:
+        return {}
+    holders: dict[int, Ref] = {}
+    forks, done = {}, [0] * len(drafts)
+    for _, index in sorted((call.t, index) for index, draft in enumerate(drafts) for call in draft.calls):
+        calls, k = drafts[index].calls, done[index]
+        ids = calls[k].ids[shared_blocks(calls[k - 1].ids, calls[k].ids) if k else 0 :].tolist()
+        known = list(takewhile(holders.__contains__, ids))
+        if known and not k:
+            forks[index] = holders[known[-1]]
+        holders.update(dict.fromkeys(ids[len(known) :], (index, k)))
+        done[index] += 1
+    return forks
+
+
+def _prompt_changes(drafts: list[_Draft], forks: dict[int, Ref], block_size: int) -> dict[int, list[PromptChange]]:
+    steps: dict[int, list[PromptChange]] = {}
+    for index in [*(index for index in range(len(drafts)) if index not in forks), *forks]:
+        draft, fork = drafts[index], None
+        if index in forks:
+            parent, k = forks[index]
+            fork = ForkPoint(drafts[parent].calls[k], [])
+            for step in steps[parent][: k + 1]:
+                fork.messages[step.keep :] = step.added
+        steps[index] = changes(draft.id, draft.calls, block_size, draft.system_tokens, fork)
+    return steps
+
+
+def _turns(
+    drafts: list[_Draft], steps: dict[int, list[PromptChange]], waits: dict[Ref, tuple[Ref, ...] | WideWait]
+) -> list[list[Turn]]:
     order = sorted(
         (call.t, call.at[0], draft.rank, k, index)
         for index, draft in enumerate(drafts)
@@ -117,15 +158,19 @@ def _turns(drafts: list[_Draft], waits: dict[Ref, tuple[Ref, ...] | WideWait], b
             kept_blocks=step.kept_blocks,
             framed_blocks=max(framed, step.kept_blocks),
             source=source,
+            logged=call.logged,
         )
         turns[index].append(turn)
     return turns
 
 
-def _stream(draft: _Draft, turns: list[Turn], root: list[RecordedCall], group_t: float) -> Stream:
+def _stream(draft: _Draft, turns: list[Turn], root: list[RecordedCall], group_t: float | None) -> Stream:
+    """AgentX starts a group of siblings as soon as their spawning turn has ended. With no group, the wait is kept."""
     if draft.spawned_by is None:
         return Stream(draft.id, tuple(turns))
     parent = root[draft.spawned_by]
+    free_t = parent.end if group_t is None else group_t
+    group_t = turns[0].t if group_t is None else group_t
     overlaps = group_t < parent.end
-    offset_s = max(0.0, turns[0].t - (parent.t if overlaps else group_t))
+    offset_s = max(0.0, turns[0].t - (parent.t if overlaps else free_t))
     return Stream(draft.id, tuple(turns), draft.spawned_by, draft.joins, group_t, offset_s, overlaps)

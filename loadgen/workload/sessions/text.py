@@ -18,6 +18,7 @@ class Said(NamedTuple):
     text: str
     reasoning: str = ""  # it was generated, but is no part of later prompts
     tool_use: ToolUse | None = None
+    wait_s: float = 0.0  # before it was sent
 
     def message(self, count: Count) -> Message:
         use = self.tool_use and self.tool_use._replace(tokens=count(self.tool_use.written()))

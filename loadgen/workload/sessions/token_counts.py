@@ -1,190 +1,122 @@
-"""Sessions known only by the times and token counts of their calls. They hold no text, so none can leave them."""
+"""Traces from calls that are known only by their times and token counts. They hold no text, so none can leave them."""
 
-import hashlib
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from loadgen.base.errors import InputError
-from loadgen.base.model import Json, Trace
+from loadgen.base.model import Json, Stream, Trace, Turn
 from loadgen.workload.read_options import Reading
+from loadgen.workload.sessions.arrivals import user_message
 from loadgen.workload.sessions.chains import RecordedCall
+from loadgen.workload.sessions.counted_calls import CountedCall, UsageSession
+from loadgen.workload.sessions.counted_prefixes import CountedPrompt, Thread, link_arrivals, link_sessions
 from loadgen.workload.sessions.streams import Subagent, assemble
 from loadgen.workload.sessions.text import BLOCK, Count
 from loadgen.workload.sessions.traces import MAX_REQUESTS, Traces
-
-MODEL = "unknown"
-
-
-class CountedCall(NamedTuple):
-    """One call to a model. Times are seconds since the epoch."""
-
-    start: float
-    end: float
-    input_tokens: int  # the whole prompt
-    cached_tokens: int
-    output_tokens: int  # with any reasoning
-    place: str
-
-
-@dataclass
-class UsageSession:
-    """An agent's calls, and those of its subagents."""
-
-    name: str
-    calls: list[CountedCall] = field(default_factory=list)
-    subagents: dict[str, list[CountedCall]] = field(default_factory=dict)
-
-    def threads(self) -> list[list[CountedCall]]:
-        return [self.calls, *self.subagents.values()]
-
-
-class CallTimer:
-    """A call runs from the last input before its first output, to its last output."""
-
-    def __init__(self) -> None:
-        self._ready: float | None = None
-        self._running: tuple[float, float] | None = None
-
-    def input(self, t: float) -> None:
-        self._ready = t if self._ready is None else max(self._ready, t)
-
-    def output(self, t: float) -> None:
-        start, end = self._running or (t if self._ready is None else min(self._ready, t), t)
-        self._running = start, max(end, t)
-
-    def finish(self, t: float) -> tuple[float, float]:
-        """The call's start and end. `t` stands in for its output if it showed none."""
-        if self._running is None:
-            self.output(t)
-        assert self._running is not None
-        times, self._running = self._running, None
-        self.input(times[1])
-        return times
-
-
-def label(value: object) -> str:
-    """An id as it may be stored. Whatever could be someone's words is hashed."""
-    text = str(value)
-    if re.fullmatch(r"[\w:.-]{1,100}", text, re.ASCII):
-        return text
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+from loadgen.workload.sessions.weka_json import MODEL, exact_trace
 
 
 class UsageSessions(Traces):
     """Sessions in name order, each of which can be read as a trace."""
 
-    def __init__(self, sessions: list[UsageSession], reading: Reading) -> None:
+    def __init__(self, sessions: Iterable[UsageSession], reading: Reading) -> None:
         self._sessions = sorted((each for session in sessions for each in _rooted(session)), key=lambda s: s.name)
+        self._threads = [[_prompts(calls, reading) for calls in session.threads()] for session in self._sessions]
         if not self._sessions:
             raise InputError(f"{reading.source}: holds no model call with token counts")
-        threads = [thread for session in self._sessions for thread in session.threads()]
-        for thread in threads:
-            if len(thread) > MAX_REQUESTS:
-                raise InputError(f"{thread[0].place}: over the limit of {MAX_REQUESTS:,} requests in a trace")
-            thread.sort(key=lambda call: call.start)
-        self._by_history = _goes_by_history(threads, reading)
+        if long := [thread for threads in self._threads for thread in threads if len(thread) > MAX_REQUESTS]:
+            raise InputError(f"{long[0][0].call.place}: over the limit of {MAX_REQUESTS:,} requests in a trace")
+        link_sessions(self._threads, reading)
 
     def __len__(self) -> int:
         return len(self._sessions)
 
     def peak(self, position: int) -> int:
-        threads = self._sessions[position].threads()
-        return max(call.input_tokens + max(1, call.output_tokens) for thread in threads for call in thread)
+        return max(_peak(prompt.call) for thread in self._threads[position] for prompt in thread)
 
     def trace(self, position: int, _: Count) -> Trace:
-        session = self._sessions[position]
-        calls, subagents = self._recorded(session)
-        return assemble(session.name, BLOCK, _system_tokens(session.calls), calls, subagents, False, mixed=False)
+        calls, subagents = self._recorded(position)
+        return assemble(self._sessions[position].name, BLOCK, 0, calls, subagents, False, mixed=False, exact=True)
 
     def weka(self, position: int) -> Json:
-        session = self._sessions[position]
-        calls, subagents = self._recorded(session)
-        entries = {call.at[0]: _weka_request(call) for call in calls}
-        for agent in subagents:
-            marker = {"t": agent.t, "type": "subagent", "agent_id": agent.name, "system_tokens": agent.system_tokens}
-            entries[agent.position] = marker | {"requests": [_weka_request(call) for call in agent.calls]}
-        return {
-            "id": session.name,
-            "block_size": BLOCK,
-            "hash_id_scope": "local",
-            "system_tokens": _system_tokens(session.calls),
-            "requests": [entries[at] for at in sorted(entries)],
-        }
+        return exact_trace(self._sessions[position].name, *self._recorded(position))
 
-    def _recorded(self, session: UsageSession) -> tuple[list[RecordedCall], list[Subagent]]:
+    def _recorded(self, position: int) -> tuple[list[RecordedCall], list[Subagent]]:
         """Calls and subagents are numbered in the order of their starts, but a call comes first of all."""
-        origin = session.calls[0].start
-        starts = [call.start for call in session.calls]
-        starts += [max(origin, thread[0].start) for thread in session.subagents.values()]
+        session, (root, *others) = self._sessions[position], self._threads[position]
+        origin = root[0].call.start
+        starts = [prompt.call.start for prompt in root] + [max(origin, thread[0].call.start) for thread in others]
         in_order = sorted(range(len(starts)), key=starts.__getitem__)
-        positions = sorted(range(len(starts)), key=in_order.__getitem__)
-        calls = list(self._with_ids(session.calls, 0, origin))
-        for call, position in zip(calls, positions, strict=False):
-            call.at = (position,)
+        places = sorted(range(len(starts)), key=in_order.__getitem__)
+        calls = list(_with_ids(root, origin))
+        for call, place in zip(calls, places, strict=False):
+            call.at = (place,)
         subagents = []
-        for number, (name, thread) in enumerate(session.subagents.items()):
-            position = positions[len(calls) + number]
-            inner = list(self._with_ids(thread, number + 1, origin))
+        for name, thread, place in zip(session.subagents, others, places[len(calls) :], strict=True):
+            inner = list(_with_ids(thread, origin))
             for index, call in enumerate(inner):
-                call.at = position, index
+                call.at = place, index
             end = max(call.end for call in inner)
-            subagents.append(Subagent(position, name, inner[0].t, end, _system_tokens(thread), inner))
+            subagents.append(Subagent(place, name, inner[0].t, end, 0, inner, session.side_calls))
         return calls, sorted(subagents, key=lambda agent: agent.position)
 
-    def _with_ids(self, thread: list[CountedCall], number: int, origin: float) -> Iterator[RecordedCall]:
-        """Each prompt keeps the leading ids of the last, and gets new ones for the rest."""
-        ids, next_id, last_tokens = np.empty(0, np.int64), number << 40, 0
-        for call in thread:
-            shared = call.cached_tokens
-            if self._by_history:
-                grew = call.input_tokens >= last_tokens
-                shared = last_tokens if grew else max(shared, _system_tokens(thread))
-            blocks = call.input_tokens // BLOCK
-            kept = ids[: min(blocks, max(1, shared // BLOCK))]  # in WEKA, one block marks it as the same thread
-            ids = np.concatenate([kept, np.arange(next_id, next_id + blocks - len(kept), dtype=np.int64)])
-            next_id, last_tokens = next_id + blocks - len(kept), call.input_tokens
-            t, api_time = round(max(0.0, call.start - origin), 6), round(call.end - call.start, 6)
-            yield RecordedCall((), t, api_time, MODEL, call.input_tokens, call.output_tokens, ids)
+
+class CountedArrivals(Traces):
+    """Calls that belong to no session, each played at its time."""
+
+    def __init__(self, calls: list[CountedCall], reading: Reading) -> None:
+        self._prompts = _prompts(calls, reading)
+        self._shared = any(call.cached_tokens for call in calls)
+        shares = "as much as the provider had cached" if self._shared else "nothing"
+        reading.facts.append(f"each an arrival that shares {shares}")
+        link_arrivals(self._prompts, reading)
+
+    def __len__(self) -> int:
+        return len(self._prompts)
+
+    def times(self) -> list[float]:
+        return [prompt.call.start for prompt in self._prompts]
+
+    def peak(self, position: int) -> int:
+        return _peak(self._prompts[position].call)
+
+    def trace(self, position: int, _: Count) -> Trace:
+        prompt, name = self._prompts[position], f"row_{position}"
+        call, t = prompt.call, prompt.call.start - self._prompts[0].call.start
+        message = user_message(call.input_tokens, prompt.ids(), BLOCK, name)
+        turn = Turn((position,), t, None, max(1, call.output_tokens), 0, (message,), prompt.kept, prompt.blocks)
+        turn = turn._replace(framed_blocks=prompt.kept, logged=call.logged)
+        return Trace(name, BLOCK, (Stream(name, (turn,)),), self._shared)
+
+
+def _prompts(calls: list[CountedCall], reading: Reading) -> Thread:
+    reading.has_logged_counts = True
+    for call in calls:
+        if call.input_estimated:
+            reading.counter("prompt length(s) are estimated, since the log has no true count of them", call.place)
+        if call.output_estimated:
+            reading.counter("reply length(s) are estimated, since the log has no true count of them", call.place)
+    return [CountedPrompt(call) for call in sorted(calls, key=lambda call: call.start)]
+
+
+def _peak(call: CountedCall) -> int:
+    return call.input_tokens + max(1, call.output_tokens)
+
+
+def _with_ids(thread: Thread, origin: float) -> Iterator[RecordedCall]:
+    ids = thread[0].ids()
+    for prompt in thread:
+        call = prompt.call
+        ids = np.concatenate([ids[: prompt.kept], prompt.own_ids(prompt.blocks)])
+        t, api_time = round(max(0.0, call.start - origin), 6), round(call.end - call.start, 6)
+        lengths = call.input_tokens, call.output_tokens
+        yield RecordedCall((), t, api_time, MODEL, *lengths, ids, call.logged, prompt.system_blocks * BLOCK)
 
 
 def _rooted(session: UsageSession) -> list[UsageSession]:
     """Subagents whose parent made no call are sessions of their own."""
     subagents = {name: thread for name, thread in session.subagents.items() if thread}
     if session.calls:
-        return [UsageSession(session.name, session.calls, subagents)]
+        return [UsageSession(session.name, session.calls, subagents, session.side_calls)]
     return [UsageSession(f"{session.name}.{name}", thread) for name, thread in subagents.items()]
-
-
-def _goes_by_history(threads: list[list[CountedCall]], reading: Reading) -> bool:
-    """Whether a prompt that grew holds all of the last, and not only as much as the provider found cached."""
-    reading.consulted.add("log_prefix")
-    choice = reading.options.log_prefix
-    if choice is None:
-        pairs = [pair for thread in threads for pair in pairwise(thread)]
-        choice = "history" if pairs and not any(call.cached_tokens for _, call in pairs) else "cached"
-        if choice == "history":
-            reading.notes.append(
-                "the log counts no cached tokens, so a prompt that grew is taken to hold the last; "
-                "--log-prefix settles it"
-            )
-        for last, call in pairs if choice == "cached" else ():
-            if 2 * call.cached_tokens < last.input_tokens <= call.input_tokens:
-                what = "prompt(s) grew but missed the provider's cache, and miss here too without --log-prefix history"
-                reading.counter(what, call.place)
-    reading.facts.append("prefixes as the provider cached them" if choice == "cached" else "prefixes by history")
-    return choice == "history"
-
-
-def _system_tokens(thread: list[CountedCall]) -> int:
-    """What a first call found cached came from other sessions, as a system message does."""
-    return max(0, min(thread[0].cached_tokens, thread[0].input_tokens - 1)) // BLOCK * BLOCK
-
-
-def _weka_request(call: RecordedCall) -> Json:
-    lengths = {"in": call.input_tokens, "out": call.output_tokens, "hash_ids": call.ids.tolist()}
-    return {"t": call.t, "type": "n", "model": call.model, "api_time": call.api_time} | lengths

@@ -9,8 +9,10 @@ import anthropic
 import openai
 import pytest
 
+from loadgen.workload.corpus import open_corpus
 from tests.jobs.record.test_proxy import KEY, TEXT, proxy, recorded
 from tests.support import Mock, cli, finish, replay, simulator, start
+from tests.workload.support import tallied
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 READ = {"name": "read", "description": "Reads a file"}
@@ -31,9 +33,9 @@ def anthropic_client(url):
     return anthropic.Anthropic(base_url=url, api_key=KEY, max_retries=0, _strict_response_validation=True)
 
 
-def chat_turns(url):
+def chat_turns(url, task=TEXT):
     """Like the two below, it yields each call's arguments, and its prompt and output tokens."""
-    history = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": TEXT}]
+    history = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": task}]
     ask = {"model": "m", "max_tokens": TOKENS, "stream_options": {"include_usage": True}}
     tools = [{"type": "function", "function": READ | {"parameters": SCHEMA}}]
     for _ in range(TURNS):
@@ -44,8 +46,8 @@ def chat_turns(url):
         history += [reply.choices[0].message.to_dict(), {"role": "tool", "tool_call_id": call.id, "content": TEXT}]
 
 
-def messages_turns(url):
-    history = [{"role": "user", "content": TEXT}]
+def messages_turns(url, task=TEXT):
+    history = [{"role": "user", "content": task}]
     ask = {"model": "m", "max_tokens": TOKENS, "system": SYSTEM, "tools": [READ | {"input_schema": SCHEMA}]}
     for _ in range(TURNS):
         with anthropic_client(url).messages.stream(messages=history, **ask) as stream:
@@ -87,6 +89,19 @@ def test_a_tool_conversation_recorded_and_replayed_gives_back_its_lengths(tmp_pa
     assert rows[-1]["cached_tokens"] == pytest.approx(prompts[-2], abs=3 * 64)
     changed = ran.summary["unofficial_explanations"]["rules_changed"]
     assert "--tools" in changed and (api in changed) == (api != "chat") and ran.summary["simulated"]
+
+
+@pytest.mark.parametrize(("api", "turns"), [("chat", chat_turns), ("messages", messages_turns)])
+def test_the_replay_of_two_sessions_with_one_system_prompt_has_their_cache_hit(tmp_path, api, turns):
+    with simulator("--model", "m", "--call-tools") as server:
+        with proxy(server, tmp_path / "traces") as url:
+            calls = [call for task in ("Fix", "Test") for call in turns(url, f"{task} {TEXT}")]
+        load = ("--conc", 1, "--warmup", 0, "--start", "0,0", "--requests", len(calls), "--endpoint", api)
+        replayed = replay(tmp_path / "run", server, "--traces", tmp_path / "traces", *load).summary["cache"]
+    corpus = open_corpus(str(tmp_path / "traces"))
+    check = tallied(corpus).check()
+    assert len(corpus) == 2 and check["logged_hit"] > 0.7
+    assert [replayed["actual_hit"], check["played_hit"]] == pytest.approx([check["logged_hit"]] * 2, abs=0.02)
 
 
 def test_the_official_clients_read_text_streamed_and_whole(server):

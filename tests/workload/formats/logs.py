@@ -1,4 +1,4 @@
-"""Small logs in the shapes of Claude Code, Codex, TraceLab, OpenTelemetry and AIPerf."""
+"""Small logs in the shape of each format."""
 
 import json
 from datetime import UTC, datetime
@@ -115,3 +115,143 @@ def dag():
         {"session_id": "deep", "turns": [turn()]},
         {"session_id": "fork", "turns": [turn()]},
     ]
+
+
+def gemini(calls=CALLS, session="s1", **heading):
+    records = [{"sessionId": session, "projectHash": "0f", "summary": SECRET} | heading]
+    for start, end, tokens, cached, output in calls:
+        usage = {"input": tokens, "cached": cached, "output": output - 2, "thoughts": 2, "total": tokens + output}
+        reply = {"id": f"g{start}", "timestamp": date(end), "type": "gemini", "content": SECRET}
+        records += [{"id": f"u{start}", "timestamp": date(start), "type": "user", "content": [{"text": SECRET}]}]
+        records += [reply, {"$set": {"lastUpdated": date(end)}}, reply | {"tokens": usage}]
+    return records
+
+
+def opencode(calls=CALLS, session="ses_1", **info):
+    def ms(t):
+        return (EPOCH + t) * 1000
+
+    messages = []
+    for start, end, tokens, cached, output in calls:
+        cache = {"read": cached, "write": tokens - cached - 3}
+        usage = {"tokens": {"input": 3, "output": output - 2, "reasoning": 2, "cache": cache}}
+        ids = {"id": f"msg_{session}{start}", "sessionID": session}
+        own = {"id": "prt", "messageID": ids["id"], "sessionID": session}
+        tool = {"type": "tool", "state": {"output": SECRET, "time": {"start": ms(end), "end": ms(end + 2)}}}
+        about = ids | {"role": "assistant", "time": {"created": ms(start), "completed": ms(end + 2)}} | usage
+        messages.append({"info": about, "parts": [own | tool, own | {"type": "step-finish"} | usage]})
+    about = {"id": session, "projectID": "p", "version": "1", "title": SECRET, "time": {"created": ms(0)}}
+    return [{"info": about | info, "messages": messages}]
+
+
+def openhands():
+    events = [{"timestamp": date(0), "source": "user", "action": "message", "args": {"content": SECRET}}]
+    for (_, end, tokens, cached, output), done in zip(CALLS, (5, 16, 20), strict=True):
+        usage = {"prompt_tokens": tokens, "completion_tokens": output, "cache_read_input_tokens": cached}
+        own = {"source": "agent", "tool_call_metadata": {"model_response": {"id": f"r{end}", "usage": usage}}}
+        events += [own | {"timestamp": date(end), "action": "run", "args": {"command": SECRET}}] * 2
+        events += [own | {"timestamp": date(done), "observation": "run", "content": SECRET}]
+    return [{"id": n} | event for n, event in enumerate(events)]
+
+
+def atif(calls=CALLS, session="s1", **more):
+    steps = []
+    for start, end, tokens, cached, output in calls:
+        metrics = {"prompt_tokens": tokens, "cached_tokens": cached, "completion_tokens": output, "cost_usd": 0.1}
+        steps += [{"source": "user", "timestamp": date(start), "message": SECRET}]
+        steps += [{"source": "agent", "timestamp": date(end), "message": SECRET, "metrics": metrics}]
+    return [{"schema_version": "ATIF-v1.7", "session_id": session, "agent": {"name": SECRET}, "steps": steps} | more]
+
+
+def atif_lines():
+    records = [{"type": "meta", "meta": {"schema_version": "ATIF-v2.0", "document_type": "trajectories"}}]
+    for start, end, tokens, cached, output in CALLS:
+        metrics = {"input_tokens": tokens, "cache_read_tokens": cached, "output_tokens": output}
+        step = {"source": "agent", "start_time": date(start), "end_time": date(end + 2), "content": [{"text": SECRET}]}
+        step["metrics"] = metrics | {"duration_ms": 1000 * (end - start)}
+        records.append({"type": "step", "trajectory_id": "s1", "step": step})
+    return records
+
+
+def langfuse():
+    observations = [
+        {
+            "id": f"o{start}",
+            "traceId": "t1",
+            "type": "GENERATION",
+            "startTime": date(start),
+            "endTime": date(end),
+            "input": [{"role": "user", "content": SECRET}],
+            "usageDetails": {
+                "input": tokens - cached,
+                "input_cache_read": cached,
+                "output": out,
+                "total": tokens + out,
+            },
+        }
+        for start, end, tokens, cached, out in reversed(CALLS)
+    ]
+    return [{"trace": {"id": "t1", "sessionId": "private-user-7", "userId": SECRET}, "observations": observations}]
+
+
+def litellm(calls=CALLS, session="private-user-7"):
+    return [
+        {
+            "request_id": f"r{start}",
+            "call_type": "acompletion",
+            "api_key": "sk-private",
+            "user": SECRET,
+            "session_id": session or f"random{start}",
+            "startTime": date(start).replace("T", " ").rstrip("Z"),
+            "endTime": date(end).replace("T", " ").rstrip("Z"),
+            "prompt_tokens": tokens,
+            "completion_tokens": output,
+            "messages": "{}",
+            "metadata": json.dumps({"usage_object": {"prompt_tokens_details": {"cached_tokens": cached}}}),
+        }
+        for start, end, tokens, cached, output in calls
+    ]
+
+
+def jaeger():
+    def one(start, end, *counts):
+        names = ("prompt_tokens", "cache_read_input_tokens", "completion_tokens")
+        tags = [{"key": f"gen_ai.usage.{name}", "value": n} for name, n in zip(names, counts, strict=True)]
+        times = {"startTime": (EPOCH + start) * 10**6, "duration": (end - start) * 10**6}
+        return {"traceID": "s1", "spanID": f"at{start}", "operationName": SECRET, "tags": tags} | times
+
+    return [{"data": [{"traceID": "s1", "spans": [one(*call) for call in CALLS], "processes": {}}]}]
+
+
+def openinference():
+    return [
+        {
+            "context.trace_id": "s1",
+            "context.span_id": f"at{start}",
+            "span_kind": "LLM",
+            "start_time": (EPOCH + start) * 1000,
+            "end_time": (EPOCH + end) * 1000,
+            "attributes.user.id": SECRET,
+            "attributes.llm.token_count.prompt": float(tokens),
+            "attributes.llm.token_count.prompt_details.cache_read": cached,
+            "attributes.llm.token_count.completion": output,
+        }
+        for start, end, tokens, cached, output in CALLS
+    ]
+
+
+def mlperf():
+    call = {"id": "c0", "type": "function", "function": {"name": "bash", "arguments": "{}"}}
+    tools = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
+    rows = [
+        {"role": "user", "content": WORDS, "system": WORDS, "tools": tools},
+        {"role": "assistant", "reasoning_content": WORDS, "tool_calls": [call]},
+        {"role": "tool", "tool_results": [{"tool_call_id": "c0", "content": WORDS}], "delay_seconds": 1.5},
+        {"role": "assistant", "content": "All done"},
+    ]
+    return [{"conversation_id": "a", "turn": n} | row for n, row in enumerate(rows, 1)]
+
+
+def sglang():
+    turns = [{"messages": [{"role": "user", "content": WORDS}], "prompt_tokens": n} for n in (200, 620)]
+    return [{"metadata": {}, "conversations": [turns]}]

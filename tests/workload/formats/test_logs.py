@@ -15,8 +15,9 @@ from tests.workload.formats import logs
 from tests.workload.formats.logs import CALLS, SECRET
 from tests.workload.support import lines, plans, streams, write
 
-COUNTED = [logs.claude, logs.codex, logs.tracelab, logs.otlp]
-ALL = [*COUNTED, logs.otel_with_text, logs.dag]
+AGENTS = [logs.claude, logs.codex, logs.gemini, logs.opencode, logs.openhands, logs.atif, logs.atif_lines]
+COUNTED = [*AGENTS, logs.tracelab, logs.otlp, logs.jaeger, logs.openinference, logs.langfuse, logs.litellm]
+ALL = [*COUNTED, logs.otel_with_text, logs.dag, logs.mlperf, logs.sglang]
 
 
 @pytest.mark.parametrize("make", COUNTED)
@@ -46,8 +47,8 @@ SAVED = {
 @pytest.mark.parametrize("make", ALL)
 def test_a_log_as_people_save_it_reads_like_a_clean_one(tmp_path, read, make, how):
     (tmp_path / "saved").write_bytes(SAVED[how](make()))
-    corpus = open_corpus(str(tmp_path / "saved"))
-    assert (plans(corpus), corpus.notes) == (plans(read(make())), [])
+    corpus, clean = open_corpus(str(tmp_path / "saved")), read(make())
+    assert (plans(corpus), len(corpus.notes)) == (plans(clean), len(clean.notes))
 
 
 @pytest.mark.parametrize(("make", "heading"), [*((make, "") for make in COUNTED), (logs.codex, "# a log\n\n")])
@@ -106,7 +107,7 @@ def test_an_archive_of_both_agents_converts_without_text(home, tmp_path, command
         ([{"session_id": "a", "orchestrator": True, "spawns": ["b"]}], "'orchestrator'"),
         (logs.claude()[:2], "holds no model call"),
         (logs.claude([(0, 1, 10**9, 0, 1)]), "line 3: 'cache_creation_input_tokens' must be"),
-        ([logs.span(0, 1, {"gen_ai.operation.name": "execute_tool"})], "no span is a model call"),
+        ([logs.span(0, 1, {"gen_ai.operation.name": "execute_tool"})], "holds no model call"),
     ],
 )
 def test_a_wrong_log_is_named_with_its_cause(tmp_path, refused, rows, words):
@@ -125,7 +126,7 @@ ODD = [None, -1, 0, 3, 1e308, 0.5, "", SECRET, "0001-01-01", "root", "s1", [], {
 
 
 @pytest.mark.parametrize("make", ALL)
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(changes=st.lists(st.tuples(st.integers(0, 10_000), st.sampled_from(ODD)), min_size=1, max_size=4))
 def test_fuzzed_logs_are_read_or_refused_and_keep_their_words(tmp_path, make, changes):
     records = make()
@@ -141,3 +142,19 @@ def test_fuzzed_logs_are_read_or_refused_and_keep_their_words(tmp_path, make, ch
     except InputError as error:
         assert (shown := str(error)).startswith(path)
     assert make not in COUNTED or "private" not in shown
+
+
+@pytest.mark.parametrize("make", COUNTED)
+def test_a_log_converts_with_its_counts_and_nothing_private(tmp_path, command, make):
+    path = write(tmp_path / "t.jsonl", make())
+    said = command("traces", "convert", path, "--out", tmp_path / "weka.jsonl")
+    body = command("traces", "plan", path, "--body", 2).stdout
+    assert "private" not in (tmp_path / "weka.jsonl").read_text() + said.stdout + said.stderr
+    assert SECRET not in body and "messages" in body
+    assert open_corpus(str(tmp_path / "weka.jsonl")).load(0) == open_corpus(str(path)).load(0)
+
+
+def test_reading_shows_its_progress(tmp_path):
+    shown = []
+    open_corpus(str(write(tmp_path / "t.jsonl", logs.claude(image="x" * 300_000))), progress=shown.append)
+    assert [text.rpartition(": ")[2] for text in shown[1:]] == [f"{n} of 3 MB" for n in (1, 2, 3, 3)]

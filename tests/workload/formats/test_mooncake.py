@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 from loadgen.base.errors import InputError
 from loadgen.workload.corpus import open_corpus
+from loadgen.workload.writing import as_weka
 from tests.support import replay, simulator
 from tests.workload.formats.logs import WORDS
-from tests.workload.support import row, said, turns, write
+from tests.workload.support import row, said, tallied, turns, write
 
 SESSIONS = [
     row(1024, [1, 2], session_id="a", timestamp=0),
@@ -93,3 +94,15 @@ def test_fuzzed_rows_are_read_or_refused(tmp_path, changes):
         assert sum(map(len, turns(open_corpus(str(path)), "tokens"))) == 4
     except InputError as error:
         assert str(error).startswith(str(path))
+
+
+@pytest.mark.parametrize("change", [{"timestamp": "1,005"}, {"input_length": "512.000"}])
+def test_a_string_with_two_readings_is_refused(tmp_path, refused, change):
+    path = write(tmp_path / "t.jsonl", [row(300, timestamp=0), row(300, timestamp=5) | change])
+    assert "line 2" in refused("traces", "plan", path)
+
+
+def test_rows_without_ids_count_against_the_ideal_hit(read):
+    corpus = read([row(1024, ids, timestamp=100 * n) for n, ids in enumerate([[1, 2], None] * 2)])
+    assert turns(corpus, "hit_blocks", "total_blocks") == [[(0, 2)], [(0, 2)], [(2, 2)], [(0, 2)]]
+    assert tallied(read(list(as_weka(corpus)))).ideal_hit() == 0.25

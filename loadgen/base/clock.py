@@ -22,11 +22,6 @@ def to_ns(seconds: float) -> int:
     return round(seconds * NS_PER_S)
 
 
-def gap_bucket(gap_ns: int) -> int:
-    """Where a gap goes in a histogram."""
-    return round(math.log(gap_ns) * GAP_BUCKETS_PER_E)
-
-
 def bucket_gap_s(bucket: int) -> float:
     return math.exp(bucket / GAP_BUCKETS_PER_E) / NS_PER_S
 

@@ -194,7 +194,6 @@ class Request(NamedTuple):
     keep_text: bool = False
     drop_after: int | None = None  # hang up after this many token chunks
     max_tokens: int = 0  # as the body asks, if the server is to obey it exactly
-    sample_gaps: bool = False  # read every chunk as it comes, and count the gaps between them
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,7 +235,6 @@ class Reply:
     upload_late_ns: int = 0  # the most that the client's own stalls can have delayed the body
     longest_gap_ns: int | None = None
     longest_gap_at_ns: int | None = None  # from the first chunk to the start of that gap
-    coarse: bool = False  # its text ended within a batch
 
 
 @dataclass(slots=True, kw_only=True)
@@ -263,7 +261,7 @@ class Record:
     held_ns: int = 0  # spent waiting for a place under the cap on sessions in flight
     blocked_ns: int = 0  # just before it was due: its think time was over, and it waited for another stream
     resent: bool = False
-    coarse: bool = False
+    coarse: bool = False  # Only release 0.1.0 read replies in batches, and this one ended within a batch.
     first_doubt_ns: int | None = None
     last_doubt_ns: int | None = None
     upload_late_ns: int = 0
@@ -304,7 +302,6 @@ class Record:
             end_ns=end_ns + anchor_ns,
             connect_ns=reply.connect_ns,
             resent=reply.resent,
-            coarse=reply.coarse,
             first_doubt_ns=reply.first_doubt_ns,
             last_doubt_ns=reply.last_doubt_ns,
             upload_late_ns=reply.upload_late_ns,

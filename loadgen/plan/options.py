@@ -17,7 +17,6 @@ MAX_LANES = 65_536
 MAX_TOKENS = 16_000_000
 SYSTEM_IDLE_CAP_S = 10.0
 DRAIN_POLL_S, DRAIN_TIMEOUT_S = 0.5, 1800.0  # between the points of a sweep
-EXACT_GAP_S = 0.3  # a longer gap between chunks is exact in every reply, a shorter one only in the sampled ones
 AFFINITY_HEADERS = ("session", "smg", "dynamo")
 ROLES = ("prefill", "decode", "frontend")
 ANTHROPIC_VERSION = {"anthropic-version": "2023-06-01"}
@@ -214,13 +213,6 @@ class Plan:
     prometheus_host: str = option("results", "127.0.0.1", v.text, "HOST", "the address for --prometheus-port",
         RESUMABLE)
     # fmt: on
-
-    @property
-    def gap_sample_share(self) -> float:
-        """The chance of each reply to have all its gaps counted. Such a reply costs several times the CPU."""
-        if any(each[:2] == ("gap", "max") and each.limit_s < EXACT_GAP_S for each in self.slo):
-            return 1.0
-        return 1 / self.conc
 
     @property
     def samples_anything(self) -> bool:

@@ -17,7 +17,6 @@ def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
         created_ns=epoch_ns(),
         versions={"loadgen": __version__, "python": platform.python_version()},
         host=HostInfo(name=platform.node(), machine=platform.machine(), cores=usable_cores()),
-        gap_sample_share=plan.gap_sample_share,
         corpus_digest=inputs.corpus_digest,
         plan=plan,
         golden=inputs.golden,

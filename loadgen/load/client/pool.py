@@ -4,7 +4,6 @@ import asyncio
 import errno
 import socket
 import ssl
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from time import monotonic_ns
@@ -16,9 +15,9 @@ from loadgen.base.files import plain
 from loadgen.base.model import INCURABLE, NO_ANSWER, NO_CONNECTION, ErrorKind, Failure, Reply, Request
 from loadgen.base.redaction import Redactor, body_secrets, header_secrets, query_secrets
 from loadgen.base.version import __version__
-from loadgen.load.client import batching, kernel
+from loadgen.load.client import kernel
 from loadgen.load.client.connection import Connection, TransportConnection
-from loadgen.load.client.gaps import GapWatch, StalledSince, never_stalled
+from loadgen.load.client.gaps import GapHistogram, GapWatch, StalledSince, never_stalled
 from loadgen.load.client.gateway import Gateway, ProxyRefusal
 from loadgen.load.client.idle_close import IdleClose
 from loadgen.load.client.readers import Reader, StreamReader
@@ -43,9 +42,9 @@ class Client:
         timeout_s: float | None = None,
         stalled_ns: StalledSince = never_stalled,
         gateway: Gateway | None = None,
-        gap_histogram: Counter[int] | None = None,
+        gap_histogram: GapHistogram | None = None,
     ) -> None:
-        """`gap_histogram` gets the gaps of the requests that ask for it."""
+        """`gap_histogram` gets the gaps between the chunks of every reply."""
         self._stalled_ns, self._gap_histogram = stalled_ns, gap_histogram
         parts = urlsplit(url)
         self._host = parts.hostname or ""
@@ -55,7 +54,6 @@ class Client:
         self._tls = self._gateway.tls() if parts.scheme == "https" else None
         self._timeout_s = timeout_s
         self._addresses: list[str] = []
-        self._forecast, self._patience = batching.Forecast(), batching.Patience()
         self._idle: list[Connection] = []
         usual = {"Host": parts.netloc, "User-Agent": f"loadgen/{__version__}", "Content-Type": "application/json"}
         usual["Accept-Encoding"] = "identity"
@@ -70,15 +68,14 @@ class Client:
         head = self._head(
             "POST", self._api_root + endpoint.path, b"%sContent-Length: %d\r\n" % (request.headers, request.size)
         )
-        expected_chunks = None if request.sample_gaps else partial(self._forecast.chunks, request.max_tokens)
-        gaps = GapWatch(reply, self._gap_histogram if request.sample_gaps else None, self._stalled_ns)
-        reader = partial(StreamReader, reply, request, endpoint.read_event, expected_chunks, gaps)
+        gaps = GapWatch(reply, self._gap_histogram, self._stalled_ns)
+        reader = partial(StreamReader, reply, request, endpoint.read_event, gaps)
         try:
             await self._exchange(head, request.parts, reader, self._timeout_s)
         finally:
+            gaps.count()
             if reply.error is not None and reply.error.kind in QUOTING_KINDS:
                 self._redact(endpoint, request, reply, reply.error)
-        self._forecast.learn(request.max_tokens, reply)
 
     async def page(self, path: str, body: bytes | None = None, timeout_s: float = PAGE_TIMEOUT_S) -> tuple[int, bytes]:
         """GET, or POST if there is a body. See `Fetch` for what it gives."""
@@ -180,7 +177,7 @@ class Client:
 
     async def _open(self, address: str) -> Connection:
         if kernel.SUPPORTED and self._tls is None:
-            return await kernel.KernelConnection.to(address, self._port, self._stalled_ns, self._patience)
+            return await kernel.KernelConnection.to(address, self._port, self._stalled_ns)
         loop, name = asyncio.get_running_loop(), self._host if self._tls else None
         if proxy := self._gateway.proxy:
             sock = await proxy.tunnel(address, self._host, self._port)

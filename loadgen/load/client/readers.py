@@ -2,12 +2,11 @@
 
 import re
 import zlib
-from collections.abc import Callable
+from typing import NamedTuple
 
 from loadgen.base.files import MB
 from loadgen.base.model import ErrorKind, Failure, Reply, Request
-from loadgen.load.client.batching import batch_chunks
-from loadgen.load.client.gaps import GapWatch, never_stalled
+from loadgen.load.client.gaps import GapWatch, Stamps
 from loadgen.load.client.http import ProtocolError, ResponseParser, State
 from loadgen.load.client.refusals import read_failure
 from loadgen.load.client.stream import CompletionStream
@@ -19,9 +18,17 @@ _TOKEN_TEXT = re.compile(
     rb'"(?:content|reasoning_content|reasoning|text|thinking|arguments|partial_json)": ?"((?:[^"\\]|\\.)+)"'
 )
 _NUMBERED_DELTA = re.compile(rb'"type":( ?)"response\.\w+\.delta"')
-_VARYING = re.compile(rb'"(?:delta|obfuscation)": ?"(?:[^"\\]|\\.)*"|"logprobs": ?\[.+\]')
 _EVENT = b"data:"
 _WHOLE_EVENT = re.compile(rb"data: ?\{[^\r\n]+\r?\n\r?\n(\r\n)?")
+
+
+class Wrapping(NamedTuple):
+    """What stands around the text of each plain chunk of one reply."""
+
+    head: bytes
+    tail: bytes
+    no_text: bytes  # A chunk that holds this is empty.
+    lines: int  # the line ends in one chunk
 
 
 class Reader:
@@ -33,13 +40,12 @@ class Reader:
         self.body = bytearray()
         self.began_ns: int | None = None  # when the first byte came
         self.incurable = False  # no connection could be made, for a cause that will not pass
-        self.batch_bytes = 0  # how much may pile up before it needs the next read
+        self.wrapping: Wrapping | None = None  # of the last chunk, if more of its kind need no parsing
 
-    def feed(self, data: bytes, now_ns: int, span_ns: int | None = None, batched: bool = False) -> bool:
+    def feed(self, data: bytes, now_ns: int, span_ns: int | None = None) -> bool:
         """True once the exchange is over, for good or ill.
 
         With a `span_ns`, the time is the kernel's for the last of the data, and the rest came up to that much earlier.
-        `batched` is whether the read waited for several chunks.
         """
         if self.began_ns is None:
             self.began_ns = self.reply.first_byte_ns = now_ns
@@ -50,6 +56,10 @@ class Reader:
         except ProtocolError as error:
             return self.fail(Failure(error.kind, str(error)), now_ns)
         return self.http.state is State.DONE and self._finish(now_ns)
+
+    def plain_chunks(self, count: int, stamps: Stamps | None, now_ns: int) -> None:
+        """So many chunks in the `wrapping` came, each in a read of its own, at these times if they are known."""
+        raise NotImplementedError
 
     def closed(self, error: Exception | None, now_ns: int) -> None:
         """The server closed the connection."""
@@ -110,42 +120,45 @@ class StreamReader(Reader):
         reply: Reply,
         request: Request,
         read_event: ReadEvent,
-        expected_chunks: Callable[[], int] | None = None,
         gaps: GapWatch | None = None,
     ) -> None:
         super().__init__(reply)
         self._stream = CompletionStream(reply, request, read_event)
-        self._drop_after, self._expected_chunks = request.drop_after, expected_chunks
-        self._gaps = gaps or GapWatch(reply, None, never_stalled)
+        self._drop_after = request.drop_after
+        self._gaps = gaps or GapWatch(reply)
         self._may_learn = not request.keep_text and request.drop_after is None
-        self._head = self._tail = self._no_text = b""
-        self._event_bytes = 0  # the least that one more such event takes
 
-    def feed(self, data: bytes, now_ns: int, span_ns: int | None = None, batched: bool = False) -> bool:
-        head, tail, reply = self._head, self._tail, self.reply
+    def feed(self, data: bytes, now_ns: int, span_ns: int | None = None) -> bool:
+        wrapping, reply = self.wrapping, self.reply
         if not (
-            head
-            and data.endswith(tail)
-            and (tokens := data.count(head)) == data.count(_EVENT) == data.count(tail)
-            and self._no_text not in data
+            wrapping
+            and data.endswith(wrapping.tail)
+            and (tokens := data.count(wrapping.head)) == data.count(_EVENT) == data.count(wrapping.tail)
+            and wrapping.no_text not in data
         ):
-            return self._parse(data, now_ns, span_ns, batched)
-        reply.last_token_ns, reply.last_doubt_ns, reply.coarse = now_ns, None if span_ns is None else 0, batched
+            return self._parse(data, now_ns, span_ns)
+        reply.last_token_ns, reply.last_doubt_ns = now_ns, None if span_ns is None else 0
         reply.chunks += tokens
-        self._gaps.arrived(tokens, now_ns, batched)
-        expected = self._expected_chunks() if self._expected_chunks else 0
-        batch = batch_chunks(reply, expected, now_ns) if expected else 0
-        self.batch_bytes = batch * self._event_bytes if batch > 1 else 0
+        self._gaps.arrived(tokens, now_ns)
         return False
 
-    def _parse(self, data: bytes, now_ns: int, span_ns: int | None, batched: bool) -> bool:
-        self._head, self.batch_bytes = b"", 0
+    def plain_chunks(self, count: int, stamps: Stamps | None, now_ns: int) -> None:
+        reply = self.reply
+        reply.chunks += count
+        if stamps is None:
+            reply.last_token_ns, reply.last_doubt_ns = now_ns, None
+            self._gaps.forget()
+        else:
+            reply.last_token_ns, reply.last_doubt_ns = int(stamps[-1]), 0
+            self._gaps.arrived_singly(stamps)
+
+    def _parse(self, data: bytes, now_ns: int, span_ns: int | None) -> bool:
+        self.wrapping = None
         tokens_before, is_first = self._stream.token_events, self.reply.first_token_ns is None
         over = super().feed(data, now_ns)
         if tokens := self._stream.token_events - tokens_before:
-            self._gaps.arrived(tokens, now_ns, batched)
+            self._gaps.arrived(tokens, now_ns)
             self._note_doubt(span_ns, tokens, is_first, ends_with_token=self._stream.after_token and not over)
-            self.reply.coarse = batched
         if over:
             return True
         if self._drop_after is not None and self.reply.chunks >= self._drop_after:
@@ -172,16 +185,13 @@ class StreamReader(Reader):
         if not whole or bool(whole[1]) != self.http.chunked:
             return
         line_before = data[data.rfind(b"\n", 0, max(0, start - 1)) + 1 : start]
-        name_bytes = len(line_before) if line_before.startswith(b"event:") else 0
+        lines = event.count(b"\n") + line_before.startswith(b"event:") + self.http.chunked
         if numbered := _NUMBERED_DELTA.search(event):
             # Each event of /v1/responses has its own number, so only its type and its end are the same as the last.
-            self._head, self._tail = numbered[0], event[event.rfind(b"}") :]
-            self._no_text = b'"delta":%s""' % numbered[1]
-            self._event_bytes = name_bytes + len(_VARYING.sub(b"", event))
+            self.wrapping = Wrapping(numbered[0], event[event.rfind(b"}") :], b'"delta":%s""' % numbered[1], lines)
         elif len(texts := list(_TOKEN_TEXT.finditer(event))) == 1:
-            self._head, self._tail = event[: texts[0].start(1)], event[texts[0].end(1) :]
-            self._no_text = self._head + b'"'
-            self._event_bytes = name_bytes + len(self._head) + len(self._tail)
+            head = event[: texts[0].start(1)]
+            self.wrapping = Wrapping(head, event[texts[0].end(1) :], head + b'"', lines)
 
     def _take(self, body: bytes, now_ns: int) -> None:
         if self.http.status == 200:

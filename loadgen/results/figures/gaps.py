@@ -6,24 +6,24 @@ from collections import Counter
 import numpy as np
 
 from loadgen.base.clock import NS_PER_S, bucket_gap_s
-from loadgen.plan.options import EXACT_GAP_S
 from loadgen.results.figures.schema import ChunkGaps
 from loadgen.results.folder.lines import AuditLine
 from loadgen.results.folder.table import Floats, Table
 
-STALL_S = EXACT_GAP_S
+STALL_PACES, LEAST_STALL_S = 3, 0.3
+"""A gap is a stall if it is this many times the server's median gap, and long enough for a reader to notice."""
 
 
 def longest_gaps(measured: Table) -> tuple[Floats, Floats]:
     """When each request's longest gap began, and its length. An unfinished reply's may be its last silence."""
     closed_s = measured["longest_gap_ns"] / NS_PER_S
     open_s = np.where(measured.has("outcome", "ok"), np.nan, measured["end"] - measured["last_token"])
-    ends_in_it = (open_s > STALL_S) & ~(closed_s >= open_s)
+    ends_in_it = (open_s > LEAST_STALL_S) & ~(closed_s >= open_s)
     began_s = measured["first_token"] + measured["longest_gap_at_ns"] / NS_PER_S
     return np.where(ends_in_it, measured["last_token"], began_s), np.where(ends_in_it, open_s, closed_s)
 
 
-def chunk_gaps(audits: dict[int, list[AuditLine]], measured: Table, sampled_share: float | None) -> ChunkGaps:
+def chunk_gaps(audits: dict[int, list[AuditLine]], measured: Table, sampled_share: float) -> ChunkGaps:
     histogram: Counter[int] = Counter()
     for line in itertools.chain.from_iterable(audits.values()):
         histogram.update(dict(line.get("gaps", [])))
@@ -35,6 +35,7 @@ def chunk_gaps(audits: dict[int, list[AuditLine]], measured: Table, sampled_shar
 
     longest_s = longest_gaps(measured)[1]
     longest_s = longest_s[~np.isnan(longest_s)]
+    stall_s = max(LEAST_STALL_S, STALL_PACES * (percentile(50) or 0))
     return {
         "mean": float(np.average(gaps_s, weights=counts)) if buckets else None,
         "p50": percentile(50),
@@ -44,6 +45,7 @@ def chunk_gaps(audits: dict[int, list[AuditLine]], measured: Table, sampled_shar
         "p99": percentile(99),
         "max": float(longest_s.max()) if len(longest_s) else None,
         "count": histogram.total(),
-        "sampled_share": sampled_share,
-        "stalled_replies": int((longest_s > STALL_S).sum()) if len(longest_s) else None,
+        "sampled_share": sampled_share if buckets else None,
+        "stall_s": stall_s,
+        "stalled_replies": int((longest_s > stall_s).sum()) if len(longest_s) else None,
     }

@@ -53,7 +53,7 @@ class Latency(Distribution):
 
 
 class ChunkGaps(TypedDict):
-    """The time between a reply's chunks. The mean and the percentiles come from a random sample of whole replies."""
+    """The time between a reply's chunks."""
 
     mean: float | None
     p50: float | None
@@ -61,10 +61,11 @@ class ChunkGaps(TypedDict):
     p90: float | None
     p95: float | None
     p99: float | None
-    max: float | None  # of every reply
-    count: int  # gaps in the sample
-    sampled_share: float | None  # each reply's chance to be in it
-    stalled_replies: int | None  # of every reply, those with a gap of over 300 ms
+    max: float | None
+    count: int
+    sampled_share: float | None  # of the replies, those whose gaps were counted: 1, but for runs of release 0.1.0
+    stall_s: float  # a longer gap is a stall
+    stalled_replies: int | None
 
 
 class LaneTime(TypedDict):

@@ -92,7 +92,7 @@ class RunInfo:
     created_ns: int
     versions: dict[str, str] = field(default_factory=dict)
     host: HostInfo | None = None  # a run on the virtual clock has none
-    gap_sample_share: float | None = None
+    gap_sample_share: float = 1.0  # Release 0.1.0 took the gaps of only this share of the replies.
     corpus_digest: str | None = None  # of the text of `--corpus`
     plan: Plan
     golden: Point | None = None

@@ -49,9 +49,7 @@ class AuditLine(TypedDict):
     peak_bytes: int
     lag_us: list[tuple[int, int]]  # a lag, and how many checks were that late
     stalls: list[tuple[int, int]]  # the start and the length, in ns
-    gaps: NotRequired[
-        list[tuple[int, int]]
-    ]  # a `clock.gap_bucket`, and how many sampled gaps between chunks fell in it
+    gaps: NotRequired[list[tuple[int, int]]]  # a bucket of gaps between chunks, and how many fell in it
 
 
 class PowerLine(TypedDict):

@@ -9,7 +9,6 @@ from loadgen.engines.identity import Server
 from loadgen.results.comparison.schema import Comparison
 from loadgen.results.comparison.sweep_schema import SweepSummary
 from loadgen.results.diagnosis.schema import SlowRequest
-from loadgen.results.figures.gaps import STALL_S
 from loadgen.results.figures.latency import METRICS, distribution_of
 from loadgen.results.figures.schema import (
     AcceptanceFigures,
@@ -256,7 +255,7 @@ def _gaps(gaps: ChunkGaps) -> str | None:
     if gaps["count"]:
         text = f"P50 {duration(gaps['p50'])}, P99 {duration(gaps['p99'])}, {text}"
     if gaps["stalled_replies"]:
-        text += f"; {gaps['stalled_replies']:,} replies stalled for over {duration(STALL_S)}"
+        text += f"; {gaps['stalled_replies']:,} replies stalled for over {duration(gaps['stall_s'])}"
     return text
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from loadgen.base.model import Json
 from loadgen.results.figures.cache import uncached_tokens
-from loadgen.results.figures.gaps import STALL_S, longest_gaps
+from loadgen.results.figures.gaps import longest_gaps
 from loadgen.results.figures.history import WorkerHistory, client_history, worker_history
 from loadgen.results.figures.latency import Latencies
 from loadgen.results.figures.power import LONGEST_STEP_S, GpuReadings
@@ -63,10 +63,10 @@ def over_time(measured: Table, ok: Table, latencies: Latencies) -> list[Json]:
     return figures
 
 
-def stalls(measured: Table, ok: Table) -> list[Json]:
+def stalls(measured: Table, ok: Table, stall_s: float) -> list[Json]:
     """Each stalled reply's longest gap, over the largest prefills, each drawn from its sending to its first token."""
     began_s, length_s = longest_gaps(measured)
-    stalled = np.flatnonzero(length_s > STALL_S)
+    stalled = np.flatnonzero(length_s > stall_s)
     if not len(stalled):
         return []
     stalled = stalled[np.argsort(-length_s[stalled])[:MAX_POINTS]]

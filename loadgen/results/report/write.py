@@ -62,7 +62,7 @@ def _page(run: Run) -> ReportPage:
     ]
     over_time = [
         *time_charts.over_time(measured, ok, latencies),
-        *time_charts.stalls(measured, ok),
+        *time_charts.stalls(measured, ok, summary["chunk_gap_s"]["stall_s"]),
         *time_charts.power(gpu_readings(run.folder)),
         *time_charts.swim_lanes(measured),
     ]

@@ -34,7 +34,7 @@ class ClientAudit(TypedDict):
     cpu_share: float | None  # of one core, in the busiest shard
     peak_bytes: int | None  # of the largest shard
     resent: int
-    coarse_ends: int  # replies that ended within a batch
+    coarse_ends: int  # replies that ended within a batch, which only a run of release 0.1.0 has
     kernel_stamped: float | None  # the share of replies whose first token has the kernel's time
     merged: float | None  # the share whose first token was read together with later data, and may have come sooner
     p90_moved_s: dict[str, float | None]  # by metric, the most that the client's delays can have moved it

@@ -28,10 +28,8 @@ class LagWatch:
         self._due_ns = monotonic_ns()
         self._tick()
 
-    def take(self, gap_histogram: Counter[int]) -> AuditLine:
-        """One line of the shard's audit: what happened since the last. It empties the histogram."""
-        gaps = list(gap_histogram.items())
-        gap_histogram.clear()
+    def take(self, gaps: list[tuple[int, int]]) -> AuditLine:
+        """One line of the shard's audit: what happened since the last."""
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         lags, stalls, self._lags, self._stalls = self._lags, self._stalls, Counter(), []
         return {

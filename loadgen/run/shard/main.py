@@ -145,7 +145,9 @@ class Shard:
             self._channel.send(Unwritable(self._appender.error))
 
     def _audit(self) -> None:
-        self._appender.append(self._folder / names.AUDIT, names.line(self._watch.take(self._sender.gap_histogram)))
+        self._appender.append(
+            self._folder / names.AUDIT, names.line(self._watch.take(self._sender.gap_histogram.take()))
+        )
 
     def _finish(self) -> None:
         self.done.set_result(None)

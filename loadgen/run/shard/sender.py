@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import random
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic_ns
 
 from loadgen.base.model import ID_BYTES, Failure, Message, Record, Reply, Request, Trace
-from loadgen.load.client.gaps import StalledSince
+from loadgen.load.client.gaps import GapHistogram, StalledSince
 from loadgen.load.client.gateway import Gateway
 from loadgen.load.client.pool import Client
 from loadgen.load.schedule.records import PromptSize, record_of
@@ -40,7 +40,7 @@ class Sender:
         self._assignment, self._on_end = assignment, on_end
         self._loop = asyncio.get_running_loop()
         plan = assignment.plan
-        self.gap_histogram: Counter[int] = Counter()
+        self.gap_histogram = GapHistogram()
         headers = plan.request_headers()
         self._clients = [
             Client(url, headers, plan.request_timeout, stalled_ns, Gateway.to(url, plan), self.gap_histogram)
@@ -147,5 +147,4 @@ def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) ->
         rng = random.Random(f"{assignment.plan.seed}:{slot.number}:{dispatch.stream}:{dispatch.position}")
         if rng.random() < assignment.plan.cancel_rate:
             drop_after = rng.randint(1, max(1, max_tokens // 2))
-    sample_gaps = random.random() < assignment.plan.gap_sample_share
-    return Request(headers, body.parts, body.size, False, drop_after, max_tokens, sample_gaps), body.tokens
+    return Request(headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens

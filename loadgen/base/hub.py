@@ -10,7 +10,6 @@ import socket
 import tempfile
 from pathlib import Path
 from urllib.parse import urlsplit
-from urllib.request import getproxies
 
 from loadgen.base.errors import InputError
 
@@ -96,6 +95,8 @@ def _failure(repo: str, file: str, error: Exception) -> InputError | None:
 
 def _check_reachable(repo: str) -> None:
     """Fail at once if the hub cannot be reached: huggingface_hub retries for minutes where packets are dropped."""
+    from urllib.request import getproxies
+
     from huggingface_hub import constants
 
     start = f"{repo}: cannot be fetched into {cache_folder()}"

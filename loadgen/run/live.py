@@ -37,11 +37,17 @@ class Live:
         self.sums_s = dict.fromkeys(METRICS, 0.0)
         self._shape, self._keep_all = shape, keep_all
         self._origin_ns = epoch_ns()
+        self._unread: list[bytes] = []
         self._all = {metric: array("d") for metric in METRICS}
         self._sessions = array("d")  # for each of `_all`, its session's number
         self._session_numbers: dict[str, int] = {}
 
     def add(self, lines: bytes) -> None:
+        self._unread.append(lines)
+
+    def update(self) -> None:
+        """Reads the records that have come. That costs about the same for one as for hundreds, so it is done seldom."""
+        lines, self._unread = b"".join(self._unread), []
         if not lines:
             return
         table, _ = tabulate([lines], self._origin_ns, self._shape)

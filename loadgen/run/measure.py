@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter
 
 TICK_S = 0.25
+UPDATE_S = 2.0  # How often the live view reads new records where no terminal shows it.
 LEAST_SHARE_OF_DURATION, LEAST_S = 0.1, 60.0  # before --until-ci may end a run: whichever is shorter
 
 
@@ -64,7 +65,7 @@ class Measurement:
         self.live = Live(journal.folder.info.shape, keep_all=assignment.plan.until_ci is not None)
         self.panel: Panel | None = None
         self.phase_log: PhaseLog | None = None
-        self._began = self._next_ci_check = monotonic()
+        self._began = self._next_update = self._next_ci_check = monotonic()
         self._measuring = False
         self._watchdog = Watchdog(len(links), monotonic())
         self._cursor = Cursor(assignment.plan.conc)  # a lone shard keeps its own
@@ -178,7 +179,9 @@ class Measurement:
 
     def _tick(self) -> None:
         self._timeline.fire()
-        self._check_tokens()
+        if monotonic() >= self._next_update:
+            self._next_update = monotonic() + (TICK_S if self._console.live else UPDATE_S)
+            self._check_tokens()
         now, plan, control = monotonic(), self._plan, self.control
         for shard in self._watchdog.tick(now):
             if not control.statuses[shard].finished:
@@ -206,6 +209,7 @@ class Measurement:
                 self.stop("until_ci", f"every P90 is known to within {plan.until_ci:.1%}", plan.grace)
 
     def _check_tokens(self) -> None:
+        self.live.update()
         if (ratio := self.live.token_ratio()) is not None and (tokenizer := self._journal.folder.info.setup.tokenizer):
             text = f"the server counts {ratio:.2f} times the planned prompt tokens; is {tokenizer.name} its tokenizer?"
             self._journal.warn(text, once="token gap")

@@ -28,6 +28,7 @@ def fed(records, from_due=False):
     live = Live(LoadShape("log" if from_due else "lanes", 1), keep_all=True)
     for start in range(0, len(records), 7):
         live.add(b"".join(map(line, records[start : start + 7])))
+        live.update()
     return live
 
 

@@ -20,6 +20,7 @@ def drawn(monkeypatch, workers, columns=90, lines=24):
     monkeypatch.setenv("LINES", str(lines))
     live = Live(LoadShape("lanes", 1), keep_all=False)
     live.add(line(record(0, 0.5, 0.01)))
+    live.update()
     panel = Panel(make_plan(duration=100, slo="ttft.p90<300ms,itl.p90<20ms"), live)
     for number in range(workers):
         for scale in (1, 3):

@@ -6,12 +6,15 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from loadgen.base.errors import InputError
 from loadgen.base.model import Json, LoggedCounts, Trace
 from loadgen.workload.parsing.blocks import BlockFit, block_size
 from loadgen.workload.parsing.documents import find_documents, parse
 from loadgen.workload.parsing.fields import MAX_TIME_S, amount, block_ids, count, fields_of, part
 from loadgen.workload.parsing.format import FileHead, Format
+from loadgen.workload.parsing.id_lists import parse_with_id_arrays
 from loadgen.workload.parsing.sources import Span
 from loadgen.workload.read_options import Reading
 from loadgen.workload.sessions.chains import SLACK_S, RecordedCall
@@ -35,7 +38,7 @@ def read(files: list[Span], reading: Reading) -> "WekaTraces":
     reading.facts.append("WEKA sessions")
     size = reading.options.block_size or USUAL_BLOCK
     with contextlib.suppress(InputError):  # a broken trace is named when it is loaded
-        first = parse(documents[0])
+        first = _parse_quickly(documents[0])
         reading.has_logged_counts = OWN_KEY in part(part(first).get("totals"))
         size = _check_block_size(first, documents[0].place, reading)
     return WekaTraces(documents, size)
@@ -53,7 +56,7 @@ class WekaTraces(Traces):
 
     def trace(self, position: int, _: Count) -> Trace:
         document = self.documents[position]
-        return read_trace(parse(document), document.place, self.unstated_block_size)
+        return read_trace(_parse_quickly(document), document.place, self.unstated_block_size)
 
     def peak(self, position: int) -> int:
         return _peak_tokens(self.documents[position].read()) or super().peak(position)
@@ -64,6 +67,10 @@ class WekaTraces(Traces):
         if fields_of(top, document.place).get("block_size") is None and self.unstated_block_size != USUAL_BLOCK:
             top["block_size"] = self.unstated_block_size
         return top
+
+
+def _parse_quickly(document: Span) -> Any:
+    return parse_with_id_arrays(document.read()) or parse(document)
 
 
 def _peak_tokens(data: bytes) -> int | None:
@@ -79,7 +86,9 @@ def _check_block_size(raw: Any, place: str, reading: Reading) -> int:
     """The block size of traces that state none, from this one. A size that it states is held against its ids."""
     top = fields_of(raw, place)
     entries = [fields_of(item, place) for item in _requests(top, place)]
-    calls = [entry for entry in entries if not _is_subagent(entry) and isinstance(entry.get("hash_ids"), list)]
+    calls = [
+        entry for entry in entries if not _is_subagent(entry) and isinstance(entry.get("hash_ids"), list | np.ndarray)
+    ]
     lengths, id_counts = [count(call, "in", place) for call in calls], [len(call["hash_ids"]) for call in calls]
     if top.get("block_size") is None:
         return block_size(lengths, id_counts, USUAL_BLOCK, reading)

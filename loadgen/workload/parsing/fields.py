@@ -68,6 +68,8 @@ def timestamp(entry: Json, place: str) -> float | datetime:
 def block_ids(entry: Json, place: str) -> Ids:
     if (ids := entry.get("hash_ids")) is None:
         return np.empty(0, np.int64)
+    if isinstance(ids, np.ndarray):
+        return ids
     if isinstance(ids, list):
         for code in "qQ":  # hashes may be unsigned
             try:

@@ -8,12 +8,9 @@ import time
 import pytest
 
 from loadgen.base.model import INCURABLE, Reply, Request
-from loadgen.load.client import kernel
-from loadgen.load.client.batching import TRUST_AFTER_REPLIES, Forecast
 from loadgen.load.client.pool import Client
-from loadgen.load.client.readers import StreamReader
 from loadgen.load.endpoints.completions import Completions
-from tests.support import STREAM_HEAD, Mock, chunk, ending, event, free_port
+from tests.support import STREAM_HEAD, Mock, chunk, event, free_port
 
 BODY = b'{"max_tokens": 2, "prompt": "hello"}'
 
@@ -114,40 +111,18 @@ def test_a_body_that_the_server_does_not_read_is_a_slow_read():
         assert send(url, timeout_s=0.3, parts=[bytes(64)] * 500_000)[0].error.kind == "slow_read"
 
 
-@pytest.mark.skipif(not kernel.SUPPORTED, reason="needs Linux")
-def test_the_middle_of_a_reply_is_read_in_batches_and_an_early_end_is_noticed(monkeypatch):
-    batches, feed = [], StreamReader.feed
-
-    def noting(reader, data, now_ns, span_ns, batched):
-        if batched:
-            batches.append((id(reader.reply), data))
-        return feed(reader, data, now_ns, span_ns, batched)
-
-    monkeypatch.setattr(StreamReader, "feed", noting)
-
+def test_a_reply_that_is_cut_off_keeps_every_chunk_that_came():
     def paced(exchange):
-        tokens = 30 if exchange.count == 10 else 100
         exchange.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         exchange.wfile.write(STREAM_HEAD)
-        for _ in range(tokens):
-            time.sleep(0.003 if exchange.count > 8 else 0)
+        for _ in range(30):
+            time.sleep(0.003)
             exchange.wfile.write(chunk(event({"content": " word"})))
-        exchange.wfile.write(chunk(ending(1, tokens)) + chunk(b""))
+        return False
 
     with Mock(paced) as mock:
-        *learning, batched, short, after = send(mock.url, 11, max_tokens=100)
-    assert {reply for reply, _ in batches} == {id(batched), id(short)} and batched.chunks == 100
-    assert not any(reply.coarse for reply in (*learning, batched, after))
-    assert (short.error, short.chunks, short.coarse) == (None, 30, True)
-
-
-@pytest.mark.parametrize(("chunks", "forecast"), [(100, 100), (60, 0)])
-def test_an_end_within_a_batch_stops_batching_only_if_the_reply_fell_short(chunks, forecast):
-    learned = Forecast()
-    for _ in range(TRUST_AFTER_REPLIES):
-        learned.learn(100, Reply(chunks=100, output_tokens=100))
-    learned.learn(100, Reply(chunks=chunks, output_tokens=100, coarse=True))
-    assert learned.chunks(100) == forecast
+        (reply,) = send(mock.url, max_tokens=100)
+    assert (reply.error.kind, reply.chunks) == ("cut_off", 30) and reply.last_token_ns > reply.first_token_ns
 
 
 def test_nothing_listening_is_a_failure_to_connect():

@@ -1,41 +1,56 @@
+import math
 import socket
 import time
-from collections import Counter
 
 import pytest
 
-from loadgen.base.clock import NS_PER_MS, bucket_gap_s
+from loadgen import load_run
+from loadgen.base.clock import GAP_BUCKETS_PER_E, NS_PER_MS, bucket_gap_s, to_ns
 from loadgen.base.model import Reply
-from loadgen.load.client.gaps import GapWatch
+from loadgen.load.client.gaps import MOST_STAMPS, GapHistogram, GapWatch
+from tests.results.report.folders import record, write_run
 from tests.support import STREAM_HEAD, Mock, chunk, ending, event, replay
 
 
-def watch(reads, stalled_ms=0):
-    """Each read is its time in ms, its chunks, and whether it was a batch."""
-    reply, histogram = Reply(), Counter()
+def watch(reads, stalled_ms=0, first_ms=None):
+    """Each read is its time in ms, and its chunks."""
+    reply, histogram = Reply(first_token_ns=(first_ms or reads[0][0]) * NS_PER_MS), GapHistogram()
     gaps = GapWatch(reply, histogram, lambda _: stalled_ms * NS_PER_MS)
-    for ms, chunks, batched in reads:
-        gaps.arrived(chunks, ms * NS_PER_MS, batched)
-    return reply, [round(bucket_gap_s(bucket) * 1e3) for bucket in sorted(histogram.elements())]
+    for ms, chunks in reads:
+        gaps.arrived(chunks, ms * NS_PER_MS)
+    gaps.count()
+    return reply, [round(bucket_gap_s(bucket) * 1e3) for bucket, count in histogram.take() for _ in range(count)]
 
 
 def test_a_stall_is_the_longest_gap_even_if_a_burst_ends_it():
-    reply, gaps_ms = watch([(100, 1, False), (110, 1, False), (2110, 50, False), (2120, 1, False)])
+    reply, gaps_ms = watch([(100, 1), (110, 1), (2110, 50), (2120, 1)])
     assert (reply.longest_gap_ns, reply.longest_gap_at_ns) == (2000 * NS_PER_MS, 10 * NS_PER_MS)
     assert gaps_ms == pytest.approx([10, 10, 2000], rel=0.01)
 
 
-def test_neither_a_batch_nor_the_clients_own_stall_is_the_servers():
-    assert watch([(0, 1, False), (250, 25, True)])[0].longest_gap_ns == 10 * NS_PER_MS
-    reply, gaps_ms = watch([(0, 1, False), (1000, 100, False)], stalled_ms=1010)
+def test_the_clients_own_stall_is_not_the_servers():
+    reply, gaps_ms = watch([(0, 1), (1000, 100)], stalled_ms=1010)
     assert reply.longest_gap_ns == 10 * NS_PER_MS and gaps_ms == [10] * 100
 
 
-def test_one_chunk_has_no_gap():
-    assert watch([(5, 3, False)])[0].longest_gap_ns is None
+def test_neither_one_chunk_nor_a_greeting_has_a_gap():
+    assert watch([(5, 3)])[0].longest_gap_ns is None
+    assert watch([(1, 1), (600, 1), (610, 1)], first_ms=600)[1] == [10]
 
 
-def test_a_freeze_within_a_batch_is_in_every_record_and_fails_the_slo(tmp_path):
+def test_a_reply_of_any_length_has_every_gap_counted_once():
+    assert watch([(10 * n, 1) for n in range(3 * MOST_STAMPS)])[1] == [10] * (3 * MOST_STAMPS - 1)
+
+
+@pytest.mark.parametrize(("usual_s", "stalled"), [(0.01, 2), (0.4, 1)])
+def test_a_stall_is_judged_against_the_servers_own_pace(tmp_path, usual_s, stalled):
+    folder = write_run(tmp_path, [record(longest_gap_ns=to_ns(gap_s)) for gap_s in (0.2, 0.45, 1.5)])
+    audit, bucket = folder / "shards/0/audit.jsonl", round(math.log(usual_s * 1e9) * GAP_BUCKETS_PER_E)
+    audit.write_text(audit.read_text().replace('"stalls"', f'"gaps":[[{bucket},99]],"stalls"'))
+    assert load_run(folder).summary["chunk_gap_s"]["stalled_replies"] == stalled
+
+
+def test_a_freeze_is_in_every_record_and_fails_the_slo(tmp_path):
     frozen_s = {}
 
     def answer(exchange):
@@ -58,6 +73,6 @@ def test_a_freeze_within_a_batch_is_in_every_record_and_fails_the_slo(tmp_path):
         frozen_s, abs=0.1
     )
     gaps, slo = ran.summary["chunk_gap_s"], ran.summary["slo"]
-    assert (gaps["stalled_replies"], gaps["sampled_share"]) == (36, pytest.approx(1 / 12))
+    assert (gaps["stalled_replies"], gaps["sampled_share"]) == (36, 1)
     assert gaps["p50"] < 0.2 < 0.55 < gaps["p99"] and [each["passed"] for each in slo["objectives"]] == [False, True]
     assert "Stalls within replies" in (tmp_path / "report.html").read_text()

@@ -178,11 +178,12 @@ class Trace:
     streams: tuple[Stream, ...]  # the root first
     shared_ids: bool = False  # block ids hold across the corpus, not only within this trace
     shared_system: bool = False  # only those of its system messages do
+    source: str = ""  # in a mix, the `--traces` that it is from
 
     @property
     def id_scope(self) -> str:
         """Traces with the same scope have the same text for the same block id."""
-        return "" if self.shared_ids or self.shared_system else self.id
+        return self.source + ("" if self.shared_ids or self.shared_system else self.id)
 
 
 class Request(NamedTuple):
@@ -247,6 +248,7 @@ class Record:
     lane: int | None = None
     generation: int = 0
     session: str = ""
+    source: str = ""  # empty unless the run is a mix
     trace: str = ""
     stream: str = ""
     turn: int = 0

@@ -45,7 +45,8 @@ def main(argv: list[str]) -> int:
     )
     arguments, console = parser.parse_args(argv), Console()
     options = read_fields(Plan, given(arguments, Plan) | {"out": None})
-    traces = options.pop("traces", None)
+    if isinstance(traces := options.pop("traces", None), tuple):
+        raise InputError("--traces: a run of the harness has one corpus")
     reported = report(arguments.folders, arguments.out, traces, options, console.say)
     sweeps, published, runs = reported.sweeps, reported.published, reported.runs
     for run in runs:

@@ -12,9 +12,10 @@ from loadgen.cli.options import Parser, build, dispatch, given, print_json
 from loadgen.plan import values as v
 from loadgen.plan.declare import read_option
 from loadgen.plan.options import MAX_LANES, Plan, make_plan
-from loadgen.workload.corpus import READ_OPTIONS, Corpus, Progress, corpus_for
+from loadgen.workload.corpus import READ_OPTIONS, Corpus, Progress
 from loadgen.workload.describe import describe
 from loadgen.workload.logged_counts import LogCheck, far_from_log
+from loadgen.workload.mix import corpus_for
 from loadgen.workload.synth import Knobs, generate
 from loadgen.workload.writing import as_weka, write_traces
 
@@ -48,7 +49,7 @@ def _progress() -> Iterator[Progress]:
             console.panel("")
 
 
-def _open(source: str | None, plan: Plan) -> Corpus:
+def _open(source: str | list[str] | None, plan: Plan) -> Corpus:
     with _progress() as progress:
         corpus = corpus_for(plan, source, progress)
     _warn(corpus.notes)
@@ -101,9 +102,11 @@ def _stats(argv: list[str]) -> int:
         "Show lengths, waits, fan-out, and the hit rate that one LRU prefix cache of each size would give.\n"
         "How sessions interleave decides that rate, so give the --conc that you plan to run.",
         "loadgen traces stats my-traces --conc 64 --cache-tokens 2m,4m,8m",
-        operands="[PATH]",
+        operands="[PATH...]",
     )
-    parser.add_argument("source", nargs="?", metavar="PATH", help=f"{SOURCE_HELP} (default: the bundled sessions)")
+    parser.add_argument(
+        "sources", nargs="*", metavar="PATH", help=f"{SOURCE_HELP}; several are a mix (default: the bundled sessions)"
+    )
     parser.add_argument("--cache-tokens", metavar="LIST", help="the cache sizes (default: 125k to 64m, doubling)")
     parser.add_argument("--itl", default="20ms", metavar="TIME", help="the server's time a token (default: 20ms)")
     parser.add_argument("--prefill-rate", default="50k", metavar="PER_S", help="its prefill speed (default: 50k)")
@@ -117,7 +120,7 @@ def _stats(argv: list[str]) -> int:
     token_s = read_option("--itl", v.some_seconds, arguments.itl)
     prefill_rate = read_option("--prefill-rate", v.whole(1), arguments.prefill_rate)
     settings = Settings(step_time=token_s, sequence_time=0, prefill_rate=prefill_rate, max_batch=MAX_LANES)
-    corpus = _open(arguments.source, plan)
+    corpus = _open(arguments.sources if arguments.sources[1:] else next(iter(arguments.sources), None), plan)
     with _progress() as progress:
         figures = trace_stats(corpus, plan, settings, sizes, progress)
     _warn(far_from_log(figures["log"]))

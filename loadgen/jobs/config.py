@@ -12,6 +12,7 @@ from loadgen.base.model import Json
 from loadgen.base.redaction import HIDDEN
 from loadgen.plan.declare import Trait, flag, names_with
 from loadgen.plan.options import Plan, stored_options
+from loadgen.plan.values import weighted_path
 from loadgen.results.folder.info import RUN
 from loadgen.results.folder.read import RunFolder, find_runs
 
@@ -70,6 +71,8 @@ def repeated(saved: Json) -> Config:
                 f"{flag(name)} {key} is left out, since it may have been a key and was not saved" for key in hidden
             ]
     for name in filter(options.get, names_with(Plan, Trait.PATH)):
-        if not (str(options[name]).startswith("hf:") or os.path.exists(os.path.expanduser(options[name]))):
-            lost.append(f"{flag(name)} {options[name]} is not here; name where it is now")
+        is_mix = isinstance(options[name], list)
+        for path in [weighted_path(each)[0] for each in options[name]] if is_mix else [options[name]]:
+            if not (str(path).startswith("hf:") or os.path.exists(os.path.expanduser(path))):
+                lost.append(f"{flag(name)} {path} is not here; name where it is now")
     return Config(options, {}, lost)

@@ -28,8 +28,9 @@ from loadgen.simulation.prediction.fit import fit, own_errors
 from loadgen.simulation.prediction.predictor import Predictor
 from loadgen.simulation.prediction.schema import PredictedPoint, Prediction
 from loadgen.simulation.server.settings import Settings
-from loadgen.workload.corpus import Corpus, corpus_for
+from loadgen.workload.corpus import Corpus
 from loadgen.workload.fixed import fixed_corpus
+from loadgen.workload.mix import corpus_for
 
 PREDICTION = "prediction.json"
 WHAT_IFS = ("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "workers", "router", "acceptance")

@@ -14,7 +14,7 @@ Texts = str | Sequence[str]
 class WorkloadOptions(TypedDict, total=False):
     """What a measured run and a predicted one both take."""
 
-    traces: Place | None
+    traces: Place | Sequence[Place] | None
     max_context_length: Count | None
     max_traces: Count | None
     block_size: Count | None

@@ -91,9 +91,9 @@ class Plan:
         "fail a request that takes longer (default: only the end of the grace period cuts it)", WORKLOAD)
     skip_preflight: bool = option("server", False, v.switch, "", "send no trial requests before the run")
 
-    traces: str | None = option("workload", None, v.text, "PATH",
-        "a file, folder, archive or hf:OWNER/NAME (default: the bundled synthetic sessions)",
-        COMMON | WORKLOAD | PREDICTED | PATH)
+    traces: str | tuple[str, ...] | None = option("workload", None, v.one_or_more_texts, "PATH",
+        "a file, folder, archive or hf:OWNER/NAME; repeat it for a mix, with weights as in PATH:3 (default: the "
+        "bundled synthetic sessions)", COMMON | WORKLOAD | PREDICTED | PATH | REPEATS)
     max_context_length: int | None = option("workload", None, v.whole(1), "TOKENS",
         "drop the traces whose largest input plus output is over this", WORKLOAD | READING | PREDICTED)
     max_traces: int | None = option("workload", None, v.whole(1), "N", "use only the first N traces",

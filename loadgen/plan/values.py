@@ -110,6 +110,22 @@ def text(value: Any) -> str:
     return result
 
 
+def one_or_more_texts(value: Any) -> str | tuple[str, ...]:
+    """A list of one is that text. Commas separate nothing, since a path may hold them."""
+    texts = tuple(map(text, value if isinstance(value, list | tuple) else [value]))
+    if not texts:
+        raise ValueError("the list is empty")
+    return texts[0] if len(texts) == 1 else texts
+
+
+def weighted_path(item: str) -> tuple[str, Fraction]:
+    """`PATH:3`, or a path alone, whose weight is 1. A path that exists is never cut."""
+    found = re.fullmatch(r"(.+):(\d{1,9}(?:\.\d{1,9})?)", item, re.DOTALL | re.ASCII)
+    if found is None or os.path.exists(os.path.expanduser(item)):
+        return item, Fraction(1)
+    return found[1], Fraction(found[2])
+
+
 def is_text(value: str) -> bool:
     """Python gives the bytes of an argument that are not UTF-8 as surrogates, which no file of ours can hold."""
     return re.search(r"[\x00\ud800-\udfff]", value) is None

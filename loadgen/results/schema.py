@@ -22,6 +22,7 @@ from loadgen.results.figures.schema import (
     RequestCounts,
     Throughput,
     TokenLengths,
+    TokenRates,
 )
 from loadgen.results.verdict.schema import ClientAudit, ServiceLevel, UnofficialCode
 
@@ -63,6 +64,27 @@ class RunFigures(TypedDict):
     slo: ServiceLevel | None
 
 
+class SourceFigures(TypedDict):
+    """The figures of one source of a mix. Those of the engines, the client and power belong to the whole run."""
+
+    name: str
+    ttft_s: Latency
+    itl_s: Latency
+    e2el_s: Latency
+    full_response_itl_s: Distribution
+    longest_gap_s: float | None
+    interactivity: Percentiles
+    e2e_interactivity: Percentiles
+    requests: RequestCounts
+    errors: list[ErrorCount]
+    requests_per_s: float | None  # like all its rates, over the time of the whole run, so that the sources add up
+    throughput: TokenRates
+    tokens: TokenLengths
+    ideal_hit: float | None
+    actual_hit: float | None  # None unless the server counts cached tokens for each request
+    slo: ServiceLevel | None  # without percentiles of gaps, which are not kept by request
+
+
 class Summary(RunFigures):
     """`summary.json`: the verdicts on a run, and then its figures."""
 
@@ -75,3 +97,4 @@ class Summary(RunFigures):
     unofficial_explanations: dict[UnofficialCode, str]
     limited_by: LimitedBy
     warnings: list[str]
+    sources: list[SourceFigures]  # empty unless the run is a mix

@@ -19,6 +19,7 @@ from loadgen.results.folder.info import FORMAT
 from loadgen.results.folder.read import RunFolder
 from loadgen.results.folder.table import Table
 from loadgen.results.schema import RunFigures, Summary
+from loadgen.results.sources import by_source
 from loadgen.results.verdict import client_error
 from loadgen.results.verdict.client_error import ClientWatch, lost_share, p90s_of
 from loadgen.results.verdict.doubt import at_least, owed_latencies, widened
@@ -46,6 +47,7 @@ def summarize(run: Evidence) -> Summary:
         "limited_by": limited_by(run.figures),
         "warnings": warnings(run),
         **run.figures,
+        "sources": by_source(run, measure, valid=not invalid),
     }
 
 

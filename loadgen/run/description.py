@@ -39,7 +39,12 @@ def describe_setup(plan: Plan, setup: Setup, shape: LoadShape, traces_digest: st
         merged_roles=setup.prompt_format.limits.alternate,
         template_overhead=setup.bodies.overhead._asdict(),
         traces=TracesInfo(
-            name=corpus.name, format=corpus.format, count=len(corpus), left_out=corpus.left_out, digest=traces_digest
+            name=corpus.name,
+            format=corpus.format,
+            count=len(corpus),
+            left_out=corpus.left_out,
+            digest=traces_digest,
+            sources=corpus.sources,
         ),
         latency_from=shape.latency_from,
     )

@@ -13,7 +13,8 @@ from loadgen.plan.options import Plan
 from loadgen.plan.shape import LoadShape
 from loadgen.plan.values import server_root
 from loadgen.run.preflight.setup import corpus_text
-from loadgen.workload.corpus import Corpus, corpus_for
+from loadgen.workload.corpus import Corpus
+from loadgen.workload.mix import corpus_for
 from loadgen.workload.prompt.format import named_files
 from loadgen.workload.prompt.tokenizer import ModelFiles
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from loadgen.base.errors import InputError
-from loadgen.base.files import bundled
+from loadgen.base.files import bundled, text_digest
 from loadgen.base.model import Json, Trace
 from loadgen.plan.declare import Trait, flag, names_with
 from loadgen.plan.options import Plan
@@ -23,7 +23,7 @@ from loadgen.workload.sessions.text import Count, rough_count
 from loadgen.workload.sessions.traces import JoinedTraces
 
 READ_OPTIONS = names_with(Plan, Trait.READING)
-Kind = Literal["weka", "log", "conversations", "fixed"]
+Kind = Literal["weka", "log", "conversations", "fixed", "mix"]
 Progress = Callable[[str], None]
 BUNDLED = "synthetic.jsonl.xz"
 
@@ -44,14 +44,23 @@ class Corpus:
     reading: str = ""  # how the files were understood
     left_out: int = 0  # traces of the source that `narrowed` has not kept
     has_logged_counts: bool = False  # its turns may have `logged`
+    parts: Sequence["Corpus"] = ()  # the sources of a mix
+    weights: Sequence[int] = ()
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(part.name for part in self.parts)
 
     def load(self, index: int, count: Count = rough_count) -> Trace:
         return self.read(self.positions[index], count)
 
     def peaks(self) -> list[int]:
+        """Of a mix, those of each source's traces once."""
+        if self.parts:
+            return [peak for part in self.parts for peak in part.peaks()]
         return [self.peak(position) for position in self.positions]
 
     def arrivals(self) -> list[float] | None:
@@ -62,6 +71,8 @@ class Corpus:
     @cached_property
     def digest(self) -> str:
         """It reads every file."""
+        if self.parts:
+            return text_digest(repr(([part.digest for part in self.parts], list(self.weights))))
         digest = hashlib.sha256(b"" if self.spans else self.name.encode())
         for span in self.spans:
             for chunk in span.chunks():
@@ -80,11 +91,6 @@ class Corpus:
                 notes.append(f"dropped {dropped} of {len(peaks)} traces that pass {max_context:,} tokens")
         kept = positions[:max_traces]
         return replace(self, positions=kept, notes=notes, left_out=self.left_out + len(self) - len(kept))
-
-
-def corpus_for(plan: Plan, source: str | None, progress: Progress = lambda _: None) -> Corpus:
-    """Read and narrowed by the plan's `READ_OPTIONS`."""
-    return open_corpus(source, ReadOptions.of(plan), progress).narrowed(plan.max_context_length, plan.max_traces)
 
 
 def open_corpus(source: str | None, options: ReadOptions | None = None, progress: Progress = lambda _: None) -> Corpus:

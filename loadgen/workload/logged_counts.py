@@ -1,5 +1,6 @@
 """Our reading of a log, held against the token and cache counts that the log itself states."""
 
+from collections import defaultdict
 from typing import TypedDict
 
 import numpy as np
@@ -46,7 +47,7 @@ class HitTally:
         self._inputs, self._outputs, self._cached = (TokenSums(requests=0, logged=0, played=0) for _ in range(3))
         self._logged_requests = self._cached_before = 0
         self._logged_prompts = self._played_prompts = 0  # of the requests that count a cache
-        self._system_blocks = SeenBlocks()
+        self._system_blocks: dict[str, SeenBlocks] = defaultdict(SeenBlocks)  # by source
         self._system_texts: set[int] = set()
 
     def add(self, trace: Trace) -> None:
@@ -54,7 +55,7 @@ class HitTally:
         for stream in trace.streams:
             for turn, tokens in zip(stream.turns, prompt_sizes(stream, size), strict=True):
                 opens = trace.shared_system and not turn.keep and turn.added and turn.added[0].role == "system"
-                hit_blocks = max(turn.hit_blocks, self._seen_blocks(turn.added[0], size) if opens else 0)
+                hit_blocks = max(turn.hit_blocks, self._seen_blocks(turn.added[0], trace) if opens else 0)
                 self.hit_blocks += hit_blocks
                 self.total_blocks += turn.total_blocks
                 self._blocks_without_ids += max(0, tokens // size - turn.total_blocks)
@@ -62,13 +63,13 @@ class HitTally:
                     system_tokens = turn.added[0].tokens(size) if opens else 0
                     self._add_logged(turn, turn.logged, tokens, min(tokens, hit_blocks * size), system_tokens)
 
-    def _seen_blocks(self, system: Message, block_size: int) -> int:
+    def _seen_blocks(self, system: Message, trace: Trace) -> int:
         """Of a system message, those that an earlier trace has sent."""
         if not system.text:
-            return self._system_blocks.add(np.frombuffer(system.blocks, np.int64))
+            return self._system_blocks[trace.source].add(np.frombuffer(system.blocks, np.int64))
         seen = hash(system.text) in self._system_texts
         self._system_texts.add(hash(system.text))
-        return system.text_tokens // block_size if seen else 0
+        return system.text_tokens // trace.block_size if seen else 0
 
     def _add_logged(self, turn: Turn, logged: LoggedCounts, tokens: int, hit_tokens: int, system_tokens: int) -> None:
         self._logged_requests += 1
@@ -126,6 +127,8 @@ def far_from_log(check: LogCheck | None) -> list[str]:
 
 def check_sample(corpus: Corpus, count: Count) -> list[str]:
     """`far_from_log` for the traces that are played first, as many as take a moment."""
+    if corpus.parts:
+        return [f"{part.name}: {text}" for part in corpus.parts for text in check_sample(part, count)]
     tally, requests = HitTally(), 0
     for index in range(len(corpus) if corpus.has_logged_counts else 0):
         try:

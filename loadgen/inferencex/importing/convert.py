@@ -22,7 +22,7 @@ from loadgen.plan.options import Plan
 from loadgen.results.folder import folder as names
 from loadgen.results.folder.folder import Folder
 from loadgen.results.folder.info import RUN, ImportInfo, RunInfo, SetupInfo, TracesInfo, read_info
-from loadgen.workload.corpus import corpus_for
+from loadgen.workload.mix import corpus_for
 
 UNKNOWN_CORPUS = "the harness's corpus"  # with no name, a prediction would play the bundled sessions
 DERIVED = (
@@ -147,7 +147,7 @@ def _doubts(summary: HarnessSummary, log: HarnessLog) -> Iterator[str]:
 def _add_prompts(
     records: list[Record], plan: Plan, source: CorpusSource, summary: HarnessSummary, warnings: list[str]
 ) -> TracesInfo:
-    own, causes = plan.traces or UNKNOWN_CORPUS, []
+    own, causes = str(plan.traces or UNKNOWN_CORPUS), []
     at_hand = bool(source.download or hub.cached(own[3:], "dataset")) if own.startswith("hf:") else Path(own).exists()
     for name in filter(None, [source.traces, own if at_hand else None]):
         try:

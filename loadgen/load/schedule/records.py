@@ -29,6 +29,7 @@ def record_of(
         lane=session.slot.lane,
         generation=session.slot.generation,
         session=f"s{session.slot.number}",
+        source=session.trace.source,
         trace=session.trace.id,
         stream=session.trace.streams[dispatch.stream].id,
         turn=dispatch.position,

@@ -30,7 +30,7 @@ def workload_of(run: Run) -> dict[str, object]:
     )
 
 
-def named_workload(model: str | None, traces: str | None) -> dict[str, object]:
+def named_workload(model: str | None, traces: object) -> dict[str, object]:
     """What can be compared by name alone, which a path on some other machine cannot."""
-    dataset = traces.lower().partition("@")[0] if traces and traces.lower().startswith("hf:") else None
+    dataset = traces.lower().partition("@")[0] if isinstance(traces, str) and traces.lower().startswith("hf:") else None
     return {name: value for name, value in (("model", model), ("dataset", dataset)) if value}

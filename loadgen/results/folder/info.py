@@ -44,6 +44,7 @@ class TracesInfo:
     count: int | None = None
     left_out: int = 0  # by --max-context-length and --max-traces
     digest: str | None = None  # None until it has been computed, during the run
+    sources: tuple[str, ...] = ()  # of a mix, as its records name them
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from loadgen.base.files import plain
 from loadgen.results.report import tables
+from loadgen.results.report.sources import source_grid
 from loadgen.results.report.tables import Grid
 from loadgen.results.schema import Summary
 
@@ -45,6 +46,7 @@ def render(summary: Summary, path: Path) -> str:
     parts = [
         plain(tables.headline(summary)),
         grid_text(tables.latency_grid(summary), bold=1),
+        grid_text(source_grid(summary)),
         grid_text(Grid(["", ""], engines + tables.fact_grid(summary).rows), left=(0, 1)),
         grid_text(tables.worker_grid(summary)),
         grid_text(tables.slowest_grid(summary, "ttft", SLOWEST_SHOWN).without("ITL", "worker", "sent at"), left=(0, 1)),

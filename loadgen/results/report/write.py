@@ -16,6 +16,7 @@ from loadgen.results.folder.lock import in_use
 from loadgen.results.report import latency_charts, tables, time_charts
 from loadgen.results.report.origin import origin_grid
 from loadgen.results.report.page import PageSection, ReportPage, render_page, tone
+from loadgen.results.report.sources import source_grid
 from loadgen.results.report.terminal import render
 from loadgen.results.run import Run
 
@@ -74,6 +75,7 @@ def _page(run: Run) -> ReportPage:
         sections=[
             PageSection("", origin_grid([run]), "facts origin"),
             PageSection("", tables.latency_grid(summary), "figures latency"),
+            PageSection("Sources", source_grid(summary)),
             PageSection("", tables.fact_grid(summary), "facts"),
             PageSection("Latency", charts=of_latency),
             PageSection("The slowest requests", tables.slowest_grid(summary, "ttft"), "figures requests"),

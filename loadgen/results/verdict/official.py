@@ -40,7 +40,7 @@ def _server(run: Evidence) -> Unofficial:
 
 def _corpus(run: Evidence) -> Unofficial:
     traces = run.folder.setup.traces
-    if not OFFICIAL_CORPORA.fullmatch((run.folder.plan.traces or "").lower()):
+    if not OFFICIAL_CORPORA.fullmatch(str(run.folder.plan.traces).lower()):
         yield "corpus", "the traces were not the published AgentX corpus"
     elif traces and traces.count and traces.left_out > traces.count:
         yield "corpus", f"it kept only {traces.count} of the corpus's {traces.count + traces.left_out} traces"

@@ -44,7 +44,7 @@ class PromptKeys:
         keys: list[int] = []
         sizes: list[int] = []
         for message in prompt.messages:
-            owner = trace.id_scope if message.role == "system" else prompt.marker
+            owner = trace.id_scope if message.role == "system" else (trace.source, prompt.marker)
             place = (keys[-1] if keys else 0, owner, message)
             if (spans := known.get(place)) is None:
                 spans = known[place] = self._spans(*place, trace)

@@ -71,7 +71,7 @@ def _new_folder(
         predicted_from=fitted_to,
         context_window=settings.max_context,
         tokenizer=TokenizerInfo(),
-        traces=TracesInfo(corpus.name, corpus.format, len(corpus), corpus.left_out, corpus.digest),
+        traces=TracesInfo(corpus.name, corpus.format, len(corpus), corpus.left_out, corpus.digest, corpus.sources),
         latency_from=LoadShape.of(plan, arrival_log=corpus.times is not None).latency_from,
     )
     versions = {"loadgen": __version__, "python": platform.python_version()}

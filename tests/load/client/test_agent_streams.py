@@ -76,7 +76,7 @@ def test_real_engines_streams_give_their_text_and_whole_prompts(capture, text, t
     assert read(api, events).chunks == len(reply.text)
     counter = ReplyCounter(streamed=True)
     counter.feed(data, 1)
-    assert (counter.close(2), counter.succeeded, counter.chunks) == ((tokens[0], tokens[2]), True, len(reply.text))
+    assert (counter.close(2), counter.succeeded, counter.chunks) == (tokens, True, len(reply.text))
 
 
 @pytest.mark.parametrize(("api", "kind"), KINDS)

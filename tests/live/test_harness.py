@@ -133,6 +133,7 @@ def test_its_runs_on_real_vllm_are_reported_with_its_own_figures_and_predicted(t
     traces, folders = fitting_traces(traces, tmp_path / "traces"), {conc: tmp_path / f"conc_{conc}" for conc in (2, 4)}
     with Case("vllm", tmp_path).serve(STANDIN_STEP_MS="10", STANDIN_PREFILL_TPS="40000") as engine:
         for conc, folder in folders.items():
+            engine.ask("/reset_prefix_cache", {})  # as in a prediction, each run starts with an empty cache
             command = harness_command(AIPERF, engine.url, "tiny", traces, conc, 90, folder, tmp_path)
             command.remove("--no-server-metrics")
             bounded([*command, "--slice-duration", 1, "--warmup-requests-per-lane", 1])
@@ -161,6 +162,7 @@ def check_report(folder):
         rate = theirs[f"{kind}_sequence_length"]["sum"] / theirs["benchmark_duration"]["avg"]
         pairs[f"{kind} tok/s"] = ours["throughput"][f"{kind}_tokens_per_s"], rate
     for name, (own, their) in pairs.items():
-        expect(own == pytest.approx(their, rel=1e-6), f"{folder.name}, {name}: {own:,.4f} against {their:,.4f}")
+        within = 1e-5 if "tok/s" in name else 1e-6  # its span ends at the last token, and ours with that reply
+        expect(own == pytest.approx(their, rel=within), f"{folder.name}, {name}: {own:,.4f} against {their:,.4f}")
     checks = {name: check["verdict"] for name, check in ours["engines"]["cross_check"].items()}
     expect(set(checks.values()) == {"agree"} and ours["valid"], f"{folder.name} is valid, and the engine's {checks}")

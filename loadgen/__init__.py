@@ -44,6 +44,7 @@ def sweep(
     *,
     between: str | None = None,
     resume: bool = False,
+    restart: bool = False,
     quiet: bool = True,
     **options: Unpack[RunOptions],
 ) -> "StoredSweep":
@@ -51,7 +52,7 @@ def sweep(
     from loadgen.jobs import calls
 
     with calls.job_console(quiet) as console:
-        return calls.sweep({"conc": conc, **options}, between, resume, console)
+        return calls.sweep({"conc": conc, **options}, between, resume, restart, console)
 
 
 def search(

@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple, get_args
 
 Overload = Literal["uncounted", "backlog"]
 """The server was too slow for this load. That is a result, and playing the run again would repeat it."""
-Breakdown = Literal["warmup_failed", "warmup_timeout", "no_success", "failure_limit", "stalled", "corrupt_output"]
+Breakdown = Literal[
+    "server_died", "warmup_failed", "warmup_timeout", "no_success", "failure_limit", "stalled", "corrupt_output"
+]
 """The server failed or froze under this load."""
 SetUp = Literal[
     "unhealthy",

@@ -80,9 +80,14 @@ class Parser(argparse.ArgumentParser):
         arguments = self.parse_args(argv)
         if arguments.config is None:
             return arguments
-        from loadgen.jobs.config import read_config
+        from loadgen.jobs.config import STORED_COMMAND, read_config
 
         config, known = read_config(arguments.config), vars(arguments)
+        if config.started_server and "serve" in known and not (known["serve"] or known.get("url")):
+            raise InputError(f"{arguments.config}: {STORED_COMMAND}")
+        for name, other in ("url", "serve"), ("serve", "url"):  # A flag for the server overrides either key.
+            if known.get(name):
+                config.options.pop(other, None)
         lost = [text for text in config.lost if known.get(text.split()[0][2:].replace("-", "_")) is None]
         for name, value in config.options.items():
             place = config.places.get(name, str(arguments.config))

@@ -1,5 +1,7 @@
 """loadgen replay"""
 
+from typing import Any
+
 from loadgen.base.console import Console
 from loadgen.cli.options import Parser, given
 from loadgen.jobs.options import with_recipe
@@ -12,12 +14,13 @@ CONC_HELP = (
 )
 
 
-def add_sweep_flags(parser: Parser) -> None:
+def add_sweep_flags(parser: Parser) -> Any:
     group = parser.add_argument_group("sweeps")
     group.add_argument("--between", metavar="COMMAND", help="run this between points, instead of waiting for a drain")
     group.add_argument(
         "--resume", action="store_true", help="skip the points that --out has finished, and redo those that failed"
     )
+    return group
 
 
 def main(argv: list[str]) -> int:
@@ -28,12 +31,14 @@ def main(argv: list[str]) -> int:
         "loadgen replay --url http://localhost:8000 --traces hf:semianalysisai/cc-traces-weka-062126 --conc 8,16,32",
     )
     parser.add_fields(Plan, conc=CONC_HELP)
-    add_sweep_flags(parser)
+    add_sweep_flags(parser).add_argument(
+        "--restart", action="store_true", help="with --serve, start a fresh server for each point"
+    )
     arguments, console = parser.parse_with_config(argv), Console()
     options = with_recipe(given(arguments, Plan), console)
     points = read_points(options.get("conc"))
     plan = make_plan(**options | {"conc": max(points, default=None)})
     if arguments.resume and plan.out is None:
         parser.error("--resume needs --out")
-    result = Sweep(points, arguments.between, arguments.resume).run(plan, console, fork=True)
+    result = Sweep(points, arguments.between, arguments.resume, restart=arguments.restart).run(plan, console, fork=True)
     return 0 if result.passed else 1

@@ -27,6 +27,8 @@ def main(argv: list[str]) -> int:
     parser.add_fields(
         Plan,
         url="the frontend",
+        serve=None,
+        serve_host=None,
         conc=CONC_HELP.partition(";")[0],
         traces="a file, folder, archive or hf:OWNER/NAME (default: the published corpus for MODEL_PREFIX)",
         out="the result folder (default: RESULT_DIR, else /logs/agentic)",

@@ -15,6 +15,8 @@ def main(argv: list[str]) -> int:
     parser.add_fields(Stress)
     parser.add_fields(
         Plan,
+        serve=None,
+        serve_host=None,
         conc="the first step's concurrency (default: 1)",
         rate="raise an arrival rate instead, starting from this many sessions a second",
         duration="how long each step measures (default: 15)",

@@ -15,7 +15,7 @@ from loadgen.base.console import Console
 from loadgen.base.errors import InputError, RunError
 from loadgen.base.files import MB, parse_json, read_text
 from loadgen.base.model import Json
-from loadgen.jobs.config import repeated
+from loadgen.jobs.config import STORED_COMMAND, repeated
 from loadgen.jobs.options import with_recipe
 from loadgen.jobs.search import Search, SearchResult
 from loadgen.jobs.stress import Stress, StressResult
@@ -50,14 +50,14 @@ def replay(options: Json, console: Console) -> Run:
     return runs[0] if runs else Run(job_folder(plan))
 
 
-def sweep(options: Json, between: str | None, resume: bool, console: Console) -> StoredSweep:
+def sweep(options: Json, between: str | None, resume: bool, restart: bool, console: Console) -> StoredSweep:
     options = with_recipe(_given(options), console)
     if not (points := read_points(options.get("conc"))):
         raise InputError("a sweep needs conc, or a recipe that gives it")
     plan = make_plan(**options | {"conc": max(points)})
     if resume and plan.out is None:
         raise InputError("resume needs out")
-    runs = Sweep(points, between, resume).run(plan, console).runs
+    runs = Sweep(points, between, resume, restart=restart).run(plan, console).runs
     if not runs:
         return StoredSweep(job_folder(plan))
     return StoredSweep(runs[0].path.parent if len(points) > 1 else runs[0].path)
@@ -80,7 +80,10 @@ def stress(own: Json, options: Json, console: Console) -> StressResult:
 def _given(options: Json) -> Json:
     """A whole stored plan is a repeat, and gets a new folder unless it names one that is free."""
     if options.keys() >= {each.name for each in fields(Plan)}:
+        if options["serve"] and options["url"]:
+            raise InputError(f"this plan is a stored one: {STORED_COMMAND}, and set the other to None")
         config, out = repeated(options), options["out"]
+        config.options["serve"] = options["serve"]
         for text in config.lost:
             warnings.warn(text, stacklevel=4)
         options = config.options | {"out": None if out is None or holds_run(Path(out)) else out}

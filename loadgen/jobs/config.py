@@ -23,6 +23,10 @@ class Config(NamedTuple):
     options: Json
     places: dict[str, str]  # where each stands in a file; empty for a run's
     lost: list[str]  # what a stored run cannot give back
+    started_server: bool = False  # the stored run did, with a command that is never run again unasked
+
+
+STORED_COMMAND = "its server was started by a command, which a repeat does not run; give --serve or --url"
 
 
 def is_run(path: Path) -> bool:
@@ -49,7 +53,7 @@ def _from_runs(path: Path) -> Config:
     if not (plans := [RunFolder(folder).plan.saved() for folder in find_runs(path)]):
         raise InputError(f"{path}: holds no run to repeat")
     config = repeated(plans[0])
-    if any(plan | {"conc": 0, "out": 0} != plans[0] | {"conc": 0, "out": 0} for plan in plans):
+    if any(repeated(plan | {"conc": plans[0]["conc"]}).options != config.options for plan in plans):
         raise InputError(f"{path}: its runs differ in more than --conc; name one of them")
     if len(concs := sorted({plan["conc"] for plan in plans})) > 1:
         config.options["conc"] = concs
@@ -60,6 +64,7 @@ def repeated(saved: Json) -> Config:
     """The options that play a stored plan again, into a new folder."""
     options, lost = stored_options(saved) | {"conc": saved["conc"]}, []
     options.pop("out", None)
+    command = options.pop("serve", None)
     for name in filter(options.get, names_with(Plan, Trait.SECRET)):
         if options[name] == HIDDEN:
             del options[name]
@@ -75,4 +80,4 @@ def repeated(saved: Json) -> Config:
         for path in [weighted_path(each)[0] for each in options[name]] if is_mix else [options[name]]:
             if not (str(path).startswith("hf:") or os.path.exists(os.path.expanduser(path))):
                 lost.append(f"{flag(name)} {path} is not here; name where it is now")
-    return Config(options, {}, lost)
+    return Config(options, {}, lost, started_server=command is not None)

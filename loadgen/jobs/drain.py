@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
@@ -25,9 +24,9 @@ class Drain(NamedTuple):
 async def drain(coordinator: Coordinator, how: Drain) -> None:
     """A worker that has answered once and then does not is taken to be busy."""
     began, quiet, answered = monotonic(), 0, set[str]()
-    if coordinator.plan.no_metrics:
+    if coordinator.plan.no_metrics or not coordinator.url:
         return
-    with contextlib.closing(Fetcher(replace(coordinator.plan, url=coordinator.plan.url or coordinator.url))) as fetch:
+    with contextlib.closing(Fetcher(coordinator.last_plan)) as fetch:
         workers, _ = await discovery.find_workers(fetch, coordinator.url, coordinator.inputs.workers)
         while True:
             pages = await discovery.read_now(fetch, workers)

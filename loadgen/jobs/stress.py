@@ -69,6 +69,8 @@ class Stress:
         if "rate" in options:
             defaults["conc"] = self.max_conc
         plan = make_plan(**with_recipe(defaults | options, Console()))
+        if plan.serve:
+            raise InputError("--serve: a stress test watches one server recover, so start it yourself and give --url")
         if plan.conc > self.max_conc:
             raise InputError("--conc is above --max-conc")
         return plan

@@ -64,9 +64,12 @@ class Sweep:
     folder_of: Callable[[Path, int], Path] | None = None  # given the job's folder and the point
     before: Callable[[Path, int], None] = lambda _folder, _point: None
     after: Callable[["Run"], None] = lambda _: None
+    restart: bool = False  # the server of --serve, for each point
     logs_phases: bool = False  # in the AgentX harness's words
 
     def run(self, plan: Plan, console: Console, fork: bool = False) -> SweepResult:
+        if self.restart and not plan.serve:
+            raise InputError("--restart needs --serve")
         if (coordinator := open_coordinator(plan, console, fork)) is None:
             return SweepResult([], 0)
         coordinator.logs_phases = self.logs_phases
@@ -136,6 +139,8 @@ class Sweep:
         return run
 
     async def _rest(self, coordinator: Coordinator) -> None:
+        if self.restart:
+            await coordinator.end_server()
         if self.between is None:
             await drain(coordinator, self.drain)
             return

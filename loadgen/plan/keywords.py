@@ -46,6 +46,9 @@ class RunOptions(WorkloadOptions, total=False):
     """The options of a run that sends load, but for `conc`."""
 
     url: Texts | None
+    serve: Texts | None
+    serve_host: str
+    shuffle: bool
     query: str | None
     ca_file: Place | None
     https_proxy: bool

@@ -11,6 +11,7 @@ from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.base.redaction import HIDDEN, body_secrets, header_secrets, query_secrets, without_secrets
 from loadgen.plan import values as v
+from loadgen.plan.command import Command, hide, read_command
 from loadgen.plan.declare import Trait, check_together, option, read_fields, read_option
 
 MAX_LANES = 65_536
@@ -68,6 +69,10 @@ class Plan:
     url: str | None = option("server", None, v.base_urls, "URL",
         "the OpenAI-compatible frontend, or its whole /chat/completions URL if that has no /v1; repeat it to share "
         "the sessions among several (default: start the simulator)", COMMON | RESUMABLE | REPEATS)
+    serve: str | None = option("server", None, read_command, "COMMAND",
+        "start the server with this command, which has {port} for its port and which no shell reads", excludes=("url",))
+    serve_host: str = option("server", "127.0.0.1", v.text, "HOST", "where a server that loadgen starts listens",
+        RESUMABLE)
     model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)")
     endpoint: str = option("server", "chat", v.choice("chat", "completions", "messages", "responses"), "API",
         "chat, messages (Anthropic's), responses, or completions, which renders the chat template here", WORKLOAD)
@@ -75,7 +80,7 @@ class Plan:
         SECRET | REPEATS)
     query: str | None = option("server", None, v.query, "NAME=VALUE&...",
         "a query string for every request to --url, which may also end in it; it is never saved",
-        RESUMABLE | SECRET, needs=("url",))
+        RESUMABLE | SECRET, needs=("url", "serve"))
     ca_file: str | None = option("server", None, v.text, "FILE", "also trust the certificates in this PEM file",
         RESUMABLE | PATH)
     https_proxy: bool = option("server", False, v.switch, "",
@@ -119,6 +124,9 @@ class Plan:
     seed: int = option("workload", 42, v.whole(0), "N", "decides the start instants, the arrivals and the text",
         SAMPLE | PREDICTED)
 
+    shuffle: bool = option("workload", False, v.switch, "",
+        "let the seed also choose which traces come first, and send text that no earlier run has sent",
+        SAMPLE | LOCKED)
     conc: int = option("load", 32, v.whole(1, MAX_LANES), "N",
         "lanes, each playing one session after another; with --rate or an arrival log, the cap on sessions "
         "in flight (default: 32 lanes, or a cap of 1024)", COMMON | PREDICTED | RESUMABLE)
@@ -228,6 +236,7 @@ class Plan:
         data = asdict(replace(self, slo=()))
         data["slo"] = [objective._asdict() for objective in self.slo]
         data["header"] = dict.fromkeys(self.header, HIDDEN)
+        data["serve"] = self.serve and hide(self.serve, self.secrets())
         data["query"] = self.query and HIDDEN
         data["extra_body"] = self.shown(self.extra_body)
         data["chat_template_kwargs"] = self.shown(self.chat_template_kwargs)
@@ -244,6 +253,7 @@ class Plan:
         keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES]
         keys = [key for key in keys if key.isascii()]  # any other is refused before it is sent
         keys += query_secrets(self.query or "")
+        keys += Command.parse(self.serve).secrets() if self.serve else []
         return [*keys, *header_secrets(self.header), *body_secrets([self.extra_body, self.chat_template_kwargs])]
 
     def request_headers(self) -> dict[str, str]:
@@ -271,7 +281,9 @@ def stored_options(saved: Json) -> Json:
     # These have other defaults with --isl, and without --url.
     if saved.get("isl"):
         options["warmup"] = saved["warmup"]
-    if saved.get("url") is None:
+    if saved.get("serve"):
+        options.pop("url", None)  # It is where that one start of the server listened.
+    elif saved.get("url") is None:
         options |= {"duration": saved["duration"], "speedup": saved["speedup"]}
     return options
 
@@ -279,7 +291,7 @@ def stored_options(saved: Json) -> Json:
 def make_plan(**options: Any) -> Plan:
     """An option of None takes its default."""
     given = read_fields(Plan, _url_apart(options))
-    defaults: Json = {} if "url" in given else {"duration": 30.0, "speedup": 100.0}
+    defaults: Json = {} if given.keys() & {"url", "serve"} else {"duration": 30.0, "speedup": 100.0}
     if "isl" in given:
         defaults["warmup"] = 0
     plan = Plan(**defaults | given)

@@ -25,6 +25,7 @@ from loadgen.run.process.signals import handling_signals
 from loadgen.run.process.slurm import SlurmStep
 from loadgen.run.replay import Replay, Resources
 from loadgen.run.scraper.link import ScraperLink
+from loadgen.run.server import StartedServer
 from loadgen.run.setup_cache import SetupCache
 from loadgen.run.shards import Shards
 
@@ -57,10 +58,16 @@ class Coordinator:
         self._tasks = step.tasks if step else 1
         self._server_may_be_starting = True
         self._current: Replay | None = None
+        self._simulator_url = ""
+        self.last_plan = plan  # with the URL of its server
+        self.server: StartedServer | None = None
 
     @property
     def url(self) -> str:
-        return self._resources.url
+        """Of the server that the last run went to. It is empty once a server that we started is gone."""
+        if self.last_plan.serve and (self.server is None or self.server.exit):
+            return ""
+        return self.last_plan.urls[0]
 
     def play(self, job: Callable[["Coordinator"], Awaitable[T]], lanes: int, seconds: float, fork: bool) -> T:
         """`lanes` is the most that any run will have, and `seconds` how long the job should take."""
@@ -71,17 +78,20 @@ class Coordinator:
             connections = _Connections(
                 shards=[children.start("loadgen.run.shard.main") for _ in range(per_task)],
                 scraper=children.start("loadgen.run.scraper.main") if self.plan.samples_anything else None,
-                simulator=None if self.plan.url else children.start("loadgen.run.simulator"),
+                simulator=None if self.plan.url or self.plan.serve else children.start("loadgen.run.simulator"),
             )
             return _run_to_end(self._main(job, connections, seconds))
 
-    async def run(self, out: Path, plan: Plan, wait_s: float | None = None) -> "Run":
-        """One run, with its report. `plan` may differ from the job's in its load."""
+    async def run(self, out: Path, plan: Plan, wait_s: float | None = None, page: bool = True) -> "Run":
+        """One run, with its report. `plan` may differ from the job's in its load and its server."""
+        if plan.serve:
+            plan = replace(plan, url=(await self._serve(plan)).url)
+        self.last_plan = replace(plan, url=plan.url or self._simulator_url)
         if wait_s is None:
             wait_s = plan.wait if self._server_may_be_starting else min(plan.wait, RECHECK_S)
         self._server_may_be_starting = False
         with locked(out):
-            self._current = Replay(self._resources, replace(plan, out=str(out)), out, wait_s)
+            self._current = Replay(self._resources, replace(plan, out=str(out)), self.last_plan.urls[0], out, wait_s)
             if self.stopped:
                 asyncio.get_running_loop().call_soon(self._current.interrupt, self.stopped)
             try:
@@ -90,7 +100,28 @@ class Coordinator:
                 self._current = None
             from loadgen.results.report.write import write_reports  # not before the first request
 
-            return write_reports(out, self.console.say)
+            return write_reports(out, self.console.say, page=page)
+
+    async def end_server(self) -> None:
+        """Returns once the server that we started, if any, is gone."""
+        if (server := self.server) is not None:
+            self.server = None
+            await server.stop()
+
+    async def _serve(self, plan: Plan) -> StartedServer:
+        """The server of this plan's command, which is started unless it is running."""
+        if self.server is None or self.server.exit or self.server.command != plan.serve:
+            await self.end_server()
+            self.server = await StartedServer.start(plan, self.out, self._server_exited)
+            self.console.say(f"starting {plan.saved()['serve']}; its log is {self.server.log}")
+            self.expect_restart()
+        return self.server
+
+    def _server_exited(self, reason: str) -> None:
+        if self._current is not None:
+            self._current.interrupt(Stop("server_died" if self._current.healthy else "unhealthy", reason))
+        else:
+            self.console.say(reason)
 
     def expect_restart(self) -> None:
         """The next run waits for the server as long as the first did."""
@@ -136,11 +167,9 @@ class Coordinator:
                 await shards.add(connection)
             if connections.scraper is not None:
                 await scraper.channel.connect(connections.scraper)
-            url = plan.urls[0] if plan.url else ""
             if connections.simulator is not None:
-                url = await self._start_simulator(connections.simulator, setup_cache, stack)
+                self._simulator_url = await self._start_simulator(connections.simulator, setup_cache, stack)
             self._resources = Resources(
-                url,
                 self.inputs,
                 setup_cache,
                 shards,
@@ -151,7 +180,10 @@ class Coordinator:
                 self.logs_phases,
             )
             self._mind_time_limit(seconds)
-            return await job(self)
+            try:
+                return await job(self)
+            finally:
+                await self.end_server()
 
     async def _start_simulator(
         self, connection: socket.socket, setup_cache: SetupCache, stack: contextlib.ExitStack

@@ -20,7 +20,7 @@ def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
         corpus_digest=inputs.corpus_digest,
         plan=plan,
         golden=inputs.golden,
-        setup=SetupInfo(simulated=plan.url is None, latency_from=inputs.shape(plan).latency_from),
+        setup=SetupInfo(simulated=not plan.url, latency_from=inputs.shape(plan).latency_from),
     )
 
 

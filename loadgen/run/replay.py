@@ -5,7 +5,7 @@ import contextlib
 import math
 import secrets
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -41,6 +41,7 @@ from loadgen.run.scraper.messages import FromScraper, NoPower, ScrapeOrder, Work
 from loadgen.run.setup_cache import Prepared, SetupCache
 from loadgen.run.shard.assignment import Assignment
 from loadgen.run.shards import ShardLink, Shards
+from loadgen.workload.corpus import trace_order
 from loadgen.workload.prompt.bodies import MARKERS
 
 if TYPE_CHECKING:
@@ -54,7 +55,6 @@ FIRST_ROUND_S = 60.0  # several times what the scraper's own timeouts add up to
 class Resources:
     """What a job lends to each of its runs."""
 
-    url: str
     inputs: Inputs
     setup_cache: SetupCache
     shards: Shards
@@ -74,13 +74,14 @@ class _Ready(NamedTuple):
 class Replay:
     """One run. Whatever stops it, its folder says why."""
 
-    def __init__(self, resources: Resources, plan: Plan, out: Path, wait_s: float) -> None:
-        self._plan, self._wait_s = plan, wait_s
+    def __init__(self, resources: Resources, plan: Plan, url: str, out: Path, wait_s: float) -> None:
+        self._plan, self._url, self._wait_s = plan, url, wait_s
+        self.healthy = False
         self._resources, self._inputs, self._console = resources, resources.inputs, resources.console
         self._shape = self._inputs.shape(plan)
         self._nonce = secrets.randbelow(MARKERS)
         self._journal = Journal(Folder(out, describe_run(plan, self._inputs)), self._console)
-        self._prober = Prober(plan, resources.url, self._nonce, self._journal.probe)
+        self._prober = Prober(plan, url, self._nonce, self._journal.probe)
         self._pins = None if self._inputs.golden is None else PinWatch(self._inputs.golden)
         self._found: asyncio.Future[WorkersFound] = asyncio.get_running_loop().create_future()
         self._readying: asyncio.Task[_Ready] | None = None
@@ -117,12 +118,13 @@ class Replay:
             self._readying.cancel()
 
     async def _get_ready(self) -> _Ready:
-        plan, journal, url, shards = self._plan, self._journal, self._resources.url, self._resources.shards
+        plan, journal, url, shards = self._plan, self._journal, self._url, self._resources.shards
         models = await wait_for_health(plan, url, self._wait_s, self._console.say)
+        self.healthy = True
         if plan.samples_anything:
             send_totals = self._pins is not None or self._console.live
-            order = ScrapeOrder(plan, url, journal.folder.path, self._inputs.workers, ANCHOR_NS, send_totals)
-            self._resources.scraper.channel.send(order)
+            scraping = ScrapeOrder(plan, url, journal.folder.path, self._inputs.workers, ANCHOR_NS, send_totals)
+            self._resources.scraper.channel.send(scraping)
         prepared, servers = await self._prepare(models)
         setup = prepared.setup
         journal.describe(servers=servers)
@@ -140,14 +142,18 @@ class Replay:
         await in_thread(prepared.traces.check)
         links = await shards.wait_for_all(plan.join_timeout)
         processes = shards.tasks * processes_for(plan, math.ceil(plan.conc / shards.tasks))
-        folder, corpus = journal.folder.path.absolute(), setup.corpus
-        assignment = Assignment(plan, url, folder, setup.bodies, self._nonce, len(corpus), corpus.arrivals(), ranks)
+        order, bodies = trace_order(plan, setup.corpus), setup.bodies
+        prepared.traces.order = order
+        if plan.shuffle:  # A system message comes before the session's marker, so its text must be new too.
+            bodies = replace(bodies, seed=self._nonce)
+        folder, arrivals = journal.folder.path.absolute(), setup.corpus.arrivals(order)
+        assignment = Assignment(plan, url, folder, bodies, self._nonce, len(order), arrivals, ranks)
         return _Ready(prepared, assignment, links[: min(plan.conc, plan.requests or plan.conc, processes)])
 
     async def _prepare(self, models: list[Served]) -> tuple[Prepared, list[Server]]:
-        servers = asyncio.create_task(describe_servers(self._plan, self._resources.url, self._inputs.workers))
+        servers = asyncio.create_task(describe_servers(self._plan, self._url, self._inputs.workers))
         try:
-            work = self._resources.setup_cache.get(models, self._prober, servers)
+            work = self._resources.setup_cache.get(self._plan, models, self._prober, servers)
             return await self._with_progress(work, "the preflight's trial requests and the tokenizer"), await servers
         finally:
             servers.cancel()
@@ -163,7 +169,7 @@ class Replay:
     async def _learn_canary(self, prepared: Prepared) -> None:
         if self._inputs.golden is not None:
             self._journal.warn("the canary is skipped: with acceptance pinned, the text is meaningless by design")
-        elif prepared.canary is None:
+        elif prepared.canary is None or (self._plan.serve and prepared.canary.found_corrupt):
             prepared.canary = Canary(prepared.setup)
             await self._with_progress(prepared.canary.learn(self._prober), "the idle server's answers to the canary")
 
@@ -190,9 +196,9 @@ class Replay:
         resources, journal, setup = self._resources, self._journal, prepared.setup
         load = self._shape.describe()
         model = f"SIMULATED {setup.model}" if setup.simulated else setup.model
-        url = self._plan.url or resources.url
+        url = self._plan.url or self._url
         self._console.say(f"{load} of {setup.corpus.name} against {model} at {url}, into {journal.folder.path}")
-        patrol = None if prepared.canary is None else partial(self._patrol, prepared.canary)
+        patrol = None if prepared.canary is None or not self._plan.canary else partial(self._patrol, prepared.canary)
         measurement = Measurement(assignment, links, prepared.traces, resources.scraper, journal, self._console, patrol)
         self._measurement, resources.shards.listener = measurement, measurement.hear
         if resources.logs_phases:

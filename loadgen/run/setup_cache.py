@@ -33,17 +33,20 @@ class SetupCache:
     """Makes the setup on first use. A tokenizer that the user named loads while the server is still starting."""
 
     def __init__(self, plan: Plan, inputs: Inputs) -> None:
-        self._plan, self._inputs = plan, inputs
-        self._prepared: Prepared | None = None
+        self._inputs = inputs
+        self._prepared: dict[tuple[str, ...], Prepared] = {}
         self.loading = None if plan.tokenizer is None else in_thread(lambda: load_vocabulary(plan, inputs.files))
 
-    async def get(self, models: list[Served], prober: Prober, servers: asyncio.Future[list[Server]]) -> Prepared:
-        if self._prepared is None:
+    async def get(
+        self, plan: Plan, models: list[Served], prober: Prober, servers: asyncio.Future[list[Server]]
+    ) -> Prepared:
+        """Servers of one model and API share a setup, so that they are sent the same prompts."""
+        if (key := (plan.endpoint, *(model.name for model in models))) not in self._prepared:
             inputs = self._inputs
-            setup = await prepare(self._plan, inputs.corpus, models, inputs.files, self.loading, prober, servers)
-            self._prepared = Prepared(setup, TraceLoader(setup.corpus, setup.count))
-        return self._prepared
+            setup = await prepare(plan, inputs.corpus, models, inputs.files, self.loading, prober, servers)
+            self._prepared[key] = Prepared(setup, TraceLoader(setup.corpus, setup.count))
+        return self._prepared[key]
 
     def close(self) -> None:
-        if self._prepared is not None:
-            self._prepared.traces.close()
+        for prepared in self._prepared.values():
+            prepared.traces.close()

@@ -6,7 +6,7 @@ import pickle
 import queue
 import threading
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from loadgen.base.errors import InputError
 from loadgen.base.files import MB
@@ -25,6 +25,8 @@ class TraceLoader:
         self.corpus = corpus
         self.on_broken: Callable[[int, InputError], None] = lambda *_: None
         """Told of a trace that cannot be read. The next one is given in its place."""
+        self.order: Sequence[int] = range(len(corpus))
+        """For each position that a run asks for, the index of its trace."""
         self._count = count
         self._loop = asyncio.get_running_loop()
         self._kept: OrderedDict[int, bytes] = OrderedDict()
@@ -46,16 +48,16 @@ class TraceLoader:
                 return
 
     def fetch(self, position: int, then: Callable[[bytes], None]) -> None:
-        self._wanted.append((position, then))
+        self._wanted.append((self.order[position], then))
         self._wake.put(True)
 
     def parsed(self, position: int) -> bytes | None:
         """The trace, if it can be had without a wait."""
-        return self._kept.get(position)
+        return self._kept.get(self.order[position])
 
     def prefetch(self, positions: Iterable[int]) -> None:
         """Parse these in spare time, in place of those named before."""
-        self._ahead = deque(position for position in positions if position not in self._kept)
+        self._ahead = deque(self.order[position] for position in positions if self.order[position] not in self._kept)
         if self._ahead:
             self._wake.put(True)
 

@@ -1,6 +1,8 @@
 """A corpus: traces of any format, indexed at once and parsed one by one."""
 
 import hashlib
+import random
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -63,10 +65,12 @@ class Corpus:
             return [peak for part in self.parts for peak in part.peaks()]
         return [self.peak(position) for position in self.positions]
 
-    def arrivals(self) -> list[float] | None:
+    def arrivals(self, indexes: Sequence[int] | None = None) -> list[float] | None:
+        """Of these traces, or of all, from the first of them."""
         if (times := self.times) is None:
             return None
-        return [times[position] - times[self.positions[0]] for position in self.positions]
+        positions = self.positions if indexes is None else [self.positions[index] for index in indexes]
+        return [times[position] - times[positions[0]] for position in positions]
 
     @cached_property
     def digest(self) -> str:
@@ -91,6 +95,16 @@ class Corpus:
                 notes.append(f"dropped {dropped} of {len(peaks)} traces that pass {max_context:,} tokens")
         kept = positions[:max_traces]
         return replace(self, positions=kept, notes=notes, left_out=self.left_out + len(self) - len(kept))
+
+
+def trace_order(plan: Plan, corpus: Corpus) -> Sequence[int]:
+    """The indexes of the traces as a run takes them. A shuffled log keeps its order, and begins further on."""
+    indexes, rng = range(len(corpus)), random.Random(plan.seed)
+    if not plan.shuffle or corpus.format == "fixed":
+        return indexes
+    if plan.rate is None and (times := corpus.arrivals()) is not None:
+        return indexes[rng.randrange(max(1, bisect_right(times, times[-1] - plan.duration * plan.speedup))) :]
+    return rng.sample(indexes, len(indexes))
 
 
 def open_corpus(source: str | None, options: ReadOptions | None = None, progress: Progress = lambda _: None) -> Corpus:

@@ -21,7 +21,7 @@ from loadgen.results.report.terminal import render
 from loadgen.results.run import Run
 
 
-def write_reports(path: Path, say: Callable[[str], None], **options: object) -> Run:
+def write_reports(path: Path, say: Callable[[str], None], page: bool = True, **options: object) -> Run:
     """The smallest file first, so that a nearly full disk still gets the verdict. `options` replace the plan's."""
     run = Run(path, **options)
     if in_use(path):
@@ -32,6 +32,8 @@ def write_reports(path: Path, say: Callable[[str], None], **options: object) -> 
         names.REQUESTS: run.folder.merge,
         names.HTML: lambda: write_whole(path / names.HTML, render_page(_page(run))),
     }
+    if not page:
+        del writers[names.HTML]
     for name, write in writers.items():
         try:
             write()

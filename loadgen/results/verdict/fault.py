@@ -9,6 +9,10 @@ PRECEDENCE: tuple[Blame, ...] = ("interrupted", "setup", "client", "breakdown", 
 """An earlier blame can bring about a later one, as when a starved client leaves a backlog."""
 
 
+OWN_WORDS = ("server_died", "corrupt_output")
+"""These say more than the errors that come with them."""
+
+
 class RunFault(NamedTuple):
     """What went wrong in a run."""
 
@@ -25,8 +29,8 @@ class RunFault(NamedTuple):
 def first_fault(summary: Summary) -> RunFault | None:
     """Where the server broke down with errors, those say more than the limit that they passed."""
     faults = [RunFault(blame(code), code, reason) for code, reason in summary["invalid_explanations"].items()]
-    fault = min(faults, key=lambda each: (PRECEDENCE.index(each.blame), each.code != "corrupt_output"), default=None)
-    if fault is not None and fault.by_load and fault.code != "corrupt_output":
+    fault = min(faults, key=lambda each: (PRECEDENCE.index(each.blame), each.code not in OWN_WORDS), default=None)
+    if fault is not None and fault.by_load and fault.code not in OWN_WORDS:
         return error_fault(summary) or fault
     return fault
 

@@ -66,6 +66,11 @@ class Canary:
         self._bad_when_idle: list[CanaryResult] = []
         self._asked = 0
 
+    @property
+    def found_corrupt(self) -> bool:
+        """Whether the idle server that it learned from was wrong, and so is no standard for another."""
+        return bool(self._bad_when_idle)
+
     async def learn(self, prober: Prober) -> None:
         """What the idle server does reliably, up to the first size that it refuses or always garbles."""
         for size in LADDER:

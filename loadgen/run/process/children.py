@@ -73,11 +73,15 @@ class Children:
             connection.close()
 
     def _spawn(self, module: str, descriptor: int) -> None:
-        home = str(Path(__file__).parents[3])
-        code = f"import sys; sys.path.append({home!r}); from {__name__} import _resume; _resume()"
-        command = [sys.executable, "-P", "-c", code, module, str(descriptor)]
+        command = [*python_calling(__name__, "_resume"), module, str(descriptor)]
         self._spawned.append(subprocess.Popen(command, pass_fds=[descriptor], stdin=subprocess.DEVNULL))
         self.pids.append(self._spawned[-1].pid)
+
+
+def python_calling(module: str, function: str) -> list[str]:
+    """The command of a new interpreter that calls one of our functions, even if loadgen is not installed."""
+    code = f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); import {module}; {module}.{function}()"
+    return [sys.executable, "-P", "-c", code]
 
 
 def _resume() -> NoReturn:

@@ -1,16 +1,18 @@
 """A load generator for LLM inference servers. The names here are the whole public API; see docs/python.md."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from loadgen.base.errors import InputError, RunError
 from loadgen.base.version import __version__
-from loadgen.plan.keywords import Count, Place, RunOptions, Share, Time, WhatIfOptions
+from loadgen.plan.keywords import Count, Place, RoundsOptions, RunOptions, Share, Texts, Time, WhatIfOptions
 
 if TYPE_CHECKING:  # each function imports what it needs, so that a command starts quickly
+    from loadgen.jobs.ab.schema import AbResult
     from loadgen.jobs.search import SearchResult
     from loadgen.jobs.stress import StressResult
+    from loadgen.jobs.tune.result import TuneResult
     from loadgen.results.comparison.schema import GatedComparison
     from loadgen.results.comparison.sweep import StoredSweep
     from loadgen.results.run import Run
@@ -20,6 +22,7 @@ __all__ = [
     "InputError",
     "RunError",
     "__version__",
+    "ab",
     "compare",
     "load_run",
     "load_sweep",
@@ -28,6 +31,7 @@ __all__ = [
     "search",
     "stress",
     "sweep",
+    "tune",
 ]
 
 
@@ -86,6 +90,34 @@ def stress(
     own = {"max_conc": max_conc, "growth": growth, "time_limit": time_limit, "recovery": recovery}
     with calls.job_console(quiet) as console:
         return calls.stress(own, {"conc": conc, **options}, console)
+
+
+def ab(
+    a: Texts, b: Texts, *, conc: Count | None = None, quiet: bool = True, **options: Unpack[RoundsOptions]
+) -> "AbResult":
+    """Is B better than A? Each is a URL, or a command with `{port}`. Gives what `ab.json` holds."""
+    from loadgen.jobs import calls
+
+    with calls.job_console(quiet) as console:
+        return calls.ab(a, b, {"conc": conc, **options}, console)
+
+
+def tune(
+    *,
+    knob: Mapping[str, Sequence[Any]] | Texts,
+    minimize: str | None = None,
+    maximize: str | None = None,
+    skip_canary: bool = False,
+    conc: Sequence[Count] | Count | None = None,
+    quiet: bool = True,
+    **options: Unpack[RoundsOptions],
+) -> "TuneResult":
+    """The best values of the knobs in the command `serve`. Gives what `tune.json` holds."""
+    from loadgen.jobs import calls
+
+    own = {"knob": knob, "minimize": minimize, "maximize": maximize, "skip_canary": skip_canary}
+    with calls.job_console(quiet) as console:
+        return calls.tune(own, {"conc": conc, **options}, console)
 
 
 def compare(

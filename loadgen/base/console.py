@@ -17,13 +17,23 @@ class Console:
     def __init__(self, quiet: bool = False, log: TextIO | None = None) -> None:
         self.log = log
         self.interrupted = False  # by Ctrl-C, which a job answers by writing its results first
+        self.terse = False  # A job of many short runs says nothing twice, and does not announce each run.
+        self._said: set[str] = set()
         self._quiet = quiet
         self.live = not quiet and sys.stderr is not None and sys.stderr.isatty()
         self._shown_lines = 0
         self._began = self._logged = monotonic()
 
     def say(self, text: str) -> None:
-        self._write(sys.stderr, plain(text) + "\n")
+        if not (self.terse and text in self._said):
+            self._write(sys.stderr, plain(text) + "\n")
+        if self.terse:
+            self._said.add(text)
+
+    def announce(self, text: str) -> None:
+        """What is said of every run."""
+        if not self.terse:
+            self.say(text)
 
     def result(self, text: str) -> None:
         """Text that has been made safe already, for standard output."""
@@ -33,7 +43,7 @@ class Console:
         now = monotonic()
         if self.live:
             self._write(sys.stderr, plain(text, shutil.get_terminal_size().columns - 1), keep=False)
-        elif now - self._logged >= LOG_INTERVALS_S[now - self._began > 60]:
+        elif not self.terse and now - self._logged >= LOG_INTERVALS_S[now - self._began > 60]:
             self._logged = now
             self.say(text)
 

@@ -38,3 +38,11 @@ def significant(value: float | None) -> str:
 
 def money(amount: float | None) -> str:
     return UNKNOWN if amount is None else f"${significant(amount)}"
+
+
+def clock(seconds: float) -> str:
+    """A stretch of a job, as 45 s, 3 min 20 s or 2 h 5 min."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{rest} s"

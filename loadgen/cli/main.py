@@ -13,10 +13,12 @@ from loadgen.base.version import __version__
 
 COMMANDS = {
     "replay": "replay agent sessions at fixed concurrency, or a sweep of them",
+    "ab": "say whether server B is better than A, in minutes",
+    "tune": "find the best flags of a server for this workload",
     "stress": "raise the load until the server gives way",
     "search": "find the highest concurrency that holds an SLO",
     "report": "rebuild a run's report, or draw the frontier of sweeps",
-    "compare": "say whether B beat A by more than noise",
+    "compare": "set two stored runs side by side, and say why they differ",
     "predict": "predict other loads and caches from a measured run",
     "sidecar": "run inside an srt-slurm or InferenceX job, from its environment",
     "profile": "take the place of `aiperf profile`",
@@ -27,7 +29,7 @@ COMMANDS = {
     "record": "record an agent's traffic as traces, through a proxy",
     "sim": "serve the simulator",
 }
-LOAD_COMMANDS = ("replay", "stress", "search", "sidecar", "profile")
+LOAD_COMMANDS = ("replay", "ab", "tune", "stress", "search", "sidecar", "profile")
 USAGE = "\n".join(
     [
         "usage: loadgen COMMAND [options]\n\nA load generator for LLM inference servers that serve coding agents.\n",

@@ -15,12 +15,17 @@ from loadgen.base.console import Console
 from loadgen.base.errors import InputError, RunError
 from loadgen.base.files import MB, parse_json, read_text
 from loadgen.base.model import Json
+from loadgen.jobs.ab import job as ab_job
+from loadgen.jobs.ab.schema import AbResult
 from loadgen.jobs.config import STORED_COMMAND, repeated
 from loadgen.jobs.options import with_recipe
+from loadgen.jobs.rounds.history import RoundOptions, round_options
 from loadgen.jobs.search import Search, SearchResult
 from loadgen.jobs.stress import Stress, StressResult
 from loadgen.jobs.sweep import Sweep, read_points
-from loadgen.plan.declare import read_fields
+from loadgen.jobs.tune import job as tune_job
+from loadgen.jobs.tune.result import TuneResult
+from loadgen.plan.declare import declarations, read_fields
 from loadgen.plan.options import Plan, make_plan
 from loadgen.results.comparison.sweep import StoredSweep
 from loadgen.results.folder.folder import holds_run
@@ -75,6 +80,29 @@ def stress(own: Json, options: Json, console: Console) -> StressResult:
     plan = job.plan(_given(options))
     result: StressResult = job.run(plan, console) or _first_tasks(job_folder(plan) / "stress.json")
     return result
+
+
+def ab(a: object, b: object, options: Json, console: Console) -> AbResult:
+    rounds, options = _round_options(options)
+    result: AbResult = ab_job.ab(a, b, rounds, options, console) or _first_tasks(_folder(options) / ab_job.AB)
+    return result
+
+
+def tune(own: Json, options: Json, console: Console) -> TuneResult:
+    tuning, (rounds, options) = tune_job.TuneOptions.read(own), _round_options(options)
+    result: TuneResult = tune_job.tune(tuning, rounds, options, console) or _first_tasks(
+        _folder(options) / tune_job.TUNE
+    )
+    return result
+
+
+def _round_options(options: Json) -> tuple[RoundOptions, Json]:
+    own = {name: options.pop(name) for name in declarations(RoundOptions) if name in options}
+    return round_options(own, options)
+
+
+def _folder(options: Json) -> Path:
+    return job_folder(make_plan(out=options.get("out"), tasks=options.get("tasks")))
 
 
 def _given(options: Json) -> Json:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loadgen.base.errors import InputError
 from loadgen.base.files import read_text, text_digest
+from loadgen.base.model import Json
 from loadgen.base.reasons import blame
 from loadgen.plan.declare import Trait, flag, names_with
 from loadgen.plan.options import Plan
@@ -33,7 +34,7 @@ class Resumption:
                 raise refusal_in_use(folder)
             if (folder / RUN).is_file():
                 earlier = RunFolder(folder)
-                _check_options(earlier, plan)
+                check_options(earlier.path, earlier.plan.saved(), plan)
                 if folder == out and folder in points and earlier.plan.conc != points[folder]:
                     raise InputError(f"--resume: {out} is one run, at --conc {earlier.plan.conc}; choose another --out")
                 if _stands(folder):
@@ -64,11 +65,11 @@ def set_aside(folder: Path) -> Path:
     return folder.rename(next(path for path in spares if not path.exists()))
 
 
-def _check_options(earlier: RunFolder, plan: Plan) -> None:
-    then, now, resumable = earlier.plan.saved(), plan.saved(), names_with(Plan, Trait.RESUMABLE)
+def check_options(path: Path, then: Json, plan: Plan) -> None:
+    now, resumable = plan.saved(), names_with(Plan, Trait.RESUMABLE)
     for name, value in then.items():
-        if name not in resumable and now[name] != value:
-            raise InputError(f"--resume: {earlier.path} was run with {flag(name)} {value}, not {now[name]}")
+        if name not in resumable and now.get(name, value) != value:
+            raise InputError(f"--resume: {path} was run with {flag(name)} {value}, not {now[name]}")
 
 
 def _stands(folder: Path) -> bool:

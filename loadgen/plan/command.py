@@ -13,14 +13,14 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _KEY_NAME = re.compile(r"(key|keys|secret|password|token)$", re.IGNORECASE)
 
 
-class Command(NamedTuple):
+class ServerCommand(NamedTuple):
     """A program with its arguments, and the variables that are set for it."""
 
     words: tuple[str, ...]
     env: dict[str, str]
 
     @classmethod
-    def parse(cls, text: str) -> "Command":
+    def parse(cls, text: str) -> "ServerCommand":
         """An error never repeats the command, which may hold a key."""
         try:
             words = shlex.split(text.replace("\\\n", " "))
@@ -35,9 +35,9 @@ class Command(NamedTuple):
         """As a shell takes it, and as `parse` reads it back."""
         return " ".join([*(f"{name}={_quoted(x)}" for name, x in self.env.items()), *map(_quoted, self.words)])
 
-    def on_port(self, port: int) -> "Command":
+    def on_port(self, port: int) -> "ServerCommand":
         env = {name: value.replace(PORT, str(port)) for name, value in self.env.items()}
-        return Command(tuple(word.replace(PORT, str(port)) for word in self.words), env)
+        return ServerCommand(tuple(word.replace(PORT, str(port)) for word in self.words), env)
 
     def secrets(self) -> list[str]:
         """The values of flags and variables that are named for a key, and whatever looks like one.
@@ -65,7 +65,7 @@ def hide(text: str, secrets: list[str]) -> str:
 def read_command(value: Any) -> str:
     """From text, or from a list of words."""
     text = shlex.join(map(values.text, value)) if isinstance(value, list | tuple) else values.text(value)
-    Command.parse(text)
+    ServerCommand.parse(text)
     if PORT not in text:
         raise ValueError(f"the command needs {PORT} where the server takes its port")
     return text

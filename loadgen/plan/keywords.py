@@ -91,6 +91,15 @@ class RunOptions(WorkloadOptions, total=False):
     prometheus_host: str
 
 
+class RoundsOptions(RunOptions, total=False):
+    """The options of `ab`, which `tune` takes too."""
+
+    margin: Share
+    budget: Time
+    round: Time | None
+    resume: bool
+
+
 class WhatIfOptions(WorkloadOptions, total=False):
     """The options of a prediction."""
 

@@ -11,7 +11,7 @@ from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.base.redaction import HIDDEN, body_secrets, header_secrets, query_secrets, without_secrets
 from loadgen.plan import values as v
-from loadgen.plan.command import Command, hide, read_command
+from loadgen.plan.command import ServerCommand, hide, read_command
 from loadgen.plan.declare import Trait, check_together, option, read_fields, read_option
 
 MAX_LANES = 65_536
@@ -253,7 +253,7 @@ class Plan:
         keys = [os.environ.get(name, "").strip() for name in KEY_VARIABLES]
         keys = [key for key in keys if key.isascii()]  # any other is refused before it is sent
         keys += query_secrets(self.query or "")
-        keys += Command.parse(self.serve).secrets() if self.serve else []
+        keys += ServerCommand.parse(self.serve).secrets() if self.serve else []
         return [*keys, *header_secrets(self.header), *body_secrets([self.extra_body, self.chat_template_kwargs])]
 
     def request_headers(self) -> dict[str, str]:

@@ -169,7 +169,7 @@ class Measurement:
                 self._watchdog.expect_end(self._plan.duration + self._plan.grace)
                 self._check_tokens()
                 self._journal.event("measure")
-                self._console.say(f"measuring for up to {self._plan.duration:g} s")
+                self._console.announce(f"measuring for up to {self._plan.duration:g} s")
                 self._began, self._measuring = monotonic(), True
                 self._next_ci_check = self._began + min(LEAST_S, LEAST_SHARE_OF_DURATION * self._plan.duration)
                 if self._beside is not None:

@@ -197,7 +197,7 @@ class Replay:
         load = self._shape.describe()
         model = f"SIMULATED {setup.model}" if setup.simulated else setup.model
         url = self._plan.url or self._url
-        self._console.say(f"{load} of {setup.corpus.name} against {model} at {url}, into {journal.folder.path}")
+        self._console.announce(f"{load} of {setup.corpus.name} against {model} at {url}, into {journal.folder.path}")
         patrol = None if prepared.canary is None or not self._plan.canary else partial(self._patrol, prepared.canary)
         measurement = Measurement(assignment, links, prepared.traces, resources.scraper, journal, self._console, patrol)
         self._measurement, resources.shards.listener = measurement, measurement.hear

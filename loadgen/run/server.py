@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from loadgen.base.files import plain
-from loadgen.plan.command import Command, is_key_name
+from loadgen.plan.command import ServerCommand, is_key_name
 from loadgen.plan.options import Plan
 from loadgen.run.process import keeper
 from loadgen.run.process.children import python_calling
@@ -30,7 +30,7 @@ class StartedServer:
         assert plan.serve is not None
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        command = Command.parse(plan.serve).on_port(port)
+        command = ServerCommand.parse(plan.serve).on_port(port)
         log = next(path for n in itertools.count(1) if not (path := folder / f"server-{n}.log").exists())
         secrets = [*plan.secrets(), *(value for name, value in os.environ.items() if is_key_name(name))]
         order = {"words": command.words, "env": command.env, "log": str(log), "secrets": secrets}

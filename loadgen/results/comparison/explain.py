@@ -43,7 +43,12 @@ def explain(a: Summary, b: Summary, point: ComparisonPoint) -> Explanation:
         slow, fast = (b, a) if verdict == "worse" else (a, b)
         causes = _causes(slow, fast, moved)
         sentence = _sentence("B" if slow is b else "A", causes, slow, fast)
-    return {"sentence": sentence, "causes": causes, "evidence": list(_evidence(a, b)), "settings": _changed(a, b)}
+    return {
+        "sentence": sentence,
+        "causes": causes,
+        "evidence": list(_evidence(a, b)),
+        "settings": changed_settings(a, b),
+    }
 
 
 def _sentence(side: str, causes: list[Cause], slow: Summary, fast: Summary) -> str:
@@ -149,7 +154,7 @@ def _evidence(a: Summary, b: Summary) -> Iterator[EvidenceRow]:
     return (each for each in rows if each["a"] or each["b"])
 
 
-def _changed(a: Summary, b: Summary) -> list[ChangedSetting]:
+def changed_settings(a: Summary, b: Summary) -> list[ChangedSetting]:
     """A setting that one side does not state is unknown there, unless both sides state much the same ones."""
     of_a, of_b = _settings(a), _settings(b)
     names = of_a.keys() & of_b.keys()

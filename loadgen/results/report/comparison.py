@@ -6,7 +6,13 @@ from loadgen.base.files import plain
 from loadgen.base.units import UNKNOWN, duration, number, percent
 from loadgen.engines.identity import SettingValue
 from loadgen.results.comparison.compare import Sample, typical
-from loadgen.results.comparison.schema import ComparisonPoint, ComparisonRow, GatedComparison, OutcomeRow
+from loadgen.results.comparison.schema import (
+    ChangedSetting,
+    ComparisonPoint,
+    ComparisonRow,
+    GatedComparison,
+    OutcomeRow,
+)
 from loadgen.results.report import latency_charts, sweep_charts
 from loadgen.results.report.markdown import bullets, escaped, markdown_table
 from loadgen.results.report.page import PageSection, ReportPage, tone
@@ -80,12 +86,12 @@ def _evidence_grid(point: ComparisonPoint) -> Grid:
 
 
 def _settings_grid(result: GatedComparison) -> Grid:
-    changed = dict.fromkeys(
-        (each["name"], _setting(each["a"]), _setting(each["b"]))
-        for point in result["points"]
-        if point["explanation"]
-        for each in point["explanation"]["settings"]
-    )
+    explained = filter(None, (point["explanation"] for point in result["points"]))
+    return settings_grid([each for explanation in explained for each in explanation["settings"]])
+
+
+def settings_grid(settings: list[ChangedSetting]) -> Grid:
+    changed = dict.fromkeys((each["name"], _setting(each["a"]), _setting(each["b"])) for each in settings)
     rows = list(map(list, changed))
     if len(rows) > MAX_SETTINGS:
         rows[MAX_SETTINGS:] = [[f"and {len(rows) - MAX_SETTINGS} more, in --json", "", ""]]

@@ -71,6 +71,8 @@ def _frozen(run: Evidence) -> Invalid:
 
 
 def _uncounted(run: Evidence) -> Invalid:
+    if any(_stopped(run)):  # Then it was the stop that cut its requests off, and no overload.
+        return
     with_waits = owed_latencies(run.measured, _usual_connecting_s(run))
     without = owed_latencies(run.measured, np.inf)
     for metric in METRICS:

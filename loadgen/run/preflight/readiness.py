@@ -19,7 +19,7 @@ SAY_EVERY_S = 60.0
 async def wait_for_health(plan: Plan, url: str, wait_s: float, say: Callable[[str], None]) -> list[health.Served]:
     """The models at `url`, once it and every other frontend of the plan are ready."""
     urls = list(dict.fromkeys([url, *plan.urls]))
-    began, said_s = monotonic(), -SAY_EVERY_S
+    began, said_s = monotonic(), 0 if plan.serve else -SAY_EVERY_S
     pauses = itertools.chain(POLLS_S, itertools.repeat(POLLS_S[-1]))
     with contextlib.closing(Fetcher(plan)) as fetch:
         while True:

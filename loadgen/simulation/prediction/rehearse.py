@@ -51,7 +51,7 @@ def rehearse(
         control = rehearsal.run(
             server,
             [partial(player_for, plan, Share(), corpus.arrivals(), order=order)],
-            _RecordWriter(file, anchor_ns).write,
+            RecordWriter(file, anchor_ns).write,
         )
     if control.began_ns is not None:
         event("measure", control.began_ns)
@@ -78,7 +78,7 @@ def _new_folder(
     return Folder(out, RunInfo(created_ns=created_ns, versions=versions, plan=plan, setup=setup))
 
 
-class _RecordWriter:
+class RecordWriter:
     """Writes each request's record as it ends."""
 
     def __init__(self, file: BinaryIO, anchor_ns: int) -> None:

@@ -1,0 +1,1 @@
+"""`loadgen ab`: is B better than A?"""

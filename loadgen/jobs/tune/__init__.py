@@ -1,0 +1,1 @@
+"""`loadgen tune`: the best flags for a workload."""

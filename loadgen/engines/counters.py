@@ -12,7 +12,7 @@ Counts = dict[str, float]
 
 def increases(first: Counts, last: Counts) -> Counts:
     """Between two readings of a page. Gauges stay as they were at the last."""
-    counted = (*COUNTERS, "live_drafts", "live_tokens", "hit_reports")
+    counted = (*COUNTERS, "live_drafts", "live_tokens", "hit_reports", "loaded_tokens")
     return {name: value - first.get(name, 0) if name in counted else value for name, value in last.items()}
 
 
@@ -26,8 +26,10 @@ def read_counters(series_map: SeriesMap, totals: Counts) -> Counts:
         counters["drafts"] = 0
     if series_map.engine == "sglang" and "prefix_queries" in counters:  # it appears with the first hit
         counters.setdefault("gpu_hits", 0)
-    if series_map.engine == "atom" and "gpu_hits" in counters:
-        counters["gpu_hits"] = max(0, counters["gpu_hits"] - counters.get("offload_hits", 0))
+    if "offload_hits" not in counters and {"gpu_hits", "loaded_tokens"} <= totals.keys():
+        # An older ATOM counts the hits of both tiers as one, and only the volume that LMCache loaded tells them apart.
+        counters["offload_hits"] = min(totals["loaded_tokens"], totals["gpu_hits"])
+        counters["gpu_hits"] -= counters["offload_hits"]
     if totals.get("hit_reports") == 0:  # Dynamo's backend reports no hits
         counters.pop("gpu_hits", None)
     return counters

@@ -21,8 +21,8 @@ COMMANDS = {
 }
 INDEX_COLUMNS = ("index", "gpu")
 POWER_COLUMNS = ("power.draw [W]", "socket_power", "current_socket_power", "average_socket_power")
-DCGM_POWER = "DCGM_FI_DEV_POWER_USAGE"
-DCGM_ENERGY = "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"
+DCGM_POWER = ("DCGM_FI_DEV_POWER_USAGE{", "DCGM_FI_DEV_BOARD_POWER_WATTS{")  # Each has a former and a current name.
+DCGM_ENERGY = ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION{", "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL{")
 DCGM_RENEWS_S = 30.0  # by default
 MOST_WATTS = 100_000  # DCGM and AMD's library write huge numbers for "unknown"
 Watts = dict[str, float | None]
@@ -125,7 +125,7 @@ class _Exporter:
         page = body.decode(errors="replace")
         if status != 200:
             raise MeterError(page)
-        energy = [line for line in page.splitlines() if line.startswith(DCGM_ENERGY + "{")]
+        energy = [line for line in page.splitlines() if line.startswith(DCGM_ENERGY)]
         if energy != self._energy:
             # The first page may be from before the load, so it stands for no later moment.
             self._fresh_until_s = monotonic() + (2 * DCGM_RENEWS_S if self._energy else 0)
@@ -139,11 +139,11 @@ def read_dcgm_page(page: str) -> Watts:
     """Each MIG instance and each pod of a GPU repeats the whole GPU's power."""
     from prometheus_client.parser import text_string_to_metric_families
 
-    lines = "\n".join(line for line in page.splitlines() if line.startswith(DCGM_POWER + "{"))
+    lines = "\n".join(line for line in page.splitlines() if line.startswith(DCGM_POWER))
     try:
         samples = [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
     except ValueError:
-        raise MeterError(f"its {DCGM_POWER} cannot be read") from None
+        raise MeterError("its power readings cannot be read") from None
     return {sample.labels["gpu"]: _watts(sample.value) for sample in samples if "gpu" in sample.labels}
 
 

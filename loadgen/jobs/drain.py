@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from loadgen.base.errors import RunError
 from loadgen.engines import discovery
+from loadgen.engines.idle import LoadWatch
 from loadgen.load.client.pages import Fetcher
 from loadgen.plan.options import DRAIN_POLL_S, DRAIN_TIMEOUT_S
 from loadgen.run.coordinator import Coordinator
@@ -23,18 +24,17 @@ class Drain(NamedTuple):
 
 async def drain(coordinator: Coordinator, how: Drain) -> None:
     """A worker that has answered once and then does not is taken to be busy."""
-    began, quiet, answered = monotonic(), 0, set[str]()
+    began, quiet, answered, watch = monotonic(), 0, set[str](), LoadWatch()
     if coordinator.plan.no_metrics or not coordinator.url:
         return
     with contextlib.closing(Fetcher(coordinator.last_plan)) as fetch:
         workers, _ = await discovery.find_workers(fetch, coordinator.url, coordinator.inputs.workers)
         while True:
             pages = await discovery.read_now(fetch, workers)
-            totals = {url: page[1] for url, page in pages.items() if page}
             loads = {
-                url: now.get("running", 0) + now.get("waiting", 0)
-                for url, now in totals.items()
-                if now.keys() & {"running", "waiting"}
+                url: watch.load(url, page, monotonic())
+                for url, page in pages.items()
+                if page and page.totals.keys() & {"running", "waiting"}
             }
             answered |= loads.keys()
             if not answered:

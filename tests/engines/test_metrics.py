@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from loadgen.engines import discovery
-from loadgen.engines.counters import acceptance_length
+from loadgen.engines.counters import acceptance_length, read_counters
+from loadgen.engines.idle import LoadWatch
 from loadgen.engines.metric_names import map_series
 from loadgen.engines.prometheus import PageReader
 from loadgen.results.figures.windows import read_windows
@@ -120,3 +121,28 @@ def test_counters_of_processes_that_answer_in_turn_give_no_figure(tmp_path, star
     scrapes = [(9 + n, page((5000, 9000)[n % 2] + n, started[n % 2])) for n in range(6)]
     found = window(tmp_path, *scrapes)
     assert (found["mixed_processes"], found["generated_tokens"], found["restarts"]) == (True, None, 0)
+
+
+def reading(page):
+    return discovery.PageReading(map_series(PageReader().read(page.encode())[0]), totals(page))
+
+
+def test_a_newer_atom_counts_its_hits_by_tier():
+    counts = {"prefix_cache_cached": 80, "lmcache_loaded": 35, "prefix_cache_offload": 10}
+    counters = read_counters(*reading("".join(f"atom:{name}_tokens_total {n}\n" for name, n in counts.items())))
+    assert (counters["gpu_hits"], counters["offload_hits"]) == (80, 10)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "iterations_s", "loads"),
+    [
+        ("trtllm_", [0.01] * 4, [2, 2, 0, 0]),
+        ("trtllm_", [0.01, 0.02, 0.01, 0.02], [2] * 4),
+        ("trtllm_", [2.5] * 4, [2, 2, 2, 0]),
+        ("vllm:", [0.01] * 4, [2] * 4),
+    ],
+)
+def test_only_tensorrt_llm_is_idle_when_its_page_stands_still(prefix, iterations_s, loads):
+    pages = [f"{prefix}num_requests_running 2\n{prefix}iteration_latency_seconds {each}" for each in iterations_s]
+    watch = LoadWatch()
+    assert [watch.load("w", reading(page), 3 * poll) for poll, page in enumerate(pages)] == loads

@@ -52,7 +52,8 @@ class CompletionStream:
         except ProtocolError:
             reply.error = reply.error or Failure("cut_off", "the stream ended inside an event")
         self._times.settle(reply)
-        if not reply.chunks and reply.output_tokens == 1 and reply.finish_reason == "length":
+        at_limit = reply.finish_reason == "length" or self._request.max_tokens == 1  # ATOM says `stop` there too.
+        if not reply.chunks and reply.output_tokens == 1 and reply.finish_reason and at_limit:
             # A parser shows nothing of a `<think>` or a `<tool_call>`, which is all that a warm-up reply may be.
             reply.first_token_ns = reply.last_token_ns = self._times.finish_ns
             reply.chunks = reply.silent_chunks = 1

@@ -10,7 +10,7 @@ from loadgen.base.clock import ANCHOR_NS
 from loadgen.base.model import Failure, Json, Record, Reply, Request
 from loadgen.load.client.gateway import Gateway
 from loadgen.load.client.pool import Client
-from loadgen.load.endpoints.base import Endpoint
+from loadgen.load.endpoints.base import OUTPUT_LIMITS, Endpoint
 from loadgen.plan.options import Plan
 
 ATTEMPTS = 6
@@ -40,12 +40,11 @@ class Prober:
         self._sent += 1
         request_id, data, reply = f"{self.nonce:x}-probe-{self._sent}", orjson.dumps(body), Reply()
         headers = f"X-Request-ID: {request_id}\r\nX-Correlation-ID: {request_id}\r\n".encode()
-        due_ns = monotonic_ns()
+        one_token = any(body.get(name) == 1 for name in OUTPUT_LIMITS)  # A longer limit may be what is on trial.
+        request, due_ns = Request(headers, [data], len(data), True, drop_after, int(one_token)), monotonic_ns()
         try:
             async with asyncio.timeout(timeout_s):
-                await self.client.send(
-                    endpoint, Request(headers, [data], len(data), keep_text=True, drop_after=drop_after), reply
-                )
+                await self.client.send(endpoint, request, reply)
         except TimeoutError:
             reply.error = Failure("stall" if reply.chunks else "timeout", f"no whole reply within {timeout_s:.0f} s")
         finally:

@@ -24,6 +24,8 @@ THINKING_SWITCHES: tuple[tuple[str, str, object, object], ...] = (
     ("thinking", r"deepseek|dsv\d|kimi|granite", True, False),
     ("enable_thinking", r"qwen|glm|smollm3|nemotron|gemma", True, False),
 )
+OWN_ENCODER = r"deepseek.?v(3\.2|[4-9])|dsv[4-9]"
+"""The engines render these models with code of their own, which reads `thinking` whatever the template does."""
 
 
 class Refused(Exception):
@@ -35,7 +37,7 @@ class Template:
 
     def __init__(self, source: str, place: str, config: Json) -> None:
         self.place = place
-        self.digest = text_digest(source)
+        self.source, self.digest = source, text_digest(source)
         named = {name: config[name] for name in SPECIAL_TOKENS if config.get(name)}
         self.special = {name: t.get("content", "") if isinstance(t, dict) else t for name, t in named.items()}
         self._lock = threading.Lock()
@@ -96,6 +98,10 @@ def thinking_kwargs(mode: str, template: Template | None, model_names: str) -> J
     """The family's own switch: the one that the template reads, else the one that the name implies."""
     named = [switch for switch in THINKING_SWITCHES if re.search(switch[1], model_names, re.IGNORECASE)]
     read = [switch for switch in (*named, *THINKING_SWITCHES) if template and switch[0] in template.variables]
-    return next(
-        ({variable: on if mode == "on" else off} for variable, _, on, off in (read if template else named)), None
-    )
+    kwargs: Json = {variable: on if mode == "on" else off for variable, _, on, off in (read if template else named)[:1]}
+    has_deepseeks_words = "thinking_mode" in kwargs and template and re.search(r"""["']chat["']""", template.source)
+    if has_deepseeks_words or re.search(OWN_ENCODER, model_names, re.IGNORECASE):
+        kwargs["thinking"] = mode == "on"
+        if "thinking_mode" in kwargs:
+            kwargs["thinking_mode"] = "thinking" if mode == "on" else "chat"
+    return kwargs or None

@@ -214,6 +214,15 @@ def test_without_a_finish_reason_only_the_whole_length_is_a_success(tokens, kind
     assert (reader.reply.error and reader.reply.error.kind) == kind
 
 
+@pytest.mark.parametrize(
+    ("limit", "finish", "kind"), [(1, "stop", None), (1, "abort", "aborted"), (5, "stop", "empty")]
+)
+def test_a_reply_of_one_hidden_token_is_a_success_if_no_more_was_asked(limit, finish, kind):
+    reader = StreamReader(Reply(), Request(b"", [], 0, max_tokens=limit), Chat.read_event)
+    reader.feed(b"".join(streamed(ROLE, closing(1, finish))), 0)
+    assert (reader.reply.error and reader.reply.error.kind) == kind
+
+
 @pytest.mark.parametrize("name", ["cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens"])
 def test_cached_tokens_may_stand_at_the_top_of_usage(name):
     assert read(streamed(TOKEN, closing(1, **{name: 7}))).cached_tokens == 7

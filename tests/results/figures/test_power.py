@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from loadgen import load_run
-from loadgen.engines.power import DCGM_ENERGY, DCGM_POWER, MeterError, open_meters, read_dcgm_page, read_table
+from loadgen.engines.power import MeterError, open_meters, read_dcgm_page, read_table
 from loadgen.results.folder.folder import line
 from tests.results.report.folders import ns, record, write_run
 from tests.support import shared
@@ -89,11 +89,14 @@ def test_readings_that_never_change_are_doubted(tmp_path):
     assert any("never changed" in text for text in with_power(tmp_path, lambda t: {"0": 71})["warnings"])
 
 
-def test_an_exporters_page_counts_only_once_it_has_been_renewed():
+@pytest.mark.parametrize(
+    ("power", "energy"), [("POWER_USAGE", "TOTAL_ENERGY_CONSUMPTION"), ("BOARD_POWER_WATTS", "GPU_ENERGY_JOULES_TOTAL")]
+)
+def test_an_exporters_page_counts_only_once_it_has_been_renewed(power, energy):
     joules = iter([5, 5, 6, 6])
 
     async def fetch(url):
-        return 200, f'{DCGM_POWER}{{gpu="0"}} 71\n{DCGM_ENERGY}{{gpu="0"}} {next(joules)}\n'.encode()
+        return 200, f'DCGM_FI_DEV_{power}{{gpu="0"}} 71\nDCGM_FI_DEV_{energy}{{gpu="0"}} {next(joules)}\n'.encode()
 
     (meter,) = open_meters(["http://exporter"], fetch)
     assert asyncio.run(meter.read()) == {"0": 71}

@@ -97,6 +97,10 @@ def test_templates_run_in_a_sandbox_and_name_their_errors():
     [
         ("{{ enable_thinking }}", "anything", {"enable_thinking": False}),
         ("{{ thinking_mode }}", "anything", {"thinking_mode": "disabled"}),
+        ("{{ thinking_mode }}", "DeepSeek-V4.1-Flash", {"thinking_mode": "chat", "thinking": False}),
+        ("{{ thinking_mode == 'chat' }}", "anything", {"thinking_mode": "chat", "thinking": False}),
+        ("{{ enable_thinking }}", "dsv4", {"enable_thinking": False, "thinking": False}),
+        ("{{ messages }}", "DeepSeek-V3.2", {"thinking": False}),
         (None, "deepseek-ai/DeepSeek-V4-Pro", {"thinking": False}),
         (None, "unheard-of", None),
     ],

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shlex
 import socket
 import socketserver
 import subprocess
@@ -17,6 +18,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 LOADGEN = [sys.executable, "-m", "loadgen"]
+SIM_COMMAND = shlex.join([*LOADGEN, "sim", "--step-time", "20ms"]) + " --port {port}"
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 SMALL = ["--isl", 200, "--osl", 8, "--conc", 4]
 

@@ -95,7 +95,7 @@ class Coordinator:
             if self.stopped:
                 asyncio.get_running_loop().call_soon(self._current.interrupt, self.stopped)
             try:
-                await self._current.run()
+                await self._current.run(self.server.watching if plan.serve and self.server else None)
             finally:
                 self._current = None
             from loadgen.results.report.write import write_reports  # not before the first request

@@ -14,6 +14,7 @@ class Journal:
     def __init__(self, folder: Folder, console: Console) -> None:
         self.folder = folder
         self.error: OSError | None = None
+        self.stops: list[Code] = []
         self._console = console
         self._said: set[object] = set()
 
@@ -46,6 +47,7 @@ class Journal:
 
     def stop(self, code: Code, reason: str) -> None:
         if self._first((code, reason) if code == "shard_died" else code):
+            self.stops.append(code)
             self._console.say(f"stopping: {reason}")
             self.event("stop", code=code, reason=reason)
 

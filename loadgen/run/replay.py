@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from loadgen.base.clock import ANCHOR_NS
 from loadgen.base.console import Console
 from loadgen.base.errors import InputError, RunError
-from loadgen.base.reasons import Stop
+from loadgen.base.reasons import Stop, blame
 from loadgen.engines.health import Served
 from loadgen.engines.identity import Server
 from loadgen.inferencex.phase_log import PhaseLog
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from loadgen.run.prometheus import Exporter
 
 T = TypeVar("T")
+EXIT_WAIT_S = 3.0  # A server that is dying fails its requests a moment before it exits.
 FIRST_ROUND_S = 60.0  # several times what the scraper's own timeouts add up to
 
 
@@ -86,9 +87,10 @@ class Replay:
         self._found: asyncio.Future[WorkersFound] = asyncio.get_running_loop().create_future()
         self._readying: asyncio.Task[_Ready] | None = None
         self._measurement: Measurement | None = None
-        self._interrupted = False
+        self._interrupted = self._loading = False
 
-    async def run(self) -> None:
+    async def run(self, server_exit: asyncio.Task[None] | None = None) -> None:
+        """`server_exit` ends, after interrupting this run, if a server that we started has exited."""
         scraper, journal = self._resources.scraper, self._journal
         scraper.listener = self._hear_scraper
         try:
@@ -104,6 +106,8 @@ class Replay:
             raise
         finally:
             self._prober.client.close()
+        if server_exit and {"breakdown", "setup"} & set(map(blame, journal.stops)):
+            await asyncio.wait([server_exit], timeout=EXIT_WAIT_S)
         await scraper.sample_now(last=True)
         journal.folder.release_reserve()
         journal.event("end", contents=journal.folder.contents())
@@ -111,7 +115,7 @@ class Replay:
     def interrupt(self, stop: Stop) -> None:
         """End at once, because the job does."""
         self._interrupted = True
-        if self._measurement is not None:
+        if self._measurement is not None and self._loading:
             self._measurement.stop(*stop)
         elif self._readying is not None:
             self._journal.stop(*stop)
@@ -204,7 +208,9 @@ class Replay:
         if resources.logs_phases:
             measurement.phase_log = PhaseLog(journal.folder.path, self._plan, self._console.say)
         prepared.digest.add_done_callback(partial(self._note_digest, setup))
+        self._loading = True
         await measurement.run(resources.exporter)
+        self._loading = False
         if not self._interrupted:
             await asyncio.wait([prepared.digest])
 

@@ -142,9 +142,9 @@ class History:
         return float(np.median(starts)) if starts else 0.0
 
     def round_s(self) -> float:
-        """What the next round will take, with its warm-up and its last replies."""
+        """What the next round may take, with its warm-up and its last replies."""
         extras = [row["cost_s"] - row["start_s"] - row["duration_s"] for row in (each.row for each in self._measured())]
-        return self.duration_s() + max(0.0, float(np.median(extras))) if extras else self.duration_s()
+        return self.duration_s() + max(0.0, float(np.percentile(extras or [0], 90)))
 
     def duration_s(self) -> float:
         """How long the next round should measure.

@@ -1,6 +1,5 @@
 """Rounds against real servers, and the folder in which a job keeps them."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +29,6 @@ from loadgen.run.coordinator import Coordinator
 from loadgen.run.tasks import open_coordinator
 
 DRAIN_POLL_S = 0.05
-EXIT_WAIT_S = 3.0  # A server that is dying fails its requests a moment before it exits.
 SLOWEST_START, LEAST_WAIT_S = 10, 600.0
 """A server is given up once it has taken this many times as long to start as any other has, and this long."""
 
@@ -58,8 +56,6 @@ class LiveTestbed:
         plan = replace(plan, conc=self._cap or plan.conc)
         run = await coordinator.run(path, plan, self._wait_s(plan), page=False)
         server, requests = coordinator.server, run.summary["requests"]
-        if server is not None and not self.stopped and run.fault and run.fault.blame == "breakdown" and run.stops:
-            await asyncio.wait([server.watching], timeout=EXIT_WAIT_S)
         if requests["cancelled"] or requests["dropped"]:
             await coordinator.unless_stopped(drain(coordinator, Drain(DRAIN_POLL_S)))
         cost_s, start_s = monotonic() - began_s, 0.0

@@ -17,7 +17,7 @@ from loadgen.results.folder.table import Floats
 CHECK, PILOT, RACE, FINAL = "canary", "pilot", "race", "final"
 MOST_PILOTS = 3
 FINAL_SEEDS = 1_000_000  # The final's seeds begin this far from the race's.
-FINAL_SHARE, MOST_FINAL_SHARE = 0.35, 0.5  # of the budget
+FINAL_SHARE = 0.5  # of the budget. A final ends as soon as it is decided, so a plain gain takes less.
 HEAT = 8
 """This many candidates play one seed. A large field thus meets several, and one odd seed cannot decide the race."""
 FIRST_TRIES_SHARE = 0.6
@@ -169,9 +169,7 @@ class Race:
         if not history.rounds:
             return 0, 0
         start_s, round_s = history.start_s(), history.round_s()
-        # The final starts each side at least twice.
-        final_s = max(FINAL_SHARE * history.options.budget, 4 * start_s + 2 * (LEAST_PAIRS + 1) * round_s)
-        race_s = history.options.budget - min(final_s, MOST_FINAL_SHARE * history.options.budget)
+        race_s = (1 - FINAL_SHARE) * history.options.budget
         # With no leader there is no final to save time for.
         left_s = history.left_s if standings.leader is None else race_s - history.spent_s
         last = history.rounds[-1].row

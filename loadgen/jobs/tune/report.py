@@ -82,7 +82,7 @@ def dry_run_text(candidates: list[Candidate], options: RoundOptions) -> str:
     final_s = 4 * ASSUMED_START_S + 2 * (LEAST_PAIRS + 1) * round_s
     # About half as many starts again go to the candidates that stay close to the leader.
     whole_s = 1.5 * len(candidates) * visit_s + final_s
-    fitting = int(max(0, options.budget - max(final_s, FINAL_SHARE * options.budget)) / visit_s)
+    fitting = int((1 - FINAL_SHARE) * options.budget / visit_s)
     lines = [
         f"{len(candidates)} candidates; c1 is the baseline",
         f"If a start takes {clock(ASSUMED_START_S)} and a round {clock(round_s)}, it takes about {clock(whole_s)}.",

@@ -1,0 +1,88 @@
+import math
+
+import numpy as np
+import pytest
+
+from loadgen.results.comparison.paired import Pair, RoundSample, changes, figure_of, sequential_t, verdict_of
+
+TURNS = 50
+
+
+def sample(ttft=1.0, itl=0.02, e2el=10.0, tokens=1000.0, errors=0, turns=range(TURNS)):
+    turns = np.array(turns)
+    latencies = {"ttft": ttft, "itl": itl, "e2el": e2el}
+    values = {metric: value * (1 + turns / TURNS) for metric, value in latencies.items()}
+    return RoundSample(values, dict.fromkeys(values, turns), tokens, 10.0, len(turns), errors)
+
+
+def noisy_pairs(count, seed=0, noise=0.01, per_block=1, **b):
+    rng, usual = np.random.default_rng(seed), {"ttft": 1.0, "itl": 0.02, "e2el": 10.0, "tokens": 1000.0}
+
+    def side(factors):
+        values = {name: x * factors.get(name, 1) * rng.lognormal(0, noise) for name, x in usual.items()}
+        return sample(**values, errors=factors.get("errors", 0))
+
+    return [Pair(side({}), side(b), at // per_block) for at in range(count)]
+
+
+def test_a_true_mean_stays_within_the_sequence_at_every_look_as_often_as_it_claims():
+    values = np.random.default_rng(0).normal(size=(4000, 200))
+    counts = np.arange(1, 201)
+    means = values.cumsum(1) / counts
+    errors = np.sqrt(((values**2).cumsum(1) - counts * means**2)[:, 3:] / (counts * (counts - 1))[3:])
+    t = abs(means[:, 3:]) / errors
+    assert 0.01 < (t > [sequential_t(count, 0.05) for count in counts[3:]]).any(axis=1).mean() <= 0.05
+    assert (t > 2).any(axis=1).mean() > 0.3  # An ordinary interval would not.
+
+
+@pytest.mark.parametrize(
+    ("b", "verdict"),
+    [
+        ({}, "same"),
+        ({"ttft": 1.02}, "same"),
+        ({"ttft": 0.8}, "better"),
+        ({"tokens": 1.2}, "better"),
+        ({"itl": 1.2}, "worse"),
+        ({"tokens": 0.8}, "worse"),
+        ({"ttft": 0.8, "itl": 1.2}, "tradeoff"),
+        ({"ttft": 0.5, "e2el": 0.5, "errors": 5}, "worse"),
+        ({"ttft": 1.05}, "inconclusive"),
+        ({"ttft": 0.8, "itl": 1.05}, "inconclusive"),
+    ],
+)
+def test_verdicts(b, verdict):
+    assert verdict_of(changes(noisy_pairs(16, **b), 0.05), 0.05, final=True) == verdict
+
+
+def test_a_change_reads_at_its_true_size_and_in_its_interval():
+    row = changes(noisy_pairs(16, ttft=1.3), 0.05)[0]
+    assert row["change"] == pytest.approx(0.3, abs=0.01) and row["interval"][0] < 0.3 < row["interval"][1]
+
+
+def test_three_pairs_or_one_start_of_each_side_decide_nothing():
+    for pairs in noisy_pairs(3, ttft=3), noisy_pairs(16, per_block=16, ttft=3):
+        assert {row["verdict"] for row in changes(pairs, 0.05)} == {"undecided"}
+
+
+def test_pairs_that_share_their_starts_give_a_wider_interval():
+    apart, shared = (changes(noisy_pairs(16, per_block=n), 0.05)[0]["interval"] for n in (1, 8))
+    assert shared[1] - shared[0] > 2 * (apart[1] - apart[0])
+
+
+def test_an_undecided_figure_names_about_the_pairs_that_then_decide_it():
+    needed = changes(noisy_pairs(12, noise=0.1), 0.05)[3]["pairs_needed"]
+    assert changes(noisy_pairs(2 * needed, noise=0.1), 0.05)[3]["verdict"] == "same"
+    assert changes(noisy_pairs(needed // 8, noise=0.1), 0.05)[3]["verdict"] == "undecided"
+
+
+def test_only_the_turns_that_both_sides_played_are_compared_but_all_tokens_count():
+    slow, quick = sample(), sample(turns=range(2 * TURNS), tokens=2000)
+    assert figure_of("ttft.p90", [quick.shared_with(slow)]) == pytest.approx(figure_of("ttft.p90", [slow]))
+    assert figure_of("throughput", [quick.shared_with(slow)]) == 200
+
+
+def test_a_percentile_is_that_of_all_the_rounds_together():
+    rounds = [sample(ttft=1), sample(ttft=2)]
+    together = np.concatenate([each.latencies["ttft"] for each in rounds])
+    assert figure_of("ttft.p90", rounds) == pytest.approx(np.percentile(together, 90), rel=0.01)
+    assert math.isnan(figure_of("ttft.p90", [sample(turns=np.array([], int))])[0])

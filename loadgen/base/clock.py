@@ -22,6 +22,10 @@ def to_ns(seconds: float) -> int:
     return round(seconds * NS_PER_S)
 
 
+def gap_bucket(gap_ns: int) -> int:
+    return round(math.log(max(1, gap_ns)) * GAP_BUCKETS_PER_E)
+
+
 def bucket_gap_s(bucket: int) -> float:
     return math.exp(bucket / GAP_BUCKETS_PER_E) / NS_PER_S
 

@@ -33,7 +33,10 @@ from loadgen.workload.fixed import fixed_corpus
 from loadgen.workload.mix import corpus_for
 
 PREDICTION = "prediction.json"
-WHAT_IFS = ("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "workers", "router", "acceptance")
+WHAT_IFS = (
+    *("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "long_prefill_tokens"),
+    *("workers", "prefill_workers", "transfer_rate", "router", "acceptance"),
+)
 PLAN_OPTIONS = names_with(Plan, Trait.PREDICTED)
 VARIANT_PAIRS = 2
 
@@ -50,7 +53,7 @@ class PredictOptions:
 
 def fitted_server(path: Path) -> Settings:
     runs = _measured_runs((path,))
-    return fit([stretch for run in runs for stretch in stretches_of(run)]).applied_to(server_of(runs[0]))
+    return fit([stretch for run in runs for stretch in stretches_of(run)]).best.applied_to(server_of(runs[0]))
 
 
 def predict(options: PredictOptions, console: Console) -> Prediction:
@@ -70,12 +73,10 @@ def predict(options: PredictOptions, console: Console) -> Prediction:
     stretches = [stretches_of(run) for run in runs]
     console.progress(f"fitting the server model to {len(runs)} run(s)")
     fitted = fit([stretch for each in stretches for stretch in each])
-    errors = {
-        str(run.path): own_errors(each[-1], fitted.applied_to(each[-1].settings))
-        for run, each in zip(runs, stretches, strict=True)
-    }
-    fits = (fitted, *fitted.variants(VARIANT_PAIRS))
-    servers = [replace(each.applied_to(server), seed=seed) for seed, each in enumerate(fits)]
+    errors = {str(run.path): own_errors(each[-1], fitted.best) for run, each in zip(runs, stretches, strict=True)}
+    fits = (fitted.best, *fitted.variants[: 2 * VARIANT_PAIRS])
+    stated = {name: x for name, x in what_ifs.items() if name == "transfer_rate"}
+    servers = [replace(each.applied_to(server), seed=seed, **stated) for seed, each in enumerate(fits)]
     order = session_order(like, len(corpus)) if like and like.folder.shape.lanes else None
     predictor = Predictor(plan, corpus, order, servers, errors)
     capacity = None
@@ -140,8 +141,6 @@ def _plan(run: Run, changes: Json) -> Plan:
     stored = stored_options(run.plan) | {"duration": run.plan["duration"], "speedup": run.plan["speedup"]}
     inherited = {name: value for name, value in stored.items() if name in PLAN_OPTIONS and name != "out"}
     plan = make_plan(**overridden(Plan, inherited, changes))
-    if any(each.metric == "gap" for each in plan.slo):
-        raise InputError("--slo: gaps between chunks are not predicted; give objectives on ttft, itl or e2el")
     return replace(plan, model=run.summary["model"], warmup_timeout=1e9)
 
 

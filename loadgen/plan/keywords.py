@@ -108,6 +108,9 @@ class WhatIfOptions(WorkloadOptions, total=False):
     host_rate: Count
     max_batch: Count
     chunk_tokens: Count
+    long_prefill_tokens: Count
     workers: int
+    prefill_workers: int
+    transfer_rate: Count
     router: str
     acceptance: float

@@ -1,5 +1,7 @@
 """`summary.json`, from a run folder alone."""
 
+from itertools import chain
+
 import numpy as np
 
 from loadgen.base.model import Outcome
@@ -103,7 +105,7 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         "itl_s": headline("itl"),
         "e2el_s": headline("e2el"),
         "full_response_itl_s": described["full_response_itl"],
-        "chunk_gap_s": chunk_gaps(audits, measured, folder.info.gap_sample_share),
+        "chunk_gap_s": chunk_gaps(chain(folder.events, *audits.values()), measured, folder.info.gap_sample_share),
         "ttft_split_s": split,
         "prefill_tokens_per_s": prefill_rate(split, uncached),
         "step_time": step_times(workers),

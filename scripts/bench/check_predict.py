@@ -86,7 +86,7 @@ def llmservingsim(folder: Path) -> None:
             replace(whole, ttft_s=np.where(kept, whole.ttft_s, np.nan), decode_s=np.where(kept, whole.decode_s, np.nan))
             for kept in (early, ~early)
         )
-        errors = own_errors(unseen, fit([seen]).applied_to(settings))
+        errors = own_errors(unseen, fit([seen]).best)
         print(
             f"{path.parent.name}: " + ", ".join(f"P90 {name} {error:+.1%}" for name, error in errors.items()),
             flush=True,
@@ -99,7 +99,7 @@ def speed(traces: Path, fitted: Path) -> None:
     found = fit(stretches_of(measured))
     print(f"       the fit took {time.process_time() - began:.1f} s")
     server = replace(server_of(measured), cache_tokens=8_000_000)
-    servers = [each.applied_to(server) for each in (found, *found.variants(VARIANT_PAIRS))]
+    servers = [each.applied_to(server) for each in (found.best, *found.variants[: 2 * VARIANT_PAIRS])]
     errors = {str(fitted): dict.fromkeys(("ttft", "itl", "e2el"))}
     predictor = Predictor(plan, open_corpus(str(traces)), None, servers, errors)
     with tempfile.TemporaryDirectory() as work:

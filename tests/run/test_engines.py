@@ -20,6 +20,16 @@ def test_workers_behind_a_router_are_found_and_their_counters_are_the_clients(tm
     assert all(check["engines"] == check["client"] for check in engines["cross_check"].values())
 
 
+def test_a_disaggregated_simulator_is_read_as_vllm_behind_its_router_is(tmp_path):
+    with simulator("--workers", 3, "--prefill-workers", 1, "--transfer-rate", 5000, "--prefill-rate", "20k") as url:
+        summary = replay(tmp_path, url, "--isl", 2000, "--osl", 8, "--conc", 1, "--requests", 4).summary
+    engines, split = summary["engines"], summary["ttft_split_s"]
+    assert [worker["role"] for worker in engines["workers"]] == ["prefill", "decode", "decode"]
+    assert all(check["verdict"] == "agree" for check in engines["cross_check"].values())
+    assert summary["cache"]["usage_counts_transfers"] and summary["cache"]["actual_hit"] < 0.1
+    assert max(split, key=lambda part: split[part] or 0) == "transfer" and split["transfer"] > 0.38
+
+
 @pytest.mark.parametrize(
     ("server", "client", "cause"),
     [

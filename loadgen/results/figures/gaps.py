@@ -1,13 +1,13 @@
 """The gaps between chunks: the freezes that a mean such as ITL hides."""
 
-import itertools
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
 from loadgen.base.clock import NS_PER_S, bucket_gap_s
 from loadgen.results.figures.schema import ChunkGaps
-from loadgen.results.folder.lines import AuditLine
+from loadgen.results.folder.lines import AuditLine, RunEvent
 from loadgen.results.folder.table import Floats, Table
 
 STALL_PACES, LEAST_STALL_S = 3, 0.3
@@ -23,9 +23,9 @@ def longest_gaps(measured: Table) -> tuple[Floats, Floats]:
     return np.where(ends_in_it, measured["last_token"], began_s), np.where(ends_in_it, open_s, closed_s)
 
 
-def chunk_gaps(audits: dict[int, list[AuditLine]], measured: Table, sampled_share: float) -> ChunkGaps:
+def chunk_gaps(lines: Iterable[AuditLine | RunEvent], measured: Table, sampled_share: float) -> ChunkGaps:
     histogram: Counter[int] = Counter()
-    for line in itertools.chain.from_iterable(audits.values()):
+    for line in lines:
         histogram.update(dict(line.get("gaps", [])))
     buckets = sorted(histogram)
     gaps_s, counts = np.array([bucket_gap_s(each) for each in buckets]), np.array([histogram[each] for each in buckets])

@@ -27,6 +27,7 @@ class RunEvent(TypedDict):
     reason: NotRequired[str]
     # end
     contents: NotRequired[Contents]
+    gaps: NotRequired[list[tuple[int, int]]]  # of a rehearsal, which has no `AuditLine` to hold them
     # warning
     text: NotRequired[str]
     # flush

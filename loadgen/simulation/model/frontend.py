@@ -2,16 +2,18 @@
 
 import heapq
 
+from loadgen.base.clock import to_ns
+
 
 class Frontend:
     """A fixed delay, and some threads that each take one prompt at a time."""
 
     def __init__(self, fixed_s: float, tokens_per_s: float, threads: int) -> None:
-        self._fixed_s, self._tokens_per_s = fixed_s, tokens_per_s
-        self._free_s = [0.0] * threads  # a heap of when each thread is next free
+        self._fixed_ns, self._tokens_per_s = to_ns(fixed_s), tokens_per_s
+        self._free_ns = [0] * threads  # a heap of when each thread is next free
 
-    def ready_s(self, now_s: float, prompt_tokens: int) -> float:
+    def ready_ns(self, now_ns: int, prompt_tokens: int) -> int:
         """Takes a request, and gives the time at which it reaches the scheduler."""
-        done_s = max(now_s, self._free_s[0]) + prompt_tokens / self._tokens_per_s
-        heapq.heapreplace(self._free_s, done_s)
-        return done_s + self._fixed_s
+        done_ns = max(now_ns, self._free_ns[0]) + to_ns(prompt_tokens / self._tokens_per_s)
+        heapq.heapreplace(self._free_ns, done_ns)
+        return done_ns + self._fixed_ns

@@ -11,7 +11,6 @@ class StepWork(NamedTuple):
     kv_tokens: int = 0  # the context of the requests that decode
     prefill_tokens: int = 0
     attended_pairs: float = 0  # each prefilled token, times the tokens before it
-    loaded_tokens: int = 0  # from the host tier
 
 
 class StepCost(NamedTuple):
@@ -23,13 +22,12 @@ class StepCost(NamedTuple):
     slowdown: float = 1.0  # multiplies every time
     kv_read_rate: float = math.inf
     attention_rate: float = math.inf
-    host_rate: float = math.inf
     schedule_s: float = 0.0  # the CPU prepares the next step meanwhile, so no step is shorter
     launch_s: float = 0.0  # the same for a step that prefills, whose kernels are launched one by one
 
     def step_s(self, work: StepWork) -> float:
         decode_s = self.per_request_s * work.requests + work.kv_tokens / self.kv_read_rate
         prefill_s = work.prefill_tokens / self.prefill_rate + work.attended_pairs / self.attention_rate
-        gpu_s = self.empty_step_s + decode_s + prefill_s + work.loaded_tokens / self.host_rate
+        gpu_s = self.empty_step_s + decode_s + prefill_s
         cpu_s = max(self.schedule_s, self.launch_s) if work.prefill_tokens else self.schedule_s
         return max(gpu_s, cpu_s) * self.slowdown

@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from loadgen.base.clock import NS_PER_S, Timeline, Timer, to_ns
-from loadgen.simulation.model.engine import Engine, EngineRequest
+from loadgen.base.clock import Timeline, Timer
+from loadgen.simulation.model.engine import Engine
 from loadgen.simulation.model.frontend import Frontend
+from loadgen.simulation.model.request import EngineRequest
 
 
 class VirtualWorker:
@@ -17,22 +18,25 @@ class VirtualWorker:
         self._next: Timer | None = None  # None while the engine is idle
         self._began_ns = self._step_ns = self._steps = 0  # of the jump that is under way
 
-    def submit(self, request: EngineRequest) -> float:
-        """Gives the seconds that it will spend in the frontend."""
-        now_ns = self._timeline.now_ns()
-        wait_s = self._frontend.ready_s(now_ns / NS_PER_S, request.prompt.tokens) - now_ns / NS_PER_S
-        arrive = partial(self._arrive, request)
-        self._arriving[request] = self._timeline.at(now_ns + to_ns(wait_s), arrive, movable=False)
-        return wait_s
+    @property
+    def load(self) -> int:
+        return len(self._arriving) + self.engine.load
 
-    def cancel(self, request: EngineRequest) -> int:
-        """Gives how many steps of the jump under way have passed."""
+    def submit(self, request: EngineRequest) -> None:
+        request.sent_ns = self._timeline.now_ns()
+        request.ready_ns = ready_ns = self._frontend.ready_ns(request.sent_ns, request.prompt.tokens)
+        self._arriving[request] = self._timeline.at(ready_ns, partial(self._arrive, request), movable=False)
+
+    def cancel(self, request: EngineRequest) -> None:
+        """It is left with the steps of the jump under way that have passed."""
         if (timer := self._arriving.pop(request, None)) is not None:
             timer.cancel()
-        was_running = request in self.engine.running
+        if request in self.engine.running and self._steps > 1:
+            steps = (self._timeline.now_ns() - self._began_ns) // self._step_ns
+            request.steps += steps
+            request.last_token_ns += steps * self._step_ns
         self.engine.remove(request)
         self._cut_short()
-        return (self._timeline.now_ns() - self._began_ns) // self._step_ns if was_running and self._steps else 0
 
     def _arrive(self, request: EngineRequest, now_ns: int) -> None:
         del self._arriving[request]
@@ -51,15 +55,18 @@ class VirtualWorker:
 
     def _begin_soon(self, now_ns: int) -> None:
         """At this instant, once all that is already due has happened."""
-        self._steps, self._next = 0, self._timeline.at(now_ns, self._begin, movable=False)
+        if self._timeline.next_due_ns() == now_ns:
+            self._next = self._timeline.at(now_ns, self._begin, movable=False)
+        else:
+            self._begin(now_ns)
 
     def _begin(self, now_ns: int) -> None:
-        if any(timer.due_ns <= now_ns for timer in self._arriving.values()):
-            self._begin_soon(now_ns)
+        if self._arriving and any(timer.due_ns <= now_ns for timer in self._arriving.values()):
+            self._next = self._timeline.at(now_ns, self._begin, movable=False)
         elif self.engine.idle:
             self._next = None
         else:
-            self._began_ns, self._step_ns = now_ns, max(1, to_ns(self.engine.begin_step()))
+            self._began_ns, self._step_ns = now_ns, self.engine.begin_step(now_ns)
             self._steps = self.engine.steps_alike()
             self._time_the_end()
 
@@ -68,5 +75,5 @@ class VirtualWorker:
 
     def _end(self, now_ns: int) -> None:
         steps, self._steps = self._steps, 0
-        self.engine.end_step(steps)
+        self.engine.end_step(now_ns, steps)
         self._begin_soon(now_ns)

@@ -67,13 +67,12 @@ def _in_recorded_order(log: Corpus) -> list[Prompt]:
         for trace in map(log.load, range(min(len(log), MAX_REQUESTS)))
         for turn, messages in zip(trace.streams[0].turns, trace.streams[0].prompts(), strict=True)
     ]
-    keys = PromptKeys()
-    return [keys.of(prompt) for _, prompt in sorted(timed, key=lambda pair: pair[0])[:MAX_REQUESTS]]
+    return [PromptKeys().of(prompt) for _, prompt in sorted(timed, key=lambda pair: pair[0])[:MAX_REQUESTS]]
 
 
 def _looked_up(prompts: list[Prompt], held: PrefixCache) -> float | None:
     hit_tokens = 0
     for prompt in prompts:
-        hit_tokens += held.hit_tokens(prompt._replace(tokens=prompt.tokens + 1))  # even its last block may hit
+        hit_tokens += held.look_up(prompt._replace(tokens=prompt.tokens + 1))[0]  # even its last block may hit
         held.store(prompt)
     return stats.ratio(hit_tokens, sum(prompt.tokens for prompt in prompts))

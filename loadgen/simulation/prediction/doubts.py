@@ -18,9 +18,10 @@ def of_run(run: Run) -> Iterator[str]:
     """Where this run's server is not what the model is, or is not known."""
     summary, settings = run.summary, server_of(run)
     engines = [server for server in summary["servers"] if server["role"] != "frontend"]
-    roles = {server["role"] for server in engines}
-    if roles & {"prefill", "decode"} or summary["cache"]["usage_counts_transfers"]:
-        yield "the server is disaggregated, which the model is not: it has every worker both prefill and decode"
+    if summary["cache"]["usage_counts_transfers"] and not settings.prefill_workers:
+        yield "the server is disaggregated, but its workers' roles are unknown, so each is taken to prefill and decode"
+    elif settings.prefill_workers:
+        yield "a disaggregated server states no request's hit, so the fit takes every possible hit as made"
     if not run.valid:
         yield f"{run.path} is invalid ({', '.join(summary['invalid_reasons'])}), so the fit may be wrong too"
     if summary["simulated"]:

@@ -15,6 +15,7 @@ MOST_MEASURED, MOST_WARM_UP = 400, 100  # requests of a run that are fitted to, 
 LEAST_REQUESTS = 10
 USUAL_CHUNK_TOKENS, ENDLESS_TOKENS = 8192, 10**12
 CHUNK_SETTINGS = ("scheduler.max_num_batched_tokens", "chunked_prefill_size")
+LONG_PREFILL_SETTINGS = ("scheduler.long_prefill_token_threshold",)
 BATCH_SETTINGS = ("scheduler.max_num_seqs", "max_running_requests")
 
 
@@ -31,6 +32,7 @@ class Stretch:
     ttft_s: Floats
     decode_s: Floats  # from the first token to the last
     frontend_s: float | None = None  # the mean time before the scheduler, by the engines' histograms
+    handover_s: float | None = None  # under disaggregation, the mean time from the end of prefill to the first token
 
 
 def server_of(run: Run) -> Settings:
@@ -48,7 +50,10 @@ def server_of(run: Run) -> Settings:
         settings = replace(settings, k=int(length), acceptance=(length,))
     if not engines:
         return settings
-    first = engines[0]
+    prefill = [server for server in engines if server["role"] == "prefill"]
+    if prefill and len(prefill) < len(engines):
+        settings = replace(settings, prefill_workers=sum(server["ranks"] or 1 for server in prefill))
+    first = (prefill or engines)[0]
 
     def stated(names: tuple[str, ...], usual: int) -> int:
         values = (first["settings"].get(name) for name in names)
@@ -59,6 +64,7 @@ def server_of(run: Run) -> Settings:
         cache_tokens=first["gpu_kv_tokens"] or ENDLESS_TOKENS,
         host_tokens=first["host_kv_tokens"] or 0,
         chunk_tokens=stated(CHUNK_SETTINGS, USUAL_CHUNK_TOKENS),
+        long_prefill_tokens=stated(LONG_PREFILL_SETTINGS, 0),
         max_batch=stated(BATCH_SETTINGS, Settings.max_batch),
     )
 
@@ -73,10 +79,13 @@ def stretches_of(run: Run) -> list[Stretch]:
             f"{imported.folder}: its records show no cache hits; give the traces that it played as --traces"
         )
     table, conc, settings = run.folder.table, run.plan["conc"], server_of(run)
+    stated = not run.summary["cache"]["usage_counts_transfers"]
     served = table.has("outcome", "ok") | table.has("outcome", "cancelled")
-    warm_up = _stretch(table, served & table.has("phase", "warmup"), max(MOST_WARM_UP, conc), settings)
-    measured = _stretch(table, served & table.has("phase", "profile"), max(MOST_MEASURED, 3 * conc), settings)
+    warm_up = _stretch(table, served & table.has("phase", "warmup"), max(MOST_WARM_UP, conc), settings, stated)
+    measured = _stretch(table, served & table.has("phase", "profile"), max(MOST_MEASURED, 3 * conc), settings, stated)
     measured = replace(measured, frontend_s=mean_frontend_s(run.summary))
+    if settings.prefill_workers and (split := run.summary["ttft_split_s"]):
+        measured = replace(measured, handover_s=split["transfer"])
     return [warm_up, measured] if len(warm_up.sent_s) else [measured]
 
 
@@ -85,7 +94,7 @@ def mean_frontend_s(summary: Summary) -> float | None:
     return split["frontend"] + (split["outside"] or 0) if split and split["frontend"] is not None else None
 
 
-def _stretch(table: Table, chosen: Mask, most: int, settings: Settings) -> Stretch:
+def _stretch(table: Table, chosen: Mask, most: int, settings: Settings, hits_stated: bool) -> Stretch:
     rows = np.flatnonzero(chosen)
     rows = rows[table["sent"][rows].argsort()]
     until_s = table["sent"][rows[most]] if len(rows) > most else np.inf  # from then on, some of the load is left out
@@ -93,7 +102,7 @@ def _stretch(table: Table, chosen: Mask, most: int, settings: Settings) -> Stret
     ok = part.has("outcome", "ok")
     prompt = np.nan_to_num(np.where(np.isnan(part["input_tokens"]), part["planned_input_tokens"], part["input_tokens"]))
     ideal = part["reusable_blocks"] * part["block_size"]
-    cached = np.where(np.isnan(part["cached_tokens"]), ideal, part["cached_tokens"])
+    cached = np.where(np.isnan(part["cached_tokens"]) | (not hits_stated), ideal, part["cached_tokens"])
     output = np.where(np.isnan(part["output_tokens"]), part["planned_output_tokens"], part["output_tokens"])
     return Stretch(
         settings,

@@ -1,232 +1,157 @@
-"""Fitting the server model's speed: recorded requests are played against it, with their true times and hits."""
+"""Fitting the server model's speeds to measured requests, by least squares over the logarithms of their times."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from loadgen.base.clock import NS_PER_S, Timeline, to_ns
 from loadgen.results.folder.table import Floats
-from loadgen.simulation.model.cache import Prompt
-from loadgen.simulation.model.engine import EngineRequest
 from loadgen.simulation.prediction.evidence import Stretch
-from loadgen.simulation.prediction.guess import LEAST_DECODED, plausible, regressed
+from loadgen.simulation.prediction.guess import LEAST_DECODED, plausible
+from loadgen.simulation.prediction.replayed import POWERS, UNITS, Replayed, with_costs
 from loadgen.simulation.prediction.schema import FittedParameter
 from loadgen.simulation.server.settings import Settings
 
-UNITS = {
-    "frontend_time": "s",
-    "frontend_rate": "tokens/s",
-    "prefill_rate": "tokens/s",
-    "attention_rate": "pairs/s",
-    "step_time": "s",
-    "sequence_time": "s",
-    "kv_read_rate": "tokens/s",
-    "schedule_time": "s",
-    "launch_time": "s",
-}
-"""The fields of `Settings` that are fitted. The fit works on their logarithms."""
 MANY_THREADS = 64  # the frontend takes one prompt at a time, or as many as come
 THREADS_SHOW = 0.8  # one of those fits has under this share of the other's loss, unless prompts seldom met
 USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
-FIRST_GUESS_FACTOR = 10.0  # a parameter that the requests do not show stays within about this of its first guess
-GUESS_WEIGHT = USUAL_ERROR / math.log(FIRST_GUESS_FACTOR)
-ALIKE_REQUESTS = 4  # neighbours share a batch, so about this many are worth one independent request
-TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "sequence_time": 1.5, "kv_read_rate": 0.5}  # factors
+GUESS_SPREAD = math.log(5)  # a cost that the requests do not show stays within about this of its first guess
+TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "sequence_time": 1.5, "kv_read_rate": 2.0}  # factors of costs
 CLEARLY_BETTER = 0.95  # of the other fit's loss
-NO_EVIDENCE_FACTOR, VISIBLE_CHANGE = 2.0, 0.01
-NUDGE, MOST_ROUNDS = 0.08, 20
-CLEAR_CHANGE, WIDEST_NUDGE = 0.2, 8.0  # of the mean time; of a cost
+NO_EVIDENCE_FACTOR = 2.0
+PLAYS, LEAST_MOVE = 10, 0.02  # of one search
+VARIANTS = 16
+ALIKE_REQUESTS = 8  # Neighbours share a batch, so they are drawn again together.
 
 
-class Played(NamedTuple):
-    """The model's times for each request of a stretch."""
+class Speeds(NamedTuple):
+    """One set of costs that the requests allow."""
 
-    ttft_s: Floats
-    decode_s: Floats
-    frontend_s: Floats
+    costs: Floats
+    frontend_threads: int
+
+    def applied_to(self, settings: Settings) -> Settings:
+        return replace(with_costs(settings, self.costs), frontend_threads=self.frontend_threads)
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The parameters' logarithms, with their covariance."""
+    """The best speeds, and others that are about as likely."""
 
-    logs: Floats
-    frontend_threads: int
-    loss: float
-    covariance: Floats = field(default_factory=lambda: np.zeros((len(UNITS), len(UNITS))))
-    threads_known: bool = True
-
-    def applied_to(self, settings: Settings) -> Settings:
-        speeds: dict[str, Any] = dict(zip(UNITS, np.exp(self.logs).tolist(), strict=True))
-        return replace(settings, frontend_threads=self.frontend_threads, **speeds)
+    best: Speeds
+    variants: list[Speeds]
+    threads_known: bool
+    disaggregated: bool
 
     def parameters(self) -> list[FittedParameter]:
         """Each is known to within its factor: one standard deviation."""
-        values, factors = np.exp(self.logs).tolist(), np.exp(np.sqrt(self.covariance.diagonal())).tolist()
+        moves = np.log([each.costs / self.best.costs for each in self.variants])
+        values, factors = (self.best.costs**POWERS).tolist(), np.exp(np.sqrt((moves**2).mean(axis=0))).tolist()
         return [
             FittedParameter(name=name, value=value, unit=unit, factor=factor, evidence=factor < NO_EVIDENCE_FACTOR)
             for (name, unit), value, factor in zip(UNITS.items(), values, factors, strict=True)
+            if self.disaggregated or name != "transfer_rate"
         ]
 
-    def variants(self, pairs: int) -> list["Fit"]:
-        """Other fits that the requests allow, in opposite pairs."""
-        shifts = np.random.default_rng(0).multivariate_normal(np.zeros(len(UNITS)), self.covariance, pairs).clip(-1, 1)
-        *others, last = (replace(self, logs=self.logs + sign * shift) for shift in shifts for sign in (1, -1))
-        return [*others, last if self.threads_known else replace(last, frontend_threads=MANY_THREADS)]
 
+class _Trial:
+    """The stretches played at some costs. Here costs are logarithms, and `guess` is where the unseen ones stay."""
 
-def play(stretch: Stretch, settings: Settings) -> Played:
-    now_ns = 0
-    timeline = Timeline(lambda: now_ns)
-    workers, router = settings.make_workers(timeline), settings.make_router()
-    first_s, last_s, frontend_s = np.full((3, len(stretch.sent_s)), np.nan)
+    def __init__(self, stretches: list[Stretch], guess: Floats, logs: Floats, threads: int) -> None:
+        self.stretches, self.guess, self.speeds = stretches, guess, Speeds(np.exp(logs), threads)
+        self.logs = logs
+        self._played = [Replayed(each, self.speeds.applied_to(each.settings)) for each in stretches]
+        errors = self.errors(logs)
+        self._known = np.isfinite(errors)
+        self.loss = float((_softened(errors[self._known]) ** 2).sum())
 
-    def send(row: int, _: int) -> None:
-        def take(tokens: int) -> None:
-            if request.generated == tokens:
-                first_s[row] = now_ns / NS_PER_S
-            if request.finished:
-                last_s[row] = now_ns / NS_PER_S
+    def errors(self, logs: Floats) -> Floats:
+        """For each request a column of the model's times over the measured ones; NaN where one is not known."""
+        pairs = zip(self.stretches, self._played, strict=True)
+        return np.log(np.hstack([_ratios(stretch, played, np.exp(logs)) for stretch, played in pairs]))
 
-        prompt = Prompt([], [], int(stretch.prompt_tokens[row]), int(stretch.cached_tokens[row]))
-        request = EngineRequest(prompt, int(stretch.output_tokens[row]), take)
-        frontend_s[row] = workers[router.choose(stretch.streams[row])].submit(request)
+    def solve(self, guess: Floats, start: Floats, weights: Floats | float = 1.0, noise: Floats | float = 0.0) -> Floats:
+        """The best costs, if the requests met the same steps as in this play."""
+        from scipy.optimize import least_squares  # slow to import
 
-    for row, sent_s in enumerate(stretch.sent_s.tolist()):
-        timeline.at(to_ns(sent_s), partial(send, row))
-    while (due_ns := timeline.next_due_ns()) is not None:
-        now_ns = due_ns
-        timeline.fire()
-    return Played(first_s - stretch.sent_s, last_s - first_s, frontend_s)
+        def residuals(logs: Floats) -> Floats:
+            errors = (_softened(self.errors(logs) + noise) * weights)[self._known]
+            return np.concatenate([errors, (logs - guess) * (USUAL_ERROR / GUESS_SPREAD)])
+
+        moves: Floats = least_squares(lambda moves: residuals(start + moves), 0 * start, max_nfev=25, ftol=1e-4).x
+        return start + moves
+
+    def variant(self, rng: np.random.Generator) -> Speeds:
+        """A bootstrap: the requests are weighted by chance, and the guess is drawn too."""
+        shape = self._known.shape
+        weights = np.array(rng.exponential(size=shape[1])).repeat(ALIKE_REQUESTS)[: shape[1]]
+        noise = rng.normal(0, LEAST_ERROR, shape).repeat(ALIKE_REQUESTS, axis=1)[:, : shape[1]]
+        guess = self.guess + rng.normal(0, GUESS_SPREAD, len(UNITS))
+        return self.speeds._replace(costs=np.exp(self.solve(guess, self.logs, np.sqrt(weights), noise)))
 
 
 def fit(stretches: list[Stretch]) -> Fit:
-    """Times move in whole steps, so a search can stop short, and there are three starts.
-
-    Steps are taken as bound by the GPU, unless it fits clearly better that the CPU bounds the quickest of them.
-    """
+    """Steps are taken as bound by the GPU, unless it fits clearly better that the CPU bounds the quickest of them."""
     speeds = plausible(stretches)
-    guess, regression = _logs(speeds), _logs(regressed(stretches, speeds))
-    serial, parallel = (_solve(stretches, guess, guess, threads) for threads in (1, MANY_THREADS))
-    first = parallel if parallel.loss < THREADS_SHOW * serial.loss else serial  # as in vLLM and SGLang by default
-    threads_known = first is parallel or serial.loss < THREADS_SHOW * parallel.loss
-    first = _best(first, _solve(stretches, guess, regression, first.frontend_threads))
-    shift = _logs(dict.fromkeys(UNITS, 1.0) | TO_CPU_BOUND)
-    shifted = _solve(stretches, guess + shift, first.logs + shift, first.frontend_threads)
-    gpu_bound, cpu_bound = _refined(stretches, guess, first), _refined(stretches, guess + shift, shifted)
+    guess = np.log([speeds[name] for name in UNITS]) * POWERS
+    serial, parallel = (_search(_Trial(stretches, guess, guess, threads)) for threads in (1, MANY_THREADS))
+    gpu_bound = parallel if parallel.loss < THREADS_SHOW * serial.loss else serial  # as in vLLM and SGLang by default
+    threads_known = gpu_bound is parallel or serial.loss < THREADS_SHOW * parallel.loss
+    shift = np.log([TO_CPU_BOUND.get(name, 1.0) for name in UNITS])
+    start = gpu_bound.logs + shift
+    cpu_bound = _search(_Trial(stretches, start, start, gpu_bound.speeds.frontend_threads))
     best = cpu_bound if cpu_bound.loss < CLEARLY_BETTER * gpu_bound.loss else gpu_bound
-    covariance = best.covariance + _covariance(stretches, best)
-    if CLEARLY_BETTER * cpu_bound.loss < gpu_bound.loss and best is gpu_bound:
-        covariance += _spread(gpu_bound, cpu_bound)
-    return replace(best, covariance=covariance, threads_known=threads_known)
+    rivals = [best] * 4
+    if best is gpu_bound and CLEARLY_BETTER * cpu_bound.loss < gpu_bound.loss:
+        rivals[1] = cpu_bound
+    if not threads_known:
+        rivals[3] = parallel
+    rng = np.random.default_rng(0)
+    variants = [rivals[number % len(rivals)].variant(rng) for number in range(VARIANTS)]
+    return Fit(best.speeds, variants, threads_known, any(each.settings.prefill_workers for each in stretches))
 
 
-def _logs(speeds: dict[str, float]) -> Floats:
-    return np.log([speeds[name] for name in UNITS])
+def _search(trial: _Trial) -> _Trial:
+    """Slower steps also make larger batches and longer queues, so a solution can overshoot. The stride then halves."""
+    stride, least_loss, target = 1.0, trial.loss, trial.solve(trial.guess, trial.logs)
+    for _ in range(PLAYS):
+        logs = trial.logs + stride * (target - trial.logs)
+        if abs(logs - trial.logs).max() < LEAST_MOVE:
+            break
+        moved = _Trial(trial.stretches, trial.guess, logs, trial.speeds.frontend_threads)
+        if moved.loss > least_loss:
+            stride /= 2
+        if CLEARLY_BETTER * moved.loss < least_loss:  # A loss is noisy, so one that is a little higher passes.
+            trial, least_loss, target = moved, min(least_loss, moved.loss), moved.solve(moved.guess, logs)
+    return trial
 
 
-def _best(*fits: Fit) -> Fit:
-    return min(fits, key=lambda each: each.loss)
+def _softened(errors: Floats) -> Floats:
+    """The square of a large one grows only as the error does."""
+    softened: Floats = errors * np.sqrt(2 / (1 + np.sqrt(1 + (errors / USUAL_ERROR) ** 2)))
+    return softened
 
 
-def _refined(stretches: list[Stretch], guess: Floats, first: Fit) -> Fit:
-    """The better of this fit and a second search from it."""
-    second = _solve(stretches, guess, first.logs, first.frontend_threads, in_seconds=True)
-    return replace(_best(first, second), covariance=_spread(first, second))
-
-
-def _spread(one: Fit, other: Fit) -> Floats:
-    """The covariance of two fits that are both plausible."""
-    half_gap = (one.logs - other.logs) / 2
-    return np.outer(half_gap, half_gap)
-
-
-def _all_errors(stretches: list[Stretch], threads: int, logs: Floats) -> Floats:
-    trial = Fit(logs, threads, math.inf)
-    return np.concatenate([_errors(each, play(each, trial.applied_to(each.settings))) for each in stretches])
-
-
-def _solve(stretches: list[Stretch], guess: Floats, start: Floats, threads: int, in_seconds: bool = False) -> Fit:
-    """A search over logarithms gets near from afar, but stops short in a valley where two costs trade off.
-
-    Costs add up, so over their seconds such a valley is straight, and a second search follows it.
-    """
-    from scipy.optimize import least_squares  # slow to import
-
-    signs = np.array([1 if unit == "s" else -1 for unit in UNITS.values()])
-
-    def logs_at(place: Floats) -> Floats:
-        return start + (signs * np.log(place) if in_seconds else place - 1)
-
-    def errors(place: Floats) -> Floats:
-        return _all_errors(stretches, threads, logs_at(place))
-
-    def residuals(place: Floats) -> Floats:
-        return np.concatenate([errors(place), (logs_at(place) - guess) * GUESS_WEIGHT])
-
-    def slopes(place: Floats) -> Floats:
-        """Over a wide nudge, since times move in whole steps."""
-        here = errors(place)
-        of_errors = np.column_stack([errors(place + nudge) - here for nudge in np.diag(nudges)]) / nudges
-        return np.vstack([of_errors, np.diag(signs / place if in_seconds else origin) * GUESS_WEIGHT])
-
-    origin = np.ones(len(start))
-    nudges = _clear_nudges(errors, origin) if in_seconds else NUDGE * origin
-
-    reach = 3 * math.log(FIRST_GUESS_FACTOR)
-    bounds = (0.01, 100) if in_seconds else (1 - reach, 1 + reach)
-    limits = {"bounds": bounds, "max_nfev": MOST_ROUNDS, "ftol": 3e-3, "xtol": 1e-3}
-    found = least_squares(residuals, origin, slopes, loss="soft_l1", f_scale=USUAL_ERROR, **limits)
-    return Fit(logs_at(found.x), threads, found.cost)
-
-
-def _clear_nudges(errors: Callable[[Floats], Floats], origin: Floats) -> Floats:
-    """A small cost needs a wide nudge, or its slope is all noise and the search leaves it where it was."""
-    here = errors(origin)
-    shares = np.array([(errors(origin + unit) - here).mean() for unit in np.eye(len(origin))])
-    nudges: Floats = CLEAR_CHANGE / np.fmax(shares, CLEAR_CHANGE / WIDEST_NUDGE)
-    return nudges
-
-
-def _covariance(stretches: list[Stretch], found: Fit) -> Floats:
-    """A nudge also shifts which step a request meets. That noise would pass for evidence, so two different nudges are
-    taken, and only what they agree on counts. Nor does a cost count that hardly moves the mean when it is doubled.
-    """
-    residuals, logs = partial(_all_errors, stretches, found.frontend_threads), found.logs
-    errors, units = residuals(logs), np.eye(len(logs))
-    one, other = (
-        np.array([residuals(logs + size * unit) - residuals(logs - size * unit) for unit in units]) / (2 * size)
-        for size in (NUDGE, 2 * NUDGE)
-    )
-    doubled = np.array([(residuals(logs + unit) - residuals(logs - unit)).mean() / 2 for unit in math.log(2) * units])
-    one[abs(doubled) < VISIBLE_CHANGE] = other[abs(doubled) < VISIBLE_CHANGE] = 0
-    weights = 1 / np.sqrt(1 + (errors / USUAL_ERROR) ** 2)
-    agreed = (one * weights) @ other.T
-    sizes, directions = np.linalg.eigh((agreed + agreed.T) / 2)
-    variance = ALIKE_REQUESTS * max(float(np.mean(weights * errors**2)), LEAST_ERROR**2)
-    precision = sizes.clip(0) / variance + 1 / math.log(FIRST_GUESS_FACTOR) ** 2
-    covariance: Floats = (directions / precision) @ directions.T
-    return covariance
-
-
-def _errors(stretch: Stretch, played: Played) -> Floats:
-    """The logarithms of the model's times over the measured ones."""
-    timed = stretch.ttft_s > 0
+def _ratios(stretch: Stretch, played: Replayed, costs: Floats) -> Floats:
+    times = played.times(costs)
+    ratios = np.full((4, len(stretch.sent_s)), np.nan)
+    np.divide(times.ttft_s, stretch.ttft_s, out=ratios[0], where=stretch.ttft_s > 0)
     decoded = (stretch.decode_s > 0) & (stretch.output_tokens >= LEAST_DECODED)
-    ratios = [played.ttft_s[timed] / stretch.ttft_s[timed], played.decode_s[decoded] / stretch.decode_s[decoded]]
-    if stretch.frontend_s:  # a mean of all these requests, so it weighs as they do
-        ratios.append(np.full(timed.sum(), played.frontend_s.mean() / stretch.frontend_s))
-    return np.log(np.concatenate(ratios))
+    np.divide(times.decode_s, stretch.decode_s, out=ratios[1], where=decoded)
+    # The engines give only means of these parts. Each is of all the requests, and so weighs as they do.
+    if stretch.frontend_s:
+        ratios[2] = times.frontend_s.mean() / stretch.frontend_s
+    if stretch.handover_s:
+        ratios[3] = times.handover_s.mean() / stretch.handover_s
+    return ratios
 
 
-def own_errors(stretch: Stretch, settings: Settings) -> dict[str, float | None]:
+def own_errors(stretch: Stretch, speeds: Speeds) -> dict[str, float | None]:
     """For each latency, the model's P90 over the measured one, less one."""
-    played, tokens = play(stretch, settings), np.where(stretch.output_tokens > 1, stretch.output_tokens - 1, np.nan)
+    played = Replayed(stretch, speeds.applied_to(stretch.settings)).times(speeds.costs)
+    tokens = np.where(stretch.output_tokens > 1, stretch.output_tokens - 1, np.nan)
     pairs = {
         "ttft": (played.ttft_s, stretch.ttft_s),
         "itl": (played.decode_s / tokens, stretch.decode_s / tokens),

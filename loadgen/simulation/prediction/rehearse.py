@@ -1,6 +1,7 @@
 """Playing a plan against the server model on the virtual clock, into an ordinary run folder."""
 
 import platform
+from collections import Counter
 from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
@@ -59,7 +60,8 @@ def rehearse(
         code, reason = control.stopped
         event("stop", rehearsal.stopped_ns, code=code, reason=reason)
     folder.release_reserve()
-    event("end", rehearsal.now_ns)
+    gaps = sum((worker.engine.counters.gaps for worker in server.workers), Counter[int]())
+    event("end", rehearsal.now_ns, gaps=sorted(gaps.items()))
 
 
 def _new_folder(

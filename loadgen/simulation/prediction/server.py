@@ -8,8 +8,8 @@ from loadgen.base.clock import Timeline
 from loadgen.base.errors import InputError
 from loadgen.base.model import Failure, Reply
 from loadgen.load.schedule.session import Dispatch
-from loadgen.simulation.model.engine import EngineRequest
-from loadgen.simulation.model.worker import VirtualWorker
+from loadgen.simulation.model.deployment import Route
+from loadgen.simulation.model.request import EngineRequest
 from loadgen.simulation.prediction.blocks import PromptKeys, TracePrompt
 from loadgen.simulation.server.settings import Settings
 
@@ -23,14 +23,13 @@ _REFUSALS = {
 class _Exchange:
     """A dispatch that has not had its reply."""
 
-    worker: VirtualWorker
-    request: EngineRequest
+    route: Route
     reply: Reply
     on_reply: Callable[[Reply], None]
 
 
 class ModelServer:
-    """A virtual server that steps `servermodel` engines. It has no chat template."""
+    """A virtual server that steps the model's engines. It has no chat template."""
 
     def __init__(self, settings: Settings, timeline: Timeline, routing_keys: bool) -> None:
         """`routing_keys` is whether requests tell the router their stream, as the affinity headers do."""
@@ -39,51 +38,57 @@ class ModelServer:
             if fault.kind not in _REFUSALS:
                 raise InputError(f"--fault {fault.kind} needs a real connection; a rehearsal has only 429 and 500")
         self._timeline, self._routing_keys, self._max_context = timeline, routing_keys, settings.max_context
-        self.workers = settings.make_workers(timeline)
-        self._faults = [settings.make_faults(worker) for worker in range(settings.workers)]
-        self._router, self._keys = settings.make_router(), PromptKeys()
+        self._deployment = settings.make_deployment(timeline)
+        self.workers = self._deployment.workers
+        self._faults = [settings.make_faults(worker) for worker in range(settings.workers)] if settings.fault else []
+        self._streams: dict[str, PromptKeys] = {}  # those that have turns left
         self._exchanges: dict[int, _Exchange] = {}  # by the dispatch's id()
 
     def submit(self, dispatch: Dispatch, on_reply: Callable[[Reply], None]) -> None:
-        routing_key = f"{dispatch.session.slot.number}-{dispatch.stream}" if self._routing_keys else None
-        number = self._router.choose(routing_key)
-        prompt = self._keys.of(TracePrompt.of(dispatch))
-        request = EngineRequest(prompt, dispatch.max_tokens, partial(self._take_tokens, dispatch))
-        reply = Reply(sent_ns=self._timeline.now_ns(), error=self._refusal(number, request))
-        self._exchanges[id(dispatch)] = _Exchange(self.workers[number], request, reply, on_reply)
+        stream = f"{dispatch.session.slot.number}-{dispatch.stream}"
+        turns = dispatch.session.trace.streams[dispatch.stream].turns
+        keys = self._streams.pop(stream, None) or PromptKeys()
+        if dispatch.position + 1 < len(turns):
+            self._streams[stream] = keys
+        prompt = keys.of(TracePrompt.of(dispatch), turns[dispatch.position].keep)
+        request = EngineRequest(prompt, dispatch.max_tokens, on_end=partial(self._end, dispatch))
+        route = self._deployment.route(request, stream if self._routing_keys else None)
+        reply = Reply(sent_ns=self._timeline.now_ns(), error=self._refusal(route))
+        self._exchanges[id(dispatch)] = _Exchange(route, reply, on_reply)
         if reply.error is None:
-            self.workers[number].submit(request)
+            self._deployment.submit(route)
         else:
             self._timeline.at(self._timeline.now_ns(), lambda _: self._end(dispatch), movable=False)
 
     def cancel(self, dispatch: Dispatch) -> Reply:
         exchange = self._exchanges.pop(id(dispatch))
-        if steps := exchange.worker.cancel(exchange.request):
-            exchange.reply.chunks += steps
-            exchange.reply.last_token_ns = self._timeline.now_ns()
-        return exchange.reply
+        self._deployment.cancel(exchange.route)
+        return _filled(exchange.reply, exchange.route)
 
-    def _refusal(self, worker: int, request: EngineRequest) -> Failure | None:
-        if (fault := self._faults[worker].draw()) is not None:
+    def _refusal(self, route: Route) -> Failure | None:
+        if self._faults and (fault := self._faults[route.worker].draw()) is not None:
             return _REFUSALS[fault]
-        if self._max_context is not None and request.kv_tokens > self._max_context:
+        if self._max_context is not None and route.request.prompt.tokens + route.request.max_tokens > self._max_context:
             return Failure("overflow", f"HTTP 400: this model's maximum context length is {self._max_context} tokens")
         return None
-
-    def _take_tokens(self, dispatch: Dispatch, _: int) -> None:
-        exchange = self._exchanges[id(dispatch)]
-        request, reply = exchange.request, exchange.reply
-        reply.last_token_ns = self._timeline.now_ns()
-        if reply.first_token_ns is None:
-            reply.first_token_ns = reply.last_token_ns
-        reply.chunks = request.steps
-        if request.finished:
-            reply.input_tokens, reply.cached_tokens = request.prompt.tokens, request.cached
-            reply.output_tokens, reply.finish_reason = request.generated, "length"
-            self._end(dispatch)
 
     def _end(self, dispatch: Dispatch) -> None:
         exchange = self._exchanges.pop(id(dispatch), None)
         if exchange is not None:  # a refusal can be cancelled at the instant that it is due
             exchange.reply.end_ns = self._timeline.now_ns()
-            exchange.on_reply(exchange.reply)
+            exchange.on_reply(_filled(exchange.reply, exchange.route))
+
+
+def _filled(reply: Reply, route: Route) -> Reply:
+    """With what the request has been given so far. Under disaggregation its hit is the prefill worker's."""
+    request = route.request
+    if request.generated:
+        reply.first_token_ns, reply.last_token_ns = request.first_token_ns, request.last_token_ns
+        reply.chunks = request.steps
+    if gap_ns := request.longest_gap_ns:
+        reply.longest_gap_ns = gap_ns
+        reply.longest_gap_at_ns = request.longest_gap_end_ns - gap_ns - request.first_token_ns
+    if request.finished:
+        reply.input_tokens, reply.cached_tokens = request.prompt.tokens, route.prefill.cached
+        reply.output_tokens, reply.finish_reason = request.generated, "length"
+    return reply

@@ -3,9 +3,10 @@
 `$ended_…` counts a request only once it has ended. A line that starts with `?` is left out while it is zero.
 """
 
-from dataclasses import asdict
+from dataclasses import fields
 from string import Template
 
+from loadgen.base.clock import NS_PER_S
 from loadgen.base.model import Json
 from loadgen.simulation.model.engine import Engine
 from loadgen.simulation.server.settings import Settings
@@ -15,15 +16,18 @@ VERSION = "simulated"
 _PAGES = {
     "vllm": """vllm:num_requests_running{engine="0"} $running
 vllm:num_requests_waiting{engine="0"} $waiting
+vllm:num_requests_waiting_by_reason{engine="0",reason="capacity"} $unadmitted
+vllm:num_requests_waiting_by_reason{engine="0",reason="deferred"} $loading
 vllm:kv_cache_usage_perc{engine="0"} $usage
+vllm:num_preemptions_total{engine="0"} $preemptions
 vllm:cache_config_info{engine="0",block_size="$block",num_gpu_blocks="$blocks",kv_cache_size_tokens="$capacity",\
 enable_prefix_caching="True"} 1
 vllm:prefix_cache_queries_total{engine="0"} $looked_up
 vllm:prefix_cache_hits_total{engine="0"} $found
 vllm:prompt_tokens_total{engine="0"} $prompt
 vllm:prompt_tokens_by_source_total{engine="0",source="local_compute"} $computed
-vllm:prompt_tokens_by_source_total{engine="0",source="local_cache_hit"} $cached
-vllm:prompt_tokens_by_source_total{engine="0",source="external_kv_transfer"} 0
+vllm:prompt_tokens_by_source_total{engine="0",source="local_cache_hit"} $from_gpu
+vllm:prompt_tokens_by_source_total{engine="0",source="external_kv_transfer"} $external
 vllm:generation_tokens_total{engine="0"} $generated
 vllm:request_success_total{engine="0",finished_reason="length"} $requests""",
     "sglang": """sglang:num_running_reqs{dp_rank="0",tp_rank="0"} $running
@@ -33,7 +37,9 @@ sglang:max_total_num_tokens{dp_rank="0",tp_rank="0"} $capacity
 sglang:spec_num_steps{dp_rank="0",tp_rank="0"} $k
 sglang:spec_num_draft_tokens{dp_rank="0",tp_rank="0"} $verified
 sglang:prefill_effective_tokens_total{dp_rank="0",tp_rank="0",mode="input"} $computed
-sglang:prefill_effective_tokens_total{dp_rank="0",tp_rank="0",mode="device_hit"} $cached
+sglang:prefill_effective_tokens_total{dp_rank="0",tp_rank="0",mode="device_hit"} $from_gpu
+?sglang:prefill_effective_tokens_total{dp_rank="0",tp_rank="0",mode="host_hit"} $from_host
+?sglang:num_retracted_requests_total{dp_rank="0",tp_rank="0"} $preemptions
 ?sglang:realtime_tokens_total{dp_rank="0",tp_rank="0",mode="decode"} $decoded
 ?sglang:cuda_graph_passes_total{dp_rank="0",tp_rank="0",mode="decode_none"} $decode_steps
 ?sglang:cached_tokens_total{cache_source="device"} $ended_cached
@@ -58,6 +64,7 @@ atom:prefix_cache_cached_tokens_total $cached
 atom:prompt_tokens_total $ended_prompt
 atom:generation_tokens_total $ended_generated
 atom:requests_finished_total $requests
+atom:preemptions_total $preemptions
 atom:mtp_draft_tokens_total $drafted
 atom:mtp_accepted_tokens_total $accepted""",
     "dynamo": """dynamo_frontend_inflight_requests $in_flight
@@ -82,6 +89,14 @@ vllm:spec_decode_num_accepted_tokens_total{engine="0"} $accepted""",
 ?trtllm_spec_decode_accepted_tokens_total{token_position="0"} $ended_accepted""",
     "atom": """atom:mtp_decode_steps_total{accepted_tokens="0"} $drafts""",
 }
+_WITH_HOST_TIER = {
+    "vllm": 'vllm:kv_offload_config_info{engine="0",cpu_kv_cache_size_tokens="$host_capacity"} 1',
+    "sglang": 'sglang:hicache_host_total_tokens{dp_rank="0",tp_rank="0"} $host_capacity',
+}
+_WITH_NIXL = """vllm:nixl_xfer_time_seconds_sum{engine="0"} $transfer_sum
+vllm:nixl_xfer_time_seconds_count{engine="0"} $transfers
+vllm:nixl_num_failed_transfers_total{engine="0"} 0
+vllm:nixl_num_kv_expired_reqs_total{engine="0"} 0"""
 _HISTOGRAMS = {
     "vllm": {
         "ttft": 'vllm:time_to_first_token_seconds{engine="0"}',
@@ -115,24 +130,37 @@ def flush_path(dialect: str) -> str | None:
 
 def self_description(settings: Settings) -> dict[str, Json]:
     """The documents in which the engine describes itself, by path."""
+    version = {"/version": {"version": VERSION}}
+    if settings.dialect == "vllm":
+        scheduler = {
+            "max_num_seqs": settings.max_batch,
+            "max_num_batched_tokens": settings.chunk_tokens,
+            "long_prefill_token_threshold": settings.long_prefill_tokens,
+        }
+        return {**version, "/server_info": {"vllm_config": {"scheduler_config": scheduler}}}
     if settings.dialect != "sglang":
-        return {"/version": {"version": VERSION}}
+        return version
     info: Json = {"version": VERSION, "model_path": settings.model, "max_total_num_tokens": settings.cache_tokens}
     info |= {"dp_size": 1, "max_running_requests": settings.max_batch, "max_req_input_len": settings.max_context}
+    info["chunked_prefill_size"] = settings.chunk_tokens
     if settings.k:
         info |= {"speculative_algorithm": "EAGLE", "speculative_num_draft_tokens": settings.k + 1}
     return {"/server_info": info}
 
 
-def metrics_page(settings: Settings, engine: Engine, timings: dict[str, float], started_s: float) -> str:
+def metrics_page(settings: Settings, engine: Engine, started_s: float) -> str:
     template = [_PAGES[settings.dialect], f"process_start_time_seconds {started_s}"]
     if settings.k and settings.dialect in _WITH_SPECULATION:
         template.append(_WITH_SPECULATION[settings.dialect])
+    if settings.host_tokens and settings.dialect in _WITH_HOST_TIER:
+        template.append(_WITH_HOST_TIER[settings.dialect])
+    if settings.prefill_workers:
+        template.append(_WITH_NIXL)
     for timing, histogram in _HISTOGRAMS.get(settings.dialect, {}).items():
         name, brace, labels = histogram.partition("{")
         template += [f"{name}_{part}{brace}{labels} ${timing}_{part}" for part in ("sum", "count")]
     lines = ["# Simulated figures."]
-    for line in Template("\n".join(template)).substitute(_values(settings, engine) | timings).splitlines():
+    for line in Template("\n".join(template)).substitute(_values(settings, engine)).splitlines():
         if not (line.startswith("?") and line.endswith(" 0")):
             name = line.removeprefix("?").replace("{", " ").split()[0]
             kind = "counter" if name.endswith(("_total", "_sum", "_count")) else "gauge"
@@ -142,16 +170,29 @@ def metrics_page(settings: Settings, engine: Engine, timings: dict[str, float], 
 
 def _values(settings: Settings, engine: Engine) -> dict[str, float]:
     counters, k = engine.counters, settings.k or 0
-    return asdict(counters) | {
+    waiting = len(engine.waiting) + len(engine.loading)
+    return {each.name: getattr(counters, each.name) for each in fields(counters)} | {
         "running": len(engine.running),
-        "waiting": len(engine.waiting),
-        "in_flight": len(engine.running) + len(engine.waiting),
-        "before_first_token": len(engine.waiting) + sum(not request.generated for request in engine.running),
-        "usage": min(1.0, engine.held_tokens / settings.cache_tokens),
+        "waiting": waiting,
+        "unadmitted": len(engine.waiting),
+        "loading": len(engine.loading),
+        "in_flight": engine.load,
+        "before_first_token": waiting + sum(not request.generated for request in engine.running),
+        "usage": min(1.0, engine.cache.held_tokens / settings.cache_tokens),
+        "host_capacity": settings.host_tokens,
         "capacity": settings.cache_tokens,
         "block": BLOCK_TOKENS,
         "blocks": settings.cache_tokens // BLOCK_TOKENS,
-        "computed": counters.prompt - counters.cached,
+        "computed": counters.prompt - counters.cached - counters.transferred,
+        "from_gpu": counters.cached - counters.from_host,
+        "external": counters.from_host + counters.transferred,
+        "ttft_sum": (counters.frontend_ns + counters.queue_ns + counters.prefill_ns) / NS_PER_S,
+        "queue_sum": counters.queue_ns / NS_PER_S,
+        "prefill_sum": counters.prefill_ns / NS_PER_S,
+        **dict.fromkeys(("ttft_count", "queue_count", "prefill_count"), counters.replies),
+        "step_sum": counters.gaps_ns / NS_PER_S,
+        "step_count": counters.gaps.total(),
+        "transfer_sum": counters.transfer_ns / NS_PER_S,
         "k": k,
         "verified": k + 1 if k else 0,
         "drafted": counters.drafts * k,

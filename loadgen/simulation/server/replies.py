@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import orjson
 
 from loadgen.base.model import SIMULATOR, Json
-from loadgen.simulation.model.engine import EngineRequest
+from loadgen.simulation.model.request import EngineRequest
 from loadgen.simulation.server.requests import CompletionRequest
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.prompt.codetext import NOUNS
@@ -118,7 +118,7 @@ class CompletionsWriter(ReplyWriter):
             "prompt_tokens": sequence.prompt.tokens,
             "completion_tokens": sequence.generated,
             "total_tokens": sequence.prompt.tokens + sequence.generated,
-            "prompt_tokens_details": {"cached_tokens": sequence.cached},
+            "prompt_tokens_details": {"cached_tokens": sequence.not_computed},
         }
 
 
@@ -197,8 +197,8 @@ class MessagesWriter(ReplyWriter):
     def _usage(self) -> Json:
         sequence = self._sequence
         return {
-            "input_tokens": sequence.prompt.tokens - sequence.cached,
-            "cache_read_input_tokens": sequence.cached,
+            "input_tokens": sequence.prompt.tokens - sequence.not_computed,
+            "cache_read_input_tokens": sequence.not_computed,
             "cache_creation_input_tokens": 0,
             "output_tokens": sequence.generated,
         }
@@ -243,7 +243,7 @@ class ResponsesWriter(ReplyWriter):
             "incomplete_details": None if self._call else {"reason": "max_output_tokens"},
             "usage": {
                 "input_tokens": sequence.prompt.tokens,
-                "input_tokens_details": {"cached_tokens": sequence.cached, "cache_write_tokens": 0},
+                "input_tokens_details": {"cached_tokens": sequence.not_computed, "cache_write_tokens": 0},
                 "output_tokens": sequence.generated,
                 "output_tokens_details": {"reasoning_tokens": 0},
                 "total_tokens": sequence.prompt.tokens + sequence.generated,

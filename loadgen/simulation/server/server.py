@@ -61,13 +61,13 @@ def _fixed(body: Json | list[Json]) -> Handler:
     return handle
 
 
-def _routed(workers: list[SimulatedWorker], router: Router) -> Handler:
+def _routed(workers: list[SimulatedWorker], routers: list[Router]) -> Handler:
     async def route(request: web.Request) -> web.StreamResponse:
         key = next((request.headers[name] for name in ROUTING_HEADERS if name in request.headers), None)
-        worker = workers[router.choose(key)]
+        *prefiller, worker = (workers[router.choose(key)] for router in routers)
         if worker.dead:
             return web.json_response(replies.error("the worker does not answer", 502), status=502)
-        return await worker.complete(request)
+        return await worker.complete(request, *prefiller)
 
     return route
 
@@ -94,8 +94,11 @@ async def serve(settings: Settings, on_ready: Callable[[str], None]) -> None:
         listeners.append(Listener(settings, 0 if routed else settings.port, worker.complete, pages))
         await listeners[-1].up()
     if routed:
-        listing = _fixed({"workers": [{"url": each.url, "worker_type": "regular"} for each in listeners]})
-        route = _routed(workers, settings.make_router())
+        listed = [
+            {"url": each.url, "worker_type": settings.role_of(n) or "regular"} for n, each in enumerate(listeners)
+        ]
+        listing = _fixed({"workers": listed})
+        route = _routed(workers, settings.make_routers(lambda number: workers[number].load))
         listeners.append(Listener(settings, settings.port, route, {"/workers": listing}))
         await listeners[-1].up()
     on_ready(listeners[-1].url)

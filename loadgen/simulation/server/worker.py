@@ -6,21 +6,25 @@ import itertools
 import socket
 import struct
 import time
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from aiohttp import web
 
+from loadgen.base.clock import NS_PER_MS, NS_PER_S
 from loadgen.base.files import MB
 from loadgen.load.endpoints import ENDPOINTS
-from loadgen.simulation.model.engine import EngineRequest
+from loadgen.simulation.model.cache import Prompt
+from loadgen.simulation.model.engine import Engine
+from loadgen.simulation.model.request import EngineRequest
 from loadgen.simulation.server import replies
 from loadgen.simulation.server.dialects import metrics_page
 from loadgen.simulation.server.requests import CompletionRequest, read_request
 from loadgen.simulation.server.settings import Settings
-from loadgen.simulation.server.timings import Timings
 from loadgen.simulation.server.tokens import PromptReader
 
 API_BY_PATH = {f"/v1{endpoint.path}": name for name, endpoint in ENDPOINTS.items()}
-MAX_CATCH_UP_S = 0.02
+MAX_CATCH_UP_NS = 20 * NS_PER_MS
 ENDLESS_LINE_BYTES = 64 * MB  # past any reader's limit
 HANG_S = 3600
 ESTABLISHED = b"\x01"  # the first byte of TCP_INFO is the connection's state
@@ -34,38 +38,46 @@ class SimulatedWorker:
         self.faults = settings.make_faults(number)
         self._work, self.used = asyncio.Event(), asyncio.Event()
         self.dead, self._frontend = False, settings.make_frontend()
+        self._arriving = 0
         self.reset()
+
+    @property
+    def load(self) -> int:
+        return self._arriving + self.engine.load
 
     def reset(self) -> None:
         """As after a restart: an empty cache, and counters at zero."""
         self.engine = self.settings.make_engine(self._number)
-        self._started_s, self._timings = time.time(), Timings()
+        self._started_s = time.time()
 
     async def run(self) -> None:
-        """Steps the engine. A step that ends late shortens the next ones, by MAX_CATCH_UP_S at most."""
-        due = 0.0
+        """Steps the engine. A step that ends late shortens the next ones, by MAX_CATCH_UP_NS at most."""
+        due_ns = 0
         while True:
             engine = self.engine
             if engine.idle:
                 self._work.clear()
                 await self._work.wait()
-                due = time.monotonic()
+                due_ns = time.monotonic_ns()
                 continue
-            due = max(due, time.monotonic() - MAX_CATCH_UP_S) + engine.begin_step()
-            self._timings.step_began(engine.running, time.monotonic())
-            await asyncio.sleep(max(0.0, due - time.monotonic()))
-            engine.end_step()
+            now_ns = time.monotonic_ns()
+            due_ns = max(due_ns, now_ns - MAX_CATCH_UP_NS) + engine.begin_step(now_ns)
+            if not engine.running:  # It waits for KV, and must not take a core for that.
+                due_ns = now_ns + NS_PER_MS
+            await asyncio.sleep(max(0, due_ns - time.monotonic_ns()) / NS_PER_S)
+            engine.end_step(time.monotonic_ns())
 
     async def metrics(self, _: web.Request) -> web.Response:
-        return web.Response(text=metrics_page(self.settings, self.engine, self._timings.totals, self._started_s))
+        return web.Response(text=metrics_page(self.settings, self.engine, self._started_s))
 
     async def flush_cache(self, _: web.Request) -> web.Response:
         emptied = self.engine.flush_cache()
         status = 400 if self.settings.dialect == "sglang" and not emptied else 200
         return web.json_response({"success": emptied}, status=status)
 
-    async def complete(self, request: web.Request) -> web.StreamResponse:
-        fault, arrived_s = self.faults.draw(), time.monotonic()
+    async def complete(self, request: web.Request, prefiller: "SimulatedWorker | None" = None) -> web.StreamResponse:
+        """Under disaggregation the prompt goes to `prefiller` first."""
+        fault, sent_ns = self.faults.draw(), time.monotonic_ns()
         self.used.set()
         if fault == "slow-read":
             assert request.transport is not None
@@ -83,26 +95,42 @@ class SimulatedWorker:
             return _refuse(404, f"The model `{asked.model}` does not exist.")
         if limit is not None and (needed := asked.prompt.tokens + asked.max_tokens) > limit:
             return _refuse(400, f"This model's maximum context length is {limit} tokens, but {needed} were requested.")
-        now_s = time.monotonic()
-        if (wait_s := self._frontend.ready_s(now_s, asked.prompt.tokens) - now_s) > 0:
-            await asyncio.sleep(wait_s)
         steps: asyncio.Queue[int] = asyncio.Queue()
-        engine, timings = self.engine, self._timings
+        sequence = EngineRequest(asked.prompt, asked.max_tokens, steps.put_nowait, sent_ns=sent_ns)
+        async with contextlib.AsyncExitStack() as held:
+            if prefiller is not None:
+                sequence.on_transferred = await held.enter_async_context(prefiller.prefilled(asked.prompt, sent_ns))
+                sequence.sent_ns = time.monotonic_ns()
+            await held.enter_async_context(self._serving(sequence))
+            writer = replies.WRITERS[api](self.settings, asked, sequence)
+            return await self._answer(request, asked, sequence, steps, fault, writer)
 
-        def on_tokens(tokens: int) -> None:
-            timings.output(sequence, time.monotonic())
-            steps.put_nowait(tokens)
+    @contextlib.asynccontextmanager
+    async def prefilled(self, prompt: Prompt, sent_ns: int) -> AsyncIterator[Callable[[], None]]:
+        """Computes the prompt, and gives the function that frees its KV."""
+        done = asyncio.Event()
+        sequence = EngineRequest(prompt, 1, on_end=done.set, keeps_kv=True, sent_ns=sent_ns)
+        async with self._serving(sequence) as engine:
+            await done.wait()
+            yield partial(engine.remove, sequence)
 
-        sequence = EngineRequest(asked.prompt, asked.max_tokens, on_tokens)
-        timings.queued(sequence, arrived_s, time.monotonic())
+    @contextlib.asynccontextmanager
+    async def _serving(self, sequence: EngineRequest) -> AsyncIterator[Engine]:
+        """Takes the request through the frontend, and keeps it in the engine."""
+        now_ns = time.monotonic_ns()
+        if (wait_ns := self._frontend.ready_ns(now_ns, sequence.prompt.tokens) - now_ns) > 0:
+            self._arriving += 1
+            try:
+                await asyncio.sleep(wait_ns / NS_PER_S)
+            finally:
+                self._arriving -= 1
+        engine = self.engine  # A restart replaces it.
         engine.add(sequence)
         self._work.set()
         try:
-            writer = replies.WRITERS[api](self.settings, asked, sequence)
-            return await self._answer(request, asked, sequence, steps, fault, writer)
+            yield engine
         finally:
             engine.remove(sequence)
-            timings.forget(sequence)
 
     async def _answer(
         self,

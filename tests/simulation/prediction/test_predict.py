@@ -107,7 +107,6 @@ def test_predicted_runs_say_so_everywhere_and_hold_the_slo_where_it_says(measure
 
 def test_what_cannot_be_predicted_gets_one_line(measured, refused, tmp_path):
     assert "holds no run" in refused("predict", tmp_path)
-    assert "gaps between chunks" in refused("predict", measured, "--slo", "gap.p99<1s")
     assert "--traces says where" in refused("predict", write_run(tmp_path / "moved", [record()], traces="/no/such"))
     assert "a fit needs 10" in refused("predict", write_run(tmp_path / "short", [record()], traces=None))
 

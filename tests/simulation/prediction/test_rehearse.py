@@ -42,6 +42,14 @@ def test_throughput_stops_growing_exactly_at_the_batch_limit(tmp_path, conc, tok
     assert summary["ttft_s"]["p90"] == pytest.approx(ttft_s)
 
 
+def test_a_rehearsal_has_the_gaps_between_chunks(tmp_path):
+    options = {"rate": 5, "arrival": "even", "requests": 2, "slo": "gap.max<100ms"}
+    run = rehearsed(tmp_path, replace(STEADY, prefill_rate=1000), **options)
+    gaps, first = run.summary["chunk_gap_s"], next(run.records())
+    assert (gaps["count"], gaps["max"], gaps["p50"]) == (18, 0.125, pytest.approx(0.025, rel=0.01))
+    assert first["longest_gap_at_ns"] == 75_000_000 and not run.summary["slo"]["passed"]
+
+
 def test_an_open_loop_counts_from_when_a_request_was_due(tmp_path):
     run = rehearsed(tmp_path, rate=8, arrival="even", conc=1, requests=3)
     assert [record["held_ns"] / 1e9 for record in run.records()] == [0, 0.125, 0.25]

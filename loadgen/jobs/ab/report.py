@@ -83,7 +83,7 @@ def figure_grid(figures: list[FigureChange], sides: tuple[str, str] = ("A", "B")
         ]
         for row in figures
     ]
-    return Grid(["", *sides, "change", "95% interval", f"{sides[1]} is"], rows)
+    return Grid(["", *sides, "change", "interval", f"{sides[1]} is"], rows)
 
 
 def value_text(name: str, value: float | None) -> str:

@@ -18,11 +18,11 @@ CHECK, PILOT, RACE, FINAL = "canary", "pilot", "race", "final"
 MOST_PILOTS = 3
 FINAL_SEEDS = 1_000_000  # The final's seeds begin this far from the race's.
 FINAL_SHARE = 0.5  # of the budget. A final ends as soon as it is decided, so a plain gain takes less.
-HEAT = 8
+HEAT = 4
 """This many candidates play one seed. A large field thus meets several, and one odd seed cannot decide the race."""
 FIRST_TRIES_SHARE = 0.6
 """Candidates that have not been tried go first for this share of the race's time, and after that only on merit."""
-HOPELESS = 0.03
+HOPELESS = 0.01
 """A candidate is clearly behind once its chance of beating the leader by a quarter of the margin is this small."""
 
 
@@ -111,8 +111,9 @@ class Race:
         return Match(self.history, plans, f"{FINAL} {sides[1].name}", sides[0].plan.seed + FINAL_SEEDS)
 
     def gain(self, match: Match) -> FigureChange | None:
-        pairs = match.pairs()
-        return change_of(self.goal, pairs, self.history.options.margin, ALPHA, match.is_spent()) if pairs else None
+        """Only a gain is ever claimed, so the whole chance of a mistake goes to that end of the interval."""
+        pairs, margin = match.pairs(), self.history.options.margin
+        return change_of(self.goal, pairs, margin, 2 * ALPHA, match.is_spent()) if pairs else None
 
     def _is_settled(self, match: Match) -> bool:
         return (gain := self.gain(match)) is not None and gain["verdict"] != "undecided"

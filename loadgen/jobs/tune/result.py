@@ -10,7 +10,7 @@ from loadgen.jobs.ab.decide import figure_name
 from loadgen.jobs.rounds.history import RoundRow
 from loadgen.jobs.tune.fates import Fate, Out
 from loadgen.jobs.tune.race import HOPELESS, Race, Standings
-from loadgen.results.comparison.paired import FigureChange, changes, figure_of
+from loadgen.results.comparison.paired import FigureChange, changes, figure_of, loss_of
 from loadgen.results.figures.stats import Z
 
 
@@ -122,11 +122,12 @@ def _winner(race: Race, standings: Standings, gain: FigureChange | None) -> tupl
         )
     if conc > held and baseline + 1 in standings.out:
         return leader, f"it holds {conc} agents in fresh rounds, and the baseline {held}"
-    low, high = gain["interval"]
-    words = f"{name} by {gain['change']:+.1%} ({low:+.1%} to {high:+.1%}) in fresh rounds"
-    if low > 0 if race.goal == "throughput" else high < 0:
-        return leader, f"it changes {words}"
-    return baseline, f"keep the baseline: the race's leader changed {words}, which is no proven gain"
+    least = gain["interval"][race.goal != "throughput"]
+    words = f"{name} by {gain['change']:+.1%} in fresh rounds"
+    if loss_of({**gain, "change": least}) < 0:
+        return leader, f"it changes {words}, and by at least {least:+.1%} with 95% confidence"
+    advice = "; --resume with more --budget may prove it" * (gain["verdict"] == "undecided" and loss_of(gain) < 0)
+    return baseline, f"keep the baseline: the race's leader changed {words}, which is no proven gain{advice}"
 
 
 def _row(race: Race, standings: Standings, at: int, best: int | None, finalist: int | None) -> CandidateRow:

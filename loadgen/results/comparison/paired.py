@@ -29,6 +29,7 @@ PRIOR_PAIRS = 0.1
 """Tunes the confidence sequence to be tightest for a change of about three times one pair's noise."""
 START_SPREAD, START_FREEDOM = 0.02, 2
 """Until enough starts show it, two starts of one server are taken to differ by this much, on this much evidence."""
+WIDEST = math.log(5)  # An interval of more than five times either way says nothing yet.
 ERROR_MARGIN = 0.1  # of the margin: at 5%, a share of errors may change by half a point
 
 
@@ -157,7 +158,8 @@ def change_of(name: str, pairs: Sequence[Pair], margin: float, alpha: float, las
     noise = _Noise(len(pairs), _error(changes[1 : len(pairs) + 1]), len(by_block), _error(changes[len(pairs) + 1 :]))
     start_spread = 0 if name == "errors" else START_SPREAD
     radius, limit = noise.radius(alpha, start_spread, last), _limit(name, margin, a or 0)
-    row["interval"] = [shown(change - radius), shown(min(50.0, change + radius))]
+    if radius < max(WIDEST, abs(change)):
+        row["interval"] = [shown(change - radius), shown(change + radius)]
     loss = -change if name == "throughput" else change
     row["may_be_worse"] = loss + noise.one_sided(start_spread) > limit
     # A change must clear both, since two starts of one server can truly differ by about the margin.

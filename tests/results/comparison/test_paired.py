@@ -1,4 +1,6 @@
+import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,3 +88,27 @@ def test_a_percentile_is_that_of_all_the_rounds_together():
     together = np.concatenate([each.latencies["ttft"] for each in rounds])
     assert figure_of("ttft.p90", rounds) == pytest.approx(np.percentile(together, 90), rel=0.01)
     assert math.isnan(figure_of("ttft.p90", [sample(turns=np.array([], int))])[0])
+
+
+def real_pairs(name, swaps):
+    def read(stored):
+        arrays = {key: {metric: np.array(x) for metric, x in stored[key].items()} for key in ("latencies", "turns")}
+        return RoundSample(**stored | arrays)
+
+    stored = json.loads(Path(__file__).with_name("h200_rounds.json").read_text())[name]
+    sides = [(read(pair[swap]), read(pair[1 - swap])) for pair, swap in zip(stored, swaps, strict=False)]
+    return [Pair(a.shared_with(b), b.shared_with(a), at) for at, (a, b) in enumerate(sides)]
+
+
+def verdicts_at_each_look(pairs):
+    looks = [(pairs[:count], count == len(pairs)) for count in range(1, len(pairs) + 1)]
+    return [verdict_of(changes(seen, 0.05, last), 0.05, last) for seen, last in looks]
+
+
+def test_a_real_server_is_not_called_different_from_itself_whichever_round_of_each_pair_is_b():
+    for swaps in np.random.default_rng(0).integers(2, size=(30, 10)):
+        assert set(verdicts_at_each_look(real_pairs("one server", swaps))) <= {"same", "inconclusive"}
+
+
+def test_turning_off_cuda_graphs_is_worse_on_a_real_server():
+    assert verdicts_at_each_look(real_pairs("without and with CUDA graphs", [1] * 7))[-2:] == ["worse", "worse"]

@@ -1,6 +1,7 @@
 """Flags from dataclass fields, and errors in one line."""
 
 import argparse
+import copy
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, fields
@@ -14,6 +15,7 @@ from loadgen.base.errors import InputError
 from loadgen.base.model import Json
 from loadgen.plan import values
 from loadgen.plan.declare import Trait, declaration, flag, read_fields, read_option
+from loadgen.plan.options import Plan
 from loadgen.plan.values import Reader
 
 T = TypeVar("T")
@@ -26,6 +28,12 @@ class _StoreLast(argparse.Action):
         if getattr(namespace, self.dest) not in (self.default, value) and name:
             Console().say(f"warning: {name} is given more than once, and only the last counts")
         setattr(namespace, self.dest, value)
+
+
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: Any, *_: Any) -> None:
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
 
 
 class Parser(argparse.ArgumentParser):
@@ -44,6 +52,18 @@ class Parser(argparse.ArgumentParser):
         self.states_defaults = True  # in the help of the flags that `add_fields` makes
         self._groups: dict[str, Any] = {"common": self.add_argument_group("common")}  # not shown while empty
         self._readers: dict[str, Reader] = {}
+        self._rare: list[Any] = []  # the groups that only --help-all shows
+
+    def add_rare_group(self, title: str) -> Any:
+        if not self._rare:
+            self.add_argument("--help-all", action=_HelpAll, nargs=0, help="show the less common options too")
+        self._rare.append(self.add_argument_group(title))
+        return self._rare[-1]
+
+    def format_help(self) -> str:
+        shown = copy.copy(self)
+        shown._action_groups = [group for group in self._action_groups if group not in self._rare]
+        return argparse.ArgumentParser.format_help(shown)
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments"):  # the values may hold a key
@@ -62,7 +82,8 @@ class Parser(argparse.ArgumentParser):
             self._readers[each.name] = about.read
             group = "common" if only is None and Trait.COMMON in about.traits else about.group
             if group not in self._groups:
-                self._groups[group] = self.add_argument_group(group)
+                is_rare = source is Plan and only is None
+                self._groups[group] = self.add_rare_group(group) if is_rare else self.add_argument_group(group)
             how: Json = {"action": "append" if Trait.REPEATS in about.traits else None, "metavar": about.value}
             if about.value.startswith("["):  # the value may be left out
                 how |= {"nargs": "?", "const": "true", "metavar": about.value.strip("[]")}

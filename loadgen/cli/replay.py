@@ -15,7 +15,7 @@ CONC_HELP = (
 
 
 def add_sweep_flags(parser: Parser) -> Any:
-    group = parser.add_argument_group("sweeps")
+    group = parser.add_rare_group("sweeps")
     group.add_argument("--between", metavar="COMMAND", help="run this between points, instead of waiting for a drain")
     group.add_argument(
         "--resume", action="store_true", help="skip the points that --out has finished, and redo those that failed"

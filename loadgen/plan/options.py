@@ -70,10 +70,11 @@ class Plan:
         "the OpenAI-compatible frontend, or its whole /chat/completions URL if that has no /v1; repeat it to share "
         "the sessions among several (default: start the simulator)", COMMON | RESUMABLE | REPEATS)
     serve: str | None = option("server", None, read_command, "COMMAND",
-        "start the server with this command, which has {port} for its port and which no shell reads", excludes=("url",))
+        "start the server with this command, which has {port} for its port and which no shell reads", COMMON,
+        excludes=("url",))
     serve_host: str = option("server", "127.0.0.1", v.text, "HOST", "where a server that loadgen starts listens",
         RESUMABLE)
-    model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)")
+    model: str | None = option("server", None, v.text, "NAME", "the served model (default: ask the server)", COMMON)
     endpoint: str = option("server", "chat", v.choice("chat", "completions", "messages", "responses"), "API",
         "chat, messages (Anthropic's), responses, or completions, which renders the chat template here", WORKLOAD)
     header: dict[str, str] = option("server", {}, v.headers, "'NAME: VALUE'", "add a header; may be repeated",

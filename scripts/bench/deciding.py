@@ -102,9 +102,9 @@ def tune_trials(corpus, arguments):
         return findings(race)
 
     truth = {}
-    for each in candidates_of(plan, read_knobs(KNOBS), (plan.conc,)):  # from 20 long runs with no noise
+    for each in candidates_of(plan, read_knobs(KNOBS), (plan.conc,)):  # from 60 long runs with no noise
         bed = VirtualTestbed(corpus, tuned, 0, noise=0)
-        samples = [bed.sample(replace(each.plan, seed=seed, duration=LONG_RUN_S), 0)[0] for seed in range(20)]
+        samples = [bed.sample(replace(each.plan, seed=seed, duration=LONG_RUN_S), 0)[0] for seed in range(60)]
         truth[tuple(each.knobs.values())] = figure_of("e2el.p90", samples)[0]
     best = min(truth.values())
     print("true P90 E2EL over the best:", sorted(round(float(value / best), 3) for value in truth.values()))

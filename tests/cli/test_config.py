@@ -1,6 +1,8 @@
 """`--config`, and counts as people write them."""
 
 import json
+import re
+from dataclasses import fields
 
 import pytest
 
@@ -8,6 +10,7 @@ from loadgen.cli.options import Parser, given
 from loadgen.cli.profile_config import flags_from_file
 from loadgen.inferencex.flags import translate
 from loadgen.plan import values
+from loadgen.plan.declare import flag
 from loadgen.plan.options import Plan, make_plan
 from tests.results.report.folders import write_run
 from tests.support import cli
@@ -131,6 +134,7 @@ def test_a_count_may_have_a_fraction_if_it_is_whole():
         values.whole(0)("1.0005k")
 
 
-def test_the_help_starts_with_the_common_flags():
-    text = cli("replay", "--help").stdout
-    assert text.index("common:") < text.index("--out DIR") < text.index("--config FILE") < text.index("--model NAME")
+def test_the_help_has_a_dozen_options_and_help_all_has_every_one():
+    short, whole = (set(re.findall(r"^  (--[\w-]+)", cli("replay", x).stdout, re.M)) for x in ("--help", "--help-all"))
+    assert len(short - {"--help-all"}) == 12 and {"--url", "--traces", "--conc", "--config"} <= short
+    assert whole >= short | {flag(each.name) for each in fields(Plan)}

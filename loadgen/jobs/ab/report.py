@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from loadgen.base.files import plain
 from loadgen.base.model import Json
 from loadgen.base.units import UNKNOWN, clock, duration, number
@@ -13,7 +15,7 @@ from loadgen.results.folder.folder import SUMMARY
 from loadgen.results.report.comparison import settings_grid
 from loadgen.results.report.markdown import bullets, escaped, markdown_table
 from loadgen.results.report.page import PageSection, ReportPage, Tone
-from loadgen.results.report.plot import BLUE, GREY, axis, figure, trace
+from loadgen.results.report.plot import BLUE, GREY, axis, figure, short, trace
 from loadgen.results.report.tables import Grid
 from loadgen.results.report.terminal import grid_text
 
@@ -49,7 +51,7 @@ def ab_page(result: AbResult) -> ReportPage:
     return ReportPage(
         title=_stamped(result, f"B against A: {result['verdict']}"),
         tone=TONES.get(result["verdict"], "bad"),
-        stamp="SIMULATED" if result["simulated"] else "",
+        stamp="simulated" if result["simulated"] else "",
         lines=[result["reason"], *_notes(result), NOT_FOR_PUBLISHING],
         sections=[
             PageSection("", figure_grid(result["figures"])),
@@ -124,15 +126,11 @@ def _narrowing(looks: list[Look], at: int, margin: float) -> Json:
     shown = [
         (look["pairs"], row["change"], *row["interval"]) for look in looks if (row := look["figures"][at])["interval"]
     ]
-    pairs, change, low, high = ([each[column] for each in shown] for column in range(4))
-    edge: Json = {"line": {"width": 0}, "showlegend": False, "hoverinfo": "skip"}
-    lines = [
-        trace("lower end", pairs, low, **edge),
-        trace("upper end", pairs, high, fill="tonexty", fillcolor="rgba(42, 111, 176, 0.2)", **edge),
-        trace("change", pairs, change, "lines+markers", line={"color": BLUE}, showlegend=False),
-    ]
+    pairs, change, low, high = np.array(shown, float).reshape(-1, 4).T
+    reach = {"array": short(high - change), "arrayminus": short(change - low)}
+    lines = [trace("change", pairs, change, "lines+markers", line={"color": BLUE}, error_y={"type": "data", **reach})]
     dashed = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "line": {"color": GREY, "dash": "dash"}}
     margins = [dashed | {"y0": end, "y1": end} for end in (-margin, margin)]
-    x, y = axis("pairs", rangemode="normal"), axis("B against A; the margin is dashed", tickformat="+.0%")
+    x, y = axis("pairs"), axis("B against A; the margin is dashed", tickformat="+.0%")
     name = figure_name(looks[0]["figures"][at]["name"])
     return figure(name[0].upper() + name[1:], x, y, lines, shapes=margins)

@@ -19,7 +19,7 @@ from loadgen.results.verdict.fault import RunFault
 
 FIRST_ROUND_S, SHORTEST_ROUND_S = 10.0, 3.0
 LEAST_ROUNDS = 24  # No round is so long that fewer would fit the budget.
-ROUND_REQUESTS, STEADY_LATENCIES = 20, 3
+ROUND_REQUESTS, STEADY_LATENCIES = 20, 4
 """A round has this many requests. It shows queues and cache misses that build up once it lasts this many P90 E2ELs."""
 SHORT_PAIRS, GROWTH = 6, 1.25
 DEFAULTS: Json = {"warmup": 0, "shuffle": True}

@@ -17,8 +17,8 @@ from loadgen.results.folder.table import Floats
 CHECK, PILOT, RACE, FINAL = "canary", "pilot", "race", "final"
 MOST_PILOTS = 3
 FINAL_SEEDS = 1_000_000  # The final's seeds begin this far from the race's.
-FINAL_SHARE = 0.5  # of the budget. A final ends as soon as it is decided, so a plain gain takes less.
-HEAT = 4
+FINAL_SHARE = 0.45  # of the budget. A final ends as soon as it is decided, so a plain gain takes less.
+HEAT = 3
 """This many candidates play one seed. A large field thus meets several, and one odd seed cannot decide the race."""
 FIRST_TRIES_SHARE = 0.6
 """Candidates that have not been tried go first for this share of the race's time, and after that only on merit."""

@@ -58,13 +58,14 @@ def tune_markdown(result: TuneResult) -> str:
 
 
 def tune_page(result: TuneResult) -> ReportPage:
-    headline, *command = _answer(result)
+    best = next((row for row in result["candidates"] if row["fate"] == "best"), None)
+    title = "no candidate works" if best is None else f"best is {_named(best, result)}"
     charts = [_effect_chart(result, knob) for knob in dict.fromkeys(each["knob"] for each in result["effects"])]
     return ReportPage(
-        title=headline.partition(": ")[0] if len(headline) > 100 else headline,
+        title="SIMULATED: " * result["simulated"] + ("keep the baseline" if result["keep_baseline"] else title),
         tone=tone(result["best"] is not None, result["warnings"]),
-        stamp="SIMULATED" if result["simulated"] else "",
-        lines=[result["reason"], *command, *_notes(result), NOT_FOR_PUBLISHING],
+        stamp="simulated" if result["simulated"] else "",
+        lines=[result["reason"], *_answer(result)[1:], *_notes(result), NOT_FOR_PUBLISHING],
         sections=[
             PageSection("The leader against the baseline, in fresh rounds", figure_grid(result["figures"], SIDES)),
             PageSection("Each knob's effect, as the race estimates it", charts=charts),

@@ -8,6 +8,7 @@ from typing import Literal
 
 from loadgen.base.errors import InputError
 from loadgen.results.comparison.frontier import ENOUGH_POINTS, frontier, gap_fillers
+from loadgen.results.comparison.history import histories
 from loadgen.results.comparison.sweep_schema import Frontier, PublishedPoint, SweepPoint, SweepSummary
 from loadgen.results.comparison.workload import SAMPLE_OPTIONS, named_workload, workload_of
 from loadgen.results.folder.info import FORMAT
@@ -42,7 +43,11 @@ class StoredSweep:
 
 def summarize(sweeps: dict[str, list[Run]], published: Published | None = None) -> SweepSummary:
     """One frontier over all the runs given, as one curve may mix topologies."""
-    named = [(name, run) for name, runs in sweeps.items() for run in sorted(runs, key=lambda run: run.load)]
+    named = [
+        (name, run)
+        for name, runs in sweeps.items()
+        for run in sorted(runs, key=lambda run: (run.load, run.folder.info.created_ns))
+    ]
     others = [(name, point) for name, points in (published or {}).items() for point in points]
     per_gpu = all(run.summary["throughput"]["gpus"] for _, run in named) and all(point.gpus for _, point in others)
     points = [_point(name, run, per_gpu) for name, run in named]
@@ -61,19 +66,22 @@ def summarize(sweeps: dict[str, list[Run]], published: Published | None = None) 
         point["on_e2e_interactivity_frontier"] = index in by_e2e_interactivity["points"]
         kept = point["on_e2el_frontier"] or point["on_interactivity_frontier"]
         point["gated"] = kept and bool(point["e2e_interactivity_p90"]) and index not in by_e2e_interactivity["points"]
+    history = histories([run for _, run in named], points)
+    is_curve = not history or len({point["rate"] or point["conc"] for point in points}) > 1
     return {
         "format": FORMAT,
         "simulated": any(point["simulated"] for point in points),
-        "predicted": any(point["predicted"] for point in points),
+        "predicted": all(point["predicted"] for point in points),
         "per_gpu": per_gpu,
         "e2el_frontier": by_e2el,
         "interactivity_frontier": by_interactivity,
         "e2e_interactivity_frontier": by_e2e_interactivity,
         "power_frontier": _frontier(points, "e2el_p90_s", "tokens_per_s_per_mw"),
         "cheapest": _cheapest(points),
+        "history": history,
         "warnings": [
             *_mixed_workloads(workloads),
-            *_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity}),
+            *_warnings(points, per_gpu, {"e2el": by_e2el, "interactivity": by_interactivity} if is_curve else {}),
         ],
         "points": points,
     }
@@ -155,11 +163,17 @@ def _published_point(sweep: str, point: PublishedPoint, per_gpu: bool) -> SweepP
     }
 
 
+def _counted(points: list[SweepPoint]) -> list[bool]:
+    """Whether each may be on a frontier, or the cheapest. A prediction never competes with a measurement."""
+    measured = not all(point["predicted"] for point in points)
+    return [point["valid"] and not (measured and point["predicted"]) for point in points]
+
+
 def _cheapest(points: list[SweepPoint]) -> int | None:
     priced = [
         (cost, index)
-        for index, point in enumerate(points)
-        if (cost := point["cost_per_million_tokens"]) and point["valid"] and point["slo_passed"] is not False
+        for index, (point, counts) in enumerate(zip(points, _counted(points), strict=True))
+        if (cost := point["cost_per_million_tokens"]) and counts and point["slo_passed"] is not False
     ]
     return min(priced)[1] if priced else None
 
@@ -173,7 +187,8 @@ def _frontier(
         value = point[axis]
         return 1 / value if value and axis == "e2e_interactivity_p90" else value
 
-    kept = frontier([(latency(point), point[gain]) if point["valid"] else (None, None) for point in points])
+    counted = zip(points, _counted(points), strict=True)
+    kept = frontier([(latency(point), point[gain]) if counts else (None, None) for point, counts in counted])
     suggested = gap_fillers([points[index]["conc"] for index in kept], [point["conc"] for point in points])
     by_sweep: dict[str, list[int]] = {}
     for conc in suggested:

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, TypedDict
 
+from loadgen.results.comparison.schema import ChangedSetting
 from loadgen.results.diagnosis.schema import LimitCode
+
+HistoryFigure = Literal["ttft_p90_s", "itl_p90_s", "e2el_p90_s", "throughput"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,17 +78,35 @@ class Frontier(TypedDict):
     suggested_by_sweep: dict[str, list[int]]  # the same, each under the config to run it on
 
 
+class Shift(TypedDict):
+    """A change in a figure's level that the spread between runs does not explain."""
+
+    figure: HistoryFigure
+    at: int  # the position, within its history, of the first run at the new level
+    change: float  # the new level over the one before, less one
+    settings: list[ChangedSetting]  # what the engines said differently of themselves in that run and the one before
+
+
+class RunHistory(TypedDict):
+    """Runs of one workload, at one load and on as many GPUs, from the earliest."""
+
+    points: list[int]  # positions in the sweep's points
+    dates: list[str]  # in UTC
+    shifts: list[Shift]
+
+
 class SweepSummary(TypedDict):
     """`sweep.json`."""
 
     format: int
     simulated: bool
-    predicted: bool
+    predicted: bool  # every point is; otherwise the predicted ones are on no frontier
     per_gpu: bool  # every run has --gpus
     e2el_frontier: Frontier
     interactivity_frontier: Frontier
     e2e_interactivity_frontier: Frontier
     power_frontier: Frontier  # of tokens a second per megawatt against E2EL
     cheapest: int | None  # the position of the valid point that holds its SLO, and whose tokens cost least
+    history: list[RunHistory]
     warnings: list[str]
     points: list[SweepPoint]

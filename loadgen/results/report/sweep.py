@@ -1,7 +1,7 @@
 """Several runs side by side: their table, their frontiers, and the files that hold them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from loadgen.base.files import csv_lines, plain, write_json, write_whole
@@ -17,6 +17,7 @@ from loadgen.results.report.terminal import grid_text
 from loadgen.results.run import Run
 
 SWEEP_JSON, SWEEP_CSV = "sweep.json", "sweep.csv"
+SETTINGS_SHOWN = 3
 
 
 def write_sweep(
@@ -26,21 +27,24 @@ def write_sweep(
     sweep = summarize(sweeps, published)
     title = f"{len(sweep['points'])} runs, {len(sweep['e2el_frontier']['points'])} on the frontier"
     title = stamped(sweep, title)
-    lines = [*_cheapest(sweep), *(findings or [*_gated(sweep), *(f"warning: {text}" for text in sweep["warnings"])])]
+    advice = findings or [*_gated(sweep), *(f"warning: {text}" for text in sweep["warnings"])]
+    lines = [*_shifts(sweep), *_cheapest(sweep), *advice]
     grid, runs = _grid(sweep), [run for each in sweeps.values() for run in each]
     links = [
         None if point["published"] else Path(os.path.relpath(point["folder"], out), HTML) for point in sweep["points"]
     ]
+    summaries = {str(run.path): run.summary for run in runs}
     page = ReportPage(
         title=title,
         tone=tone(all(point["valid"] for point in sweep["points"]), sweep["warnings"]),
         stamp=stamp(sweep),
-        lines=lines,
+        lines=[*lines, sweep_charts.KEY],
         sections=[
-            PageSection("", origin_grid(runs) if runs else None, "facts origin"),
+            PageSection("History", charts=sweep_charts.history(sweep, summaries)),
             PageSection("Runs", grid, links=links),
-            PageSection("Frontier", charts=sweep_charts.frontiers(sweep)),
-            PageSection("Against load", charts=sweep_charts.against_load(sweep)),
+            PageSection("Frontier", charts=sweep_charts.frontiers(sweep, summaries)),
+            PageSection("Against load", charts=sweep_charts.against_load(sweep, summaries)),
+            PageSection("How they were run", origin_grid(runs) if runs else None, "facts origin"),
         ],
         downloads={SWEEP_JSON: sweep},
     )
@@ -55,6 +59,23 @@ def write_sweep(
         plain(f"See {out / HTML}"),
     ]
     return "\n" + "\n\n".join(filter(None, parts))
+
+
+def _shifts(sweep: SweepSummary) -> Iterator[str]:
+    """A line for each run at which a history changed."""
+    for history in sweep["history"]:
+        points = [sweep["points"][at] for at in history["points"]]
+        which = f"history at {sweep_charts.load_name(points[0])}"
+        if not history["shifts"]:
+            yield f"{which}: {len(points)} runs, with no change beyond their spread"
+        for at in sorted({shift["at"] for shift in history["shifts"]}):
+            shifts = [shift for shift in history["shifts"] if shift["at"] == at]
+            figures = ", ".join(f"{sweep_charts.FIGURE_NAMES[x['figure']]} {x['change']:+.0%}" for x in shifts)
+            settings = ", ".join(
+                f"{x['name']} from {x['a']} to {x['b']}" for x in shifts[0]["settings"][:SETTINGS_SHOWN]
+            )
+            line = f"{which}: changed at {_name(points[at])} ({history['dates'][at]} UTC): {figures}"
+            yield f"{line}; so did {settings}" if settings else line
 
 
 def _cheapest(sweep: SweepSummary) -> list[str]:
@@ -112,8 +133,8 @@ def _row(point: SweepPoint) -> list[str]:
         marks.append("gated")
     if not point["valid"]:
         marks.append(f"INVALID ({point['invalid_reasons']})")
-    if point["published"]:
-        marks.append("published")
+    if point["published"] or point["predicted"]:
+        marks.append("published" if point["published"] else "predicted")
     if not point["official"]:
         marks.append("unofficial")
     if point["slo_passed"] is not None:

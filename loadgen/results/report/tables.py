@@ -66,14 +66,21 @@ def headline(summary: Summary) -> str:
 
 
 def verdict_lines(summary: Summary) -> list[str]:
+    """What stands under the headline: why it is invalid, the three P90s, and the cause."""
     lines = [f"invalid ({code}): {text}" for code, text in summary["invalid_explanations"].items()]
+    p90s = (f"{metric.upper()} {duration(distribution_of(summary, metric)['p90'])}" for metric in METRICS)
+    slo = f"; the SLO is {'held' if summary['slo']['passed'] else 'BROKEN'}" if summary["slo"] else ""
+    lines.append(f"P90 {', '.join(p90s)}{slo}")
     limit = summary["limited_by"]
     lines.append(f"limited by {limit['reason']}")
     if limit["remedy"]:
         lines.append(f"try: {limit['remedy']}")
     lines += [f"also {cause['reason']}" for cause in limit["others"] if cause["code"] != "decode"]
-    if not summary["official"]:
-        lines.append(f"unofficial: {'; '.join(summary['unofficial_explanations'].values())}")
+    return lines
+
+
+def caveat_lines(summary: Summary) -> list[str]:
+    lines = [] if summary["official"] else [f"unofficial: {'; '.join(summary['unofficial_explanations'].values())}"]
     return lines + [f"warning: {text}" for text in summary["warnings"]]
 
 

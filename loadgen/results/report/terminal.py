@@ -44,14 +44,14 @@ def grid_text(grid: Grid, left: tuple[int, ...] = (0,), bold: int | None = None)
 def render(summary: Summary, path: Path) -> str:
     engines = [["Engine", line] for line in tables.server_lines(summary["servers"])]
     parts = [
-        plain(tables.headline(summary)),
+        "\n".join(map(plain, [tables.headline(summary), *tables.verdict_lines(summary)])),
         grid_text(tables.latency_grid(summary), bold=1),
         grid_text(source_grid(summary)),
         grid_text(Grid(["", ""], engines + tables.fact_grid(summary).rows), left=(0, 1)),
         grid_text(tables.worker_grid(summary)),
         grid_text(tables.slowest_grid(summary, "ttft", SLOWEST_SHOWN).without("ITL", "worker", "sent at"), left=(0, 1)),
         grid_text(tables.error_grid(summary), left=(0, 2)),
-        "\n".join(map(plain, tables.verdict_lines(summary))),
+        "\n".join(map(plain, tables.caveat_lines(summary))),
         f"{tables.stamp(summary)} results".strip().capitalize() + plain(f" are in {path}"),
     ]
     return "\n" + "\n\n".join(filter(None, parts))

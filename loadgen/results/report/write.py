@@ -73,9 +73,8 @@ def _page(run: Run) -> ReportPage:
         title=tables.headline(summary),
         tone=tone(summary["valid"], summary["warnings"]),
         stamp=tables.stamp(summary),
-        lines=tables.verdict_lines(summary),
+        lines=[*tables.verdict_lines(summary), *tables.caveat_lines(summary)],
         sections=[
-            PageSection("", origin_grid([run]), "facts origin"),
             PageSection("", tables.latency_grid(summary), "figures latency"),
             PageSection("Sources", source_grid(summary)),
             PageSection("", tables.fact_grid(summary), "facts"),
@@ -86,6 +85,7 @@ def _page(run: Run) -> ReportPage:
             PageSection("Workers", tables.worker_grid(summary)),
             PageSection("Engines", charts=time_charts.workers(run.workers, summary["acceptance"]["golden"])),
             PageSection("Errors", tables.error_grid(summary), "facts"),
+            PageSection("How it was run", origin_grid([run]), "facts origin"),
         ],
         downloads={names.SUMMARY: summary},
     )

@@ -35,11 +35,13 @@ def record(sent=0.0, ttft=0.2, itl=0.01, tokens=101, session=0, error=None, late
     return asdict(Record(**stamps | counts | about | {"end_ns": ns(last)} | more))
 
 
-def write_run(path, records, events=(("end", 3600, {}),), stalls=(), setup=None, **options):
+def write_run(path, records, events=(("end", 3600, {}),), stalls=(), setup=None, day=0, **options):
     plan = make_plan(**OFFICIAL | options)
     (path / "shards/0").mkdir(parents=True)
     about = {"model": "m", "tokenizer": {"name": "k"}, "traces": {"name": "x", "count": 393}} | (setup or {})
-    write_json(path / "run.json", {"format": 1, "created_ns": ns(-1), "plan": plan.saved(), "setup": about})
+    write_json(
+        path / "run.json", {"format": 1, "created_ns": ns(86_400 * day - 1), "plan": plan.saved(), "setup": about}
+    )
     happened = [("measure", 0, {}), *events]
     (path / "events.jsonl").write_bytes(b"".join(line({"event": e, "ns": ns(t), **more}) for e, t, more in happened))
     (path / "shards/0/records.jsonl").write_bytes(b"".join(map(line, records)))
@@ -66,3 +68,9 @@ def sessions(seed, slower=1.0, count=30, turns=12):
                 session=session,
                 turn=turn,
             )
+
+
+def write_nights(path, slownesses, **options):
+    """One run a day, in folders whose names are not in the order of their dates."""
+    for day, slower in enumerate(slownesses):
+        write_run(path / f"build-{97 + day}", list(sessions(day, slower)), day=day, conc=30, **options)

@@ -5,7 +5,7 @@ import pytest
 
 from loadgen import load_run
 from loadgen.inferencex.pull_request import pull_request_block
-from tests.results.report.folders import record, write_run
+from tests.results.report.folders import record, sessions, write_run
 from tests.support import shared
 
 
@@ -88,3 +88,23 @@ def test_each_frontier_is_found_over_all_points_and_a_gated_point_is_marked_but_
     assert (having("on_e2el_frontier"), having("on_interactivity_frontier")) == ({"busy"}, {"busy", "late"})
     assert having("gated") == {"late"} and re.search(r"/late .* gated", text)
     assert points["late"]["e2e_interactivity_p90"] == pytest.approx(4 / 0.506)
+
+
+def test_a_prediction_is_never_on_a_measured_frontier(tmp_path, command):
+    write_run(tmp_path / "measured/conc_2", [record(0, 2)] * 4, conc=2)
+    write_run(tmp_path / "what_if/conc_2", [record(0, 1)] * 9, conc=2, setup={"predicted_from": ["measured"]})
+    for folder, frontier, predicted in (tmp_path, [0], False), (tmp_path / "what_if", [0], True):
+        sweep = json.loads(command("report", folder, "--json").stdout)
+        assert (sweep["e2el_frontier"]["points"], sweep["predicted"]) == (frontier, predicted)
+        assert sweep["points"][0]["predicted"] == predicted
+
+
+def test_the_charts_have_each_points_interval_and_the_slo(tmp_path, command):
+    for conc in 30, 60:
+        write_run(tmp_path / f"conc_{conc}", list(sessions(0, conc / 30)), conc=conc, slo="ttft.p90<3s")
+    command("report", tmp_path)
+    data = re.search(r'<script id="data"[^>]*>(.*?)</script>', (tmp_path / "report.html").read_text())[1]
+    charts = {each["layout"]["title"]["text"]: each["data"] for each in json.loads(data)["figures"]}
+    (points, slo), ttft = charts["P90 TTFT"], load_run(tmp_path / "conc_30").summary["ttft_s"]
+    ends = [points["y"][0] - points["error_y"]["arrayminus"][0], points["y"][0] + points["error_y"]["array"][0]]
+    assert ends == pytest.approx(ttft["p90_ci"], rel=1e-4) and slo["y"] == [3, 3] and len(charts["P90 ITL"]) == 1

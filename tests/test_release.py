@@ -29,7 +29,7 @@ def test_its_python(tmp_path, sim):
 @pytest.mark.parametrize("words", FLAGS)
 def test_its_flags(words, capsys):
     with contextlib.suppress(SystemExit):
-        main.run([*words.split(), "--help"])
+        main.run([*words.split(), "--help-all"])
     assert set(FLAGS[words]) <= set(capsys.readouterr().out.replace(",", " ").split())
 
 

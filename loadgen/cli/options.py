@@ -53,10 +53,12 @@ class Parser(argparse.ArgumentParser):
         self._groups: dict[str, Any] = {"common": self.add_argument_group("common")}  # not shown while empty
         self._readers: dict[str, Reader] = {}
         self._rare: list[Any] = []  # the groups that only --help-all shows
+        self._help_all = self.add_argument(
+            "--help-all", action=_HelpAll, nargs=0, help=argparse.SUPPRESS, default=argparse.SUPPRESS
+        )
 
     def add_rare_group(self, title: str) -> Any:
-        if not self._rare:
-            self.add_argument("--help-all", action=_HelpAll, nargs=0, help="show the less common options too")
+        self._help_all.help = "show the less common options too"
         self._rare.append(self.add_argument_group(title))
         return self._rare[-1]
 

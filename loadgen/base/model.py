@@ -243,6 +243,7 @@ class Record:
     """One line of `requests.jsonl`. Times are monotonic, anchored to the epoch. An unknown is None."""
 
     request_id: str
+    traceparent: str = ""  # the header, if loadgen set it
     phase: Phase
     shard: int | None = None
     lane: int | None = None
@@ -276,6 +277,7 @@ class Record:
     silent_tail_ns: int = 0
     hidden_tokens: int = 0
     finish_reason: str | None = None
+    body_bytes: int | None = None
     planned_input_tokens: int | None = None
     planned_output_tokens: int | None = None
     input_tokens: int | None

@@ -20,6 +20,7 @@ SetUp = Literal[
     "bad_input",
     "simulator",
     "drain",
+    "profiler",
     "between",
     "golden_measure",
 ]

@@ -18,6 +18,7 @@ COMMANDS = {
     "stress": "raise the load until the server gives way",
     "search": "find the highest concurrency that holds an SLO",
     "report": "rebuild a run's report, or draw the frontier of sweeps",
+    "resend": "print one request of a run, or send it again",
     "compare": "set two stored runs side by side, and say why they differ",
     "predict": "predict other loads and caches from a measured run",
     "sidecar": "run inside an srt-slurm or InferenceX job, from its environment",

@@ -14,6 +14,7 @@ from loadgen.results.comparison.sweep import summarize
 from loadgen.results.folder.folder import CSV
 from loadgen.results.folder.lock import in_use
 from loadgen.results.report.sweep import write_sweep
+from loadgen.results.report.timeline import write_timeline
 from loadgen.results.report.write import run_text, write_csv
 from loadgen.results.run import Run
 
@@ -39,6 +40,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON instead of tables")
     parser.add_argument("--markdown", action="store_true", help="print a block for an InferenceX pull request")
     parser.add_argument("--csv", action="store_true", help=f"also write each run's {CSV}")
+    parser.add_argument(
+        "--timeline", type=Path, metavar="FILE", help="also write one run's requests and gauges for ui.perfetto.dev"
+    )
     parser.add_argument("--aiperf", action="store_true", help="also write each run in the AgentX harness's files")
     parser.add_fields(
         Plan, only=("traces", "gpus", "gpu_price"), traces="where the corpus of the harness's runs is now"
@@ -49,6 +53,10 @@ def main(argv: list[str]) -> int:
         raise InputError("--traces: a run of the harness has one corpus")
     reported = report(arguments.folders, arguments.out, traces, options, console.say)
     sweeps, published, runs = reported.sweeps, reported.published, reported.runs
+    if arguments.timeline and len(runs) != 1:
+        raise InputError(f"--timeline shows one run, and there are {len(runs)}; name one of them")
+    if arguments.timeline:
+        write_timeline(runs[0], arguments.timeline)
     for run in runs:
         if "gpu_price" in options and not run.plan["gpus"]:
             raise InputError(f"--gpu-price needs --gpus, since {run.path} was measured without it")

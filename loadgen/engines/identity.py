@@ -72,6 +72,7 @@ async def describe(fetch: Fetch, worker: Worker, scrape: bool) -> Server:
     else:  # TensorRT-LLM and ATOM give a few fields
         server["settings"] |= _settings(info)
         server["model"] = _text(server["settings"].get("model_id"))
+        server["ranks"] = _size(info.get("dp_size")) or server["ranks"]  # ATOM's page adds its ranks up.
     server["version"] = _text(version.get("version")) or _text(info.get("version"))
     return server
 
@@ -117,7 +118,7 @@ def _read_vllm(server: Server, config: Json) -> None:
     settings = server["settings"]
     for section in VLLM_SECTIONS:
         if isinstance(fields := config.get(f"{section}_config"), dict):
-            settings |= _settings(fields, section)
+            settings |= _settings(fields | {"api_server_count": fields.get("_api_process_count")}, section)
     server["engine"] = "vllm"
     server["model"], server["tokenizer"] = _text(settings.get("model.model")), _text(settings.get("model.tokenizer"))
     server["ranks"] = server["ranks"] or _size(settings.get("parallel.data_parallel_size"))

@@ -17,13 +17,15 @@ from loadgen.engines.roles import ENGINE_ROLES, WorkerRole, as_role
 
 PREFIXES = {
     "vllm": "vllm",
+    "vllm-router": "vllm",
     "sglang": "sglang",
     "trtllm": "trtllm",
     "atom": "atom",
     "llamacpp": "llamacpp",
-    "dynamo": "dynamo_frontend",
-    "dynamo-worker": "dynamo_component",
+    "dynamo": "dynamo",
+    "dynamo-worker": "dynamo",
 }
+ROUTERS = ("dynamo", "vllm-router")
 COUNTERS = (
     *("prompt_tokens", "computed_tokens", "generated_tokens", "requests", "preemptions"),
     *("prefix_queries", "gpu_hits", "offload_hits", "transferred_tokens"),
@@ -34,6 +36,7 @@ TABLE: dict[str, dict[str, str]] = {
     "vllm": {
         "running": "num_requests_running",
         "waiting": "num_requests_waiting",
+        "deferred": "num_requests_kv_fetch_by_stage{stage=in_progress} num_requests_waiting_by_reason{reason=deferred}",
         "kv_usage": "kv_cache_usage_perc gpu_cache_usage_perc",
         "host_kv_usage": "cpu_kv_cache_usage_perc",
         # The prefix_cache counters take a request again at each step that it waits, so they come last.
@@ -54,6 +57,7 @@ TABLE: dict[str, dict[str, str]] = {
         "running": "num_running_reqs",
         "waiting": "num_queue_reqs+num_prefill_bootstrap_queue_reqs+num_decode_prealloc_queue_reqs"
         "+num_decode_transfer_queue_reqs",
+        "deferred": "num_prefill_bootstrap_queue_reqs+num_decode_transfer_queue_reqs",
         "kv_usage": "token_usage",
         "kv_tokens": "max_total_num_tokens",
         "host_used": "hicache_host_used_tokens",
@@ -92,8 +96,9 @@ TABLE: dict[str, dict[str, str]] = {
         "accepted_tokens": "spec_decode_accepted_tokens_total",
     },
     "atom": {
-        "running": "requests_running",
-        "waiting": "requests_waiting",
+        "running": "scheduler_requests{state=running} requests_running",
+        "waiting": "scheduler_requests{state=waiting|waiting_kv} requests_waiting",
+        "deferred": "scheduler_requests{state=waiting_kv} requests_parked_kv_load",
         "kv_usage": "kv_cache_usage_ratio",
         "prefix_queries": "prefix_cache_full_tokens_total",
         "gpu_hits": "prefix_cache_cached_tokens_total",
@@ -114,47 +119,69 @@ TABLE: dict[str, dict[str, str]] = {
         "generated_tokens": "tokens_predicted_total",
     },
     "dynamo": {
-        "running": "active_requests inflight_requests",
-        "waiting": "router_queue_pending_requests",  # queued_requests also counts those in prefill
-        "prefix_queries": "input_sequence_tokens_sum",
-        "gpu_hits": "cached_tokens_sum",
-        "hit_reports": "cached_tokens_count",
-        "prompt_tokens": "input_sequence_tokens_sum",
-        "generated_tokens": "output_tokens_total",
+        "running": "frontend_active_requests frontend_inflight_requests",
+        "waiting": "frontend_router_queue_pending_requests",  # queued_requests also counts those in prefill
+        "prefix_queries": "frontend_input_sequence_tokens_sum",
+        "gpu_hits": "frontend_cached_tokens_sum",
+        "hit_reports": "frontend_cached_tokens_count",
+        "prompt_tokens": "frontend_input_sequence_tokens_sum",
+        "generated_tokens": "frontend_output_tokens_total",
     },
     "dynamo-worker": {
-        "running": "inflight_requests{dynamo_endpoint=generate}",
-        "kv_usage": "gpu_cache_usage_percent",
+        "running": "component_inflight_requests{dynamo_endpoint=generate}",
+        "kv_usage": "component_gpu_cache_usage_percent",
     },
+    "vllm-router": {"waiting": "router_agent_aware_rank_queue_size"},
 }
-TIMINGS: dict[str, dict[str, str]] = {
+HISTOGRAMS: dict[str, dict[str, str]] = {
     "vllm": {
         "ttft": "time_to_first_token_seconds",
-        "queue": "request_queue_time_seconds",
+        "queue": "request_queue_time_seconds",  # On a decode worker it holds the transfer.
         "prefill": "request_prefill_time_seconds",
+        "transfer": "nixl_xfer_time_seconds mooncake_xfer_time_seconds",
+        "moved_bytes": "nixl_bytes_transferred mooncake_bytes_transferred",
         "step": "inter_token_latency_seconds",
     },
     "sglang": {
         "ttft": "time_to_first_token_seconds{is_streaming=true|}",  # its own health checks are not streamed
         "queue": "queue_time_seconds",
         "prefill": "per_stage_req_latency_seconds{stage=prefill_forward}",
-        "bootstrap": "per_stage_req_latency_seconds{stage=prefill_bootstrap}",
+        "bootstrap": "per_stage_req_latency_seconds{stage=prefill_bootstrap|decode_bootstrap}",
+        "handshake_ms": "kv_transfer_bootstrap_ms",  # the part of the bootstrap that is no wait for room
         "transfer": "per_stage_req_latency_seconds{stage=prefill_transfer_kv_cache}",
+        "transfer_ms": "kv_transfer_latency_ms",
+        "moved_mb": "kv_transfer_total_mb",
         "step": "inter_token_latency_seconds",
     },
     "trtllm": {
         "ttft": "time_to_first_token_seconds",
         "queue": "request_queue_time_seconds",
         "prefill": "request_prefill_time_seconds",
+        "transfer": "kv_transfer_latency_seconds",  # only under Dynamo
+        "moved_bytes": "kv_transfer_bytes",
         "step": "time_per_output_token_seconds",
     },
-    "dynamo": {"ttft": "time_to_first_token_seconds", "step": "inter_token_latency_seconds"},
+    "atom": {
+        "ttft": "time_to_first_token_seconds",
+        "queue": "request_queue_time_seconds",
+        "prefill": "ttft_forward_to_output_seconds",
+        "transfer": "pd_kv_transfer_seconds",
+        "step": "inter_token_latency_seconds",
+    },
+    "dynamo": {
+        "ttft": "frontend_time_to_first_token_seconds",
+        "router_ms": "router_overhead_scheduling_ms",  # once for each worker that a request goes to
+        "render": "frontend_stage_duration_seconds{stage=preprocess} frontend_tokenize_seconds",
+        "handover": "component_router_kv_transfer_estimated_latency_seconds",  # from prefill's end to the first token
+        "step": "frontend_inter_token_latency_seconds",
+    },
+    "vllm-router": {"router": "router_agent_aware_queue_wait_seconds"},
 }
-"""Histograms of seconds. Each gives `TABLE` two quantities, such as `queue_sum` and `queue_count`."""
-for _engine, _histograms in TIMINGS.items():
-    for _timing, _histogram in _histograms.items():
-        _name, _brace, _labels = _histogram.partition("{")
-        TABLE[_engine] |= {f"{_timing}_{part}": f"{_name}_{part}{_brace}{_labels}" for part in ("sum", "count")}
+"""In seconds, unless the name has a unit. Each gives `TABLE` two quantities, such as `queue_sum` and `queue_count`."""
+for _engine, _histograms in HISTOGRAMS.items():
+    for _quantity, _cell in _histograms.items():
+        for _part in ("sum", "count"):
+            TABLE[_engine][f"{_quantity}_{_part}"] = re.sub(r"(?<!\S)\w+", rf"\g<0>_{_part}", _cell)
 RANK_LABELS = ("dp_rank", "engine")
 COPY_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank", "attn_tp_rank", "attn_cp_rank", "pid")
 """Series that differ only in these labels report the same scheduler."""
@@ -242,6 +269,8 @@ def map_series(series: Sequence[Series]) -> SeriesMap:
                 if kept and quantity not in series_map.parts:
                     series_map.engine = series_map.engine or engine
                     series_map.parts[quantity] = _ranks(series, kept)
+    if series_map.engine in ROUTERS:  # Their labels name the workers that they route to.
+        series_map.role = None if series_map.engine == "dynamo" else "frontend"
     return series_map
 
 

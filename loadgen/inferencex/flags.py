@@ -40,6 +40,7 @@ LISTS = {"--url -u": "url", "--server-metrics": "metrics", "--extra-inputs": "ex
 SWITCHES = {
     "--apply-chat-template": "apply_chat_template",
     "--no-server-metrics": "no_metrics",
+    "--server-profiler": "server_profiler",
     "--unsafe-override": "unsafe",
 }
 FIXED = {

@@ -85,6 +85,8 @@ class RunOptions(WorkloadOptions, total=False):
     model_prefix: str | None
     golden_dir: Place | None
     canary: bool
+    server_profiler: bool
+    profiler_window: Sequence[Time] | str | None
     power: bool | Texts
     until_ci: Share | None
     prometheus_port: int | None

@@ -55,6 +55,13 @@ def _power(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(v.listed(source)(value)))
 
 
+def _window(value: Any) -> tuple[float, float]:
+    ends = v.listed(v.seconds)(value)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError(f"{value!r} is not two rising times, such as 60,65")
+    return ends[0], ends[1]
+
+
 def split_role(item: Any) -> tuple[str | None, str]:
     if found := re.fullmatch(r"(\w+)=(.*)", str(item).strip()):
         return v.choice(*ROLES)(found[1]), v.url(found[2])
@@ -203,6 +210,9 @@ class Plan:
     golden_dir: str | None = option("engines", None, v.text, "DIR", "more curves, ours or InferenceX's", PATH)
     canary: bool = option("engines", False, v.switch, "", "check under load that known answers stay right",
         WORKLOAD | LOCKED)
+    server_profiler: bool = option("engines", False, v.switch, "", "run the engines' profilers while measuring", LOCKED)
+    profiler_window: tuple[float, float] | None = option("engines", None, _window, "FROM,TO",
+        "profile only between these times of the measurement, such as 10m,605s")
 
     out: str | None = option("results", None, v.text, "DIR", "the run folder (default: runs/<date>-<time>)",
         COMMON | PREDICTED | RESUMABLE)
@@ -301,6 +311,8 @@ def make_plan(**options: Any) -> Plan:
         raise InputError("--https-proxy needs an https --url")
     if plan.isl is not None and plan.shared_prefix >= plan.isl:
         raise InputError("--shared-prefix must be less than --isl")
+    if plan.profiler_window and plan.profiler_window[0] >= plan.duration:
+        raise InputError("--profiler-window begins after --duration has ended")
     if plan.tools and plan.endpoint == "completions":
         raise InputError("--tools needs --endpoint chat, messages or responses")
     ours = {"messages", "prompt", "stream", *_PROMPT_FIELDS.get(plan.endpoint, ()), *(["tools"] if plan.tools else [])}

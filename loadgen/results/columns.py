@@ -10,7 +10,7 @@ from loadgen.results.figures.latency import METRICS
 from loadgen.results.folder.table import Floats
 
 Columns = dict[str, list[Any]]
-TEXTS = ("request_id", "session", "trace", "stream", "outcome", "error")
+TEXTS = ("request_id", "traceparent", "session", "trace", "stream", "outcome", "error")
 COUNTS = ("lane", "turn", "input_tokens", "cached_tokens", "output_tokens")
 
 

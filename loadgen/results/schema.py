@@ -5,7 +5,7 @@ from typing import TypedDict
 from loadgen.base.reasons import Code
 from loadgen.engines.identity import Server
 from loadgen.plan.shape import LatencyFrom
-from loadgen.results.diagnosis.schema import LimitedBy, SlowRequest, StepTime, TtftPart
+from loadgen.results.diagnosis.schema import LimitedBy, Outage, SlowRequest, StepTime, TtftPart
 from loadgen.results.figures.schema import (
     AcceptanceFigures,
     CacheFigures,
@@ -58,6 +58,7 @@ class RunFigures(TypedDict):
     cache: CacheFigures
     acceptance: AcceptanceFigures
     engines: EngineFigures
+    outages: list[Outage]  # in the order of time
     client: ClientAudit
     slowest: dict[str, list[SlowRequest]]  # by metric, the slowest first
     canary: CanaryFigures | None

@@ -7,6 +7,8 @@ import numpy as np
 from loadgen.base.model import Outcome
 from loadgen.engines.identity import Server
 from loadgen.results.diagnosis.limited_by import limited_by
+from loadgen.results.diagnosis.outages import outages
+from loadgen.results.diagnosis.remedies import RunOrigin
 from loadgen.results.diagnosis.slowest import Requests, workers_of
 from loadgen.results.diagnosis.ttft_split import prefill_rate, split_ttft, step_times
 from loadgen.results.evidence import Evidence
@@ -46,7 +48,7 @@ def summarize(run: Evidence) -> Summary:
         "official": not unofficial,
         "unofficial_reasons": list(unofficial),
         "unofficial_explanations": unofficial,
-        "limited_by": limited_by(run.figures),
+        "limited_by": limited_by(run.figures, RunOrigin(run.folder.plan, run.folder.path)),
         "warnings": warnings(run),
         **run.figures,
         "sources": by_source(run, measure, valid=not invalid),
@@ -89,7 +91,8 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
     )  # first, as it infers the workers' roles
     cached, miss_causes = cache.summarize(table, ok_mask, engines)
     requests = Requests(ok, latencies, miss_causes, workers_of(ok, engines, plan.affinity))
-    lengths, split = tokens.lengths(ok), split_ttft(described["ttft"]["mean"], workers, engines)
+    backlog_s = float(np.mean(ok["sent"] - ok["start"])) if len(ok) and shape.latency_from == "due" else None
+    lengths, split = tokens.lengths(ok), split_ttft(described["ttft"]["mean"], workers, engines, len(ok), backlog_s)
     uncached = None if cached["actual_hit"] is None else (1 - cached["actual_hit"]) * (lengths["input"]["mean"] or 0)
     rates = tokens.throughput(ok, plan.gpus, frozen_until_s, lost_share(lanes), "throughput" not in void)
     figures: RunFigures = {
@@ -121,6 +124,7 @@ def measure(folder: RunFolder, workers: list[WorkerView]) -> Evidence:
         "cache": cached,
         "acceptance": acceptance.summarize(golden, workers, engines["totals"], ok),
         "engines": engines,
+        "outages": outages(workers, measured, counts_cached=cached["source"] == "usage"),
         "client": client_error.audit(client, measured, ok, lanes),
         "slowest": requests.slowest(),
         "canary": canary.summarize(folder.events) if plan.canary and not golden else None,

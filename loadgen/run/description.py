@@ -6,10 +6,19 @@ from loadgen.base.clock import epoch_ns
 from loadgen.base.version import __version__
 from loadgen.plan.options import Plan
 from loadgen.plan.shape import LoadShape
-from loadgen.results.folder.info import CalibrationInfo, HostInfo, RunInfo, SetupInfo, TokenizerInfo, TracesInfo
+from loadgen.results.folder.info import (
+    BodyInfo,
+    CalibrationInfo,
+    HostInfo,
+    RunInfo,
+    SetupInfo,
+    TokenizerInfo,
+    TracesInfo,
+)
 from loadgen.run.inputs import Inputs
 from loadgen.run.preflight.setup import Setup
 from loadgen.run.process.limits import usable_cores
+from loadgen.workload.prompt.agent import AgentBodies
 
 
 def describe_run(plan: Plan, inputs: Inputs) -> RunInfo:
@@ -48,3 +57,12 @@ def describe_setup(plan: Plan, setup: Setup, shape: LoadShape, traces_digest: st
         ),
         latency_from=shape.latency_from,
     )
+
+
+def describe_bodies(setup: Setup) -> BodyInfo:
+    bodies, costs = setup.bodies, tuple[int, ...]()
+    if isinstance(bodies, AgentBodies):
+        costs = (bodies.costs.definitions, bodies.costs.definitions_with_system, *bodies.costs.calls)
+    template, bos = setup.prompt_format.template, setup.prompt_format.drop_prefix
+    now = None if template is None else template.now
+    return BodyInfo(bodies.endpoint.only_max_tokens, bodies.limits.no_system, bos, costs, now)

@@ -13,6 +13,7 @@ from loadgen.plan.options import Plan
 from loadgen.plan.shape import LoadShape
 from loadgen.plan.values import server_root
 from loadgen.run.preflight.setup import corpus_text
+from loadgen.run.profilers import nsys_script
 from loadgen.workload.corpus import Corpus
 from loadgen.workload.mix import corpus_for
 from loadgen.workload.prompt.format import named_files
@@ -37,6 +38,7 @@ def read_inputs(plan: Plan, console: Console) -> Inputs:
     golden = _golden_point(plan, console)
     if plan.power:
         check_sources(plan.power)
+    nsys_script(plan, os.environ)  # refuses a hook that is not there
     workers = named_workers(plan.metrics, os.environ if plan.url else {})
     if not workers and len(plan.urls) > 1:
         workers = [worker_at(server_root(url)) for url in plan.urls]

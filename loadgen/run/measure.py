@@ -18,6 +18,7 @@ from loadgen.load.schedule.shard_control import Measure, Order, PlayWarmTurns, S
 from loadgen.run.journal import Journal
 from loadgen.run.live import Live
 from loadgen.run.process.channel import Closed, Unwritable
+from loadgen.run.profilers import Profilers
 from loadgen.run.scraper.link import ScraperLink
 from loadgen.run.shard.assignment import Assignment
 from loadgen.run.shard.messages import (
@@ -65,6 +66,8 @@ class Measurement:
         self.live = Live(journal.folder.info.shape, keep_all=assignment.plan.until_ci is not None)
         self.panel: Panel | None = None
         self.phase_log: PhaseLog | None = None
+        self.profilers: Profilers | None = None
+        self._opening: asyncio.Task[None] | None = None
         self._began = self._next_update = self._next_ci_check = monotonic()
         self._measuring = False
         self._watchdog = Watchdog(len(links), monotonic())
@@ -100,6 +103,8 @@ class Measurement:
     def stop(self, code: Code, reason: str, grace_s: float = 0) -> None:
         self._journal.stop(code, reason)
         self.control.stop(code, reason, grace_s)
+        if self._opening is not None:
+            self._opening.cancel()
         if code in ("cancelled", "time_limit"):
             self._watchdog.hurry()
 
@@ -165,6 +170,8 @@ class Measurement:
             elif isinstance(order, StopSending):
                 self._watchdog.expect_end(order.grace_ns / NS_PER_S)
             elif isinstance(order, Measure):
+                if not await self._open_profilers():
+                    continue
                 await self._scraper.sample_now()
                 self._watchdog.expect_end(self._plan.duration + self._plan.grace)
                 self._check_tokens()
@@ -172,10 +179,33 @@ class Measurement:
                 self._console.announce(f"measuring for up to {self._plan.duration:g} s")
                 self._began, self._measuring = monotonic(), True
                 self._next_ci_check = self._began + min(LEAST_S, LEAST_SHARE_OF_DURATION * self._plan.duration)
+                if self.profilers and (window := self._plan.profiler_window):
+                    self._tasks.append(asyncio.create_task(self._profile_between(self.profilers, *window)))
                 if self._beside is not None:
                     self._tasks.append(asyncio.create_task(self._beside(self)))
             for link in self._links:
                 link.channel.send(order)
+
+    async def _open_profilers(self) -> bool:
+        """Before the clock starts, since it can take minutes. Gives whether the run is still to be measured."""
+        if not self.profilers or self._plan.profiler_window:
+            return True
+        if not self.control.stopped:
+            self._console.say("starting the profilers")
+            self._opening = asyncio.create_task(self._start(self.profilers))
+            self._tasks.append(self._opening)
+            await asyncio.wait([self._opening])
+        return not self.control.stopped
+
+    async def _start(self, profilers: Profilers) -> None:
+        if (cause := await profilers.start()) is not None:
+            self.stop("profiler", cause)
+
+    async def _profile_between(self, profilers: Profilers, from_s: float, to_s: float) -> None:
+        await asyncio.sleep(from_s)
+        await self._start(profilers)
+        await asyncio.sleep(to_s - from_s)  # A slow start does not shorten the profile.
+        profilers.stop()
 
     def _tick(self) -> None:
         self._timeline.fire()

@@ -22,7 +22,7 @@ from loadgen.load.client.pages import Fetcher
 from loadgen.plan.options import Plan
 from loadgen.results.folder.folder import Folder
 from loadgen.results.folder.info import SetupInfo
-from loadgen.run.description import describe_run, describe_setup
+from loadgen.run.description import describe_bodies, describe_run, describe_setup
 from loadgen.run.inputs import Inputs
 from loadgen.run.journal import Journal
 from loadgen.run.live import PinWatch
@@ -31,11 +31,12 @@ from loadgen.run.preflight.canary import Canary, CanaryResult
 from loadgen.run.preflight.flush import flush
 from loadgen.run.preflight.probes import Prober
 from loadgen.run.preflight.readiness import wait_for_health
-from loadgen.run.preflight.servers import describe_servers, ranks_to_pin
+from loadgen.run.preflight.servers import describe_servers, rank_pinning
 from loadgen.run.preflight.setup import Setup
 from loadgen.run.process.channel import Closed, Unwritable
 from loadgen.run.process.limits import processes_for
 from loadgen.run.process.threads import in_thread
+from loadgen.run.profilers import Profilers
 from loadgen.run.scraper.link import ScraperLink
 from loadgen.run.scraper.messages import FromScraper, NoPower, ScrapeOrder, WorkersFound, WorkerTotals
 from loadgen.run.setup_cache import Prepared, SetupCache
@@ -87,7 +88,7 @@ class Replay:
         self._found: asyncio.Future[WorkersFound] = asyncio.get_running_loop().create_future()
         self._readying: asyncio.Task[_Ready] | None = None
         self._measurement: Measurement | None = None
-        self._interrupted = self._loading = False
+        self._interrupted = self._loading = self._ended = False
 
     async def run(self, server_exit: asyncio.Task[None] | None = None) -> None:
         """`server_exit` ends, after interrupting this run, if a server that we started has exited."""
@@ -111,13 +112,19 @@ class Replay:
         await scraper.sample_now(last=True)
         journal.folder.release_reserve()
         journal.event("end", contents=journal.folder.contents())
+        self._ended = True
+        await self._close_profilers()  # It can take minutes, which are no part of the run.
+
+    async def _close_profilers(self) -> None:
+        if self._measurement is not None and (profilers := self._measurement.profilers):
+            await self._with_progress(profilers.close(lambda: self._interrupted), "the profilers to write their files")
 
     def interrupt(self, stop: Stop) -> None:
         """End at once, because the job does."""
         self._interrupted = True
         if self._measurement is not None and self._loading:
             self._measurement.stop(*stop)
-        elif self._readying is not None:
+        elif self._readying is not None and not self._ended:
             self._journal.stop(*stop)
             self._readying.cancel()
 
@@ -132,8 +139,8 @@ class Replay:
         prepared, servers = await self._prepare(models)
         setup = prepared.setup
         journal.describe(servers=servers)
-        ranks = ranks_to_pin(servers) if "rank" in plan.affinity else 1
-        journal.describe(setup=describe_setup(plan, setup, self._shape))
+        pinning = rank_pinning(plan, servers)
+        journal.describe(setup=describe_setup(plan, setup, self._shape), bodies=describe_bodies(setup), pinning=pinning)
         self._resources.check_setup(journal.folder.info.setup)
         for text in setup.warnings:
             journal.warn(text)
@@ -151,7 +158,7 @@ class Replay:
         if plan.shuffle:  # A system message comes before the session's marker, so its text must be new too.
             bodies = replace(bodies, seed=self._nonce)
         folder, arrivals = journal.folder.path.absolute(), setup.corpus.arrivals(order)
-        assignment = Assignment(plan, url, folder, bodies, self._nonce, len(order), arrivals, ranks)
+        assignment = Assignment(plan, url, folder, bodies, self._nonce, len(order), arrivals, pinning)
         return _Ready(prepared, assignment, links[: min(plan.conc, plan.requests or plan.conc, processes)])
 
     async def _prepare(self, models: list[Served]) -> tuple[Prepared, list[Server]]:
@@ -205,6 +212,7 @@ class Replay:
         patrol = None if prepared.canary is None or not self._plan.canary else partial(self._patrol, prepared.canary)
         measurement = Measurement(assignment, links, prepared.traces, resources.scraper, journal, self._console, patrol)
         self._measurement, resources.shards.listener = measurement, measurement.hear
+        measurement.profilers = Profilers(self._plan, journal.folder.info.servers, journal)
         if resources.logs_phases:
             measurement.phase_log = PhaseLog(journal.folder.path, self._plan, self._console.say)
         prepared.digest.add_done_callback(partial(self._note_digest, setup))

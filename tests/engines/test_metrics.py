@@ -18,7 +18,8 @@ CAPTURES = {
     "llama.cpp/metrics.txt": IDLE | {"computed_tokens": 172, "generated_tokens": 24},
     "dynamo/metrics.txt": IDLE
     | {"prefix_queries": 2373, "gpu_hits": 128, "hit_reports": 3, "prompt_tokens": 2373, "generated_tokens": 6185}
-    | {"ttft_count": 3, "ttft_sum": 0.107386091, "step_count": 6182, "step_sum": 37.10153107600001},
+    | {"ttft_count": 3, "ttft_sum": 0.107386091, "step_count": 6182, "step_sum": 37.10153107600001}
+    | {"handover_count": 0, "handover_sum": 0, "render_count": 4, "render_sum": 0.034004068},
     "dynamo/worker_metrics.txt": IDLE
     | {"kv_usage": 0, "preemptions": 0}
     | {"ttft_count": 1, "ttft_sum": 0.049548927, "step_count": 6160, "step_sum": 36.97592550700003},

@@ -7,10 +7,12 @@ from loadgen.load.schedule.session import Dispatch
 
 
 class PromptSize(NamedTuple):
-    """What a record needs of a prompt, which is gone by the time that the reply ends."""
+    """What a record needs of a request, which is gone by the time that the reply ends."""
 
     input_tokens: int | None = None
     system_tokens: int = 0
+    body_bytes: int | None = None
+    traceparent: str = ""
 
 
 def record_of(
@@ -39,6 +41,8 @@ def record_of(
         planned_input_tokens=prompt.input_tokens,
         planned_output_tokens=dispatch.max_tokens,
         system_tokens=prompt.system_tokens,
+        body_bytes=prompt.body_bytes,
+        traceparent=prompt.traceparent,
         block_size=session.trace.block_size,
         hit_blocks=turn.hit_blocks,
         total_blocks=turn.total_blocks,

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from loadgen.base.units import duration, number, percent
 from loadgen.engines.identity import SettingValue
 from loadgen.results.comparison.schema import ChangedSetting, ComparisonPoint, EvidenceRow, Explanation
-from loadgen.results.diagnosis.limited_by import cause_of, part_s, recomputed
+from loadgen.results.diagnosis.limited_by import cause_of, part_s, queue_code, recomputed
 from loadgen.results.diagnosis.schema import Cause, LimitCode, TtftPart
 from loadgen.results.evidence import NOTICEABLE_LOSS
 from loadgen.results.figures.schema import GaugeName
@@ -25,10 +25,16 @@ CACHE_LOSSES: dict[LimitCode, str] = {
     "no_prefix_cache": "the lack of a prefix cache",
 }
 STAGES: dict[TtftPart, tuple[LimitCode, str]] = {
+    "backlog": ("backlog", "the cap on sessions in flight"),
     "outside": ("network", "the network or router"),
+    "router": ("router", "the router's queue"),
     "frontend": ("frontend", "the frontend"),
     "queue": ("queueing", "queueing"),
+    "decode_frontend": ("frontend", "the decode worker's frontend"),
     "transfer": ("transfer", "KV transfer"),
+    "decode_queue": ("decode_queue", "a decode worker with no room"),
+    "first_step": ("first_step", "the decode worker's first step"),
+    "unplaced": ("unknown", "time that cannot be placed"),
 }
 CHANCE_SETTINGS = ("seed", "port", "_id", "host", "_ip", "addr", "time", "throughput", "hash")
 """Endings of the names of settings that differ between any two starts of one engine."""
@@ -76,9 +82,16 @@ def _faults(summary: Summary) -> dict[LimitCode, Cause]:
     faults: dict[LimitCode, Cause] = {}
     for each in (limit, *limit["others"]):
         if each["code"] in FAULTS:
-            cause = Cause(code=each["code"], reason=each["reason"], cost_s=each["cost_s"], remedy=each["remedy"])
-            faults.setdefault(each["code"], cause)
+            faults.setdefault(each["code"], _cause(summary, each["code"], each["reason"], each["cost_s"]))
     return faults
+
+
+def _cause(summary: Summary, code: LimitCode, reason: str, cost_s: float | None) -> Cause:
+    """With the run's own remedy if it has one, since that was chosen with the server's command at hand."""
+    limit = summary["limited_by"]
+    own = next((each for each in (limit, *limit["others"]) if each["code"] == code), None)
+    own = own or cause_of(summary, code, reason)
+    return {"code": code, "reason": reason, "cost_s": cost_s, "remedy": own["remedy"], "ab_command": own["ab_command"]}
 
 
 def _cache_losses(slow: Summary, fast: Summary) -> Iterator[Cause]:
@@ -87,23 +100,27 @@ def _cache_losses(slow: Summary, fast: Summary) -> Iterator[Cause]:
         if share - before.get(code, 0) > NOTICEABLE_LOSS:
             hits = " against ".join(percent(side["cache"]["actual_hit"]) for side in (slow, fast))
             cost_s = max(0, part_s(slow, "prefill") - part_s(fast, "prefill"))
-            yield cause_of(slow, code, f"{CACHE_LOSSES[code]} (a cache hit of {hits})", cost_s or None)
+            yield _cause(slow, code, f"{CACHE_LOSSES[code]} (a cache hit of {hits})", cost_s or None)
 
 
 def _stages(slow: Summary, fast: Summary, cache_lost: bool) -> Iterator[Cause]:
     """A lost cache explains a longer prefill. A longer step explains as much again in the queue and in prefill."""
     least_s = LEAST_OF_CHANGE * abs((slow["ttft_s"]["mean"] or 0) - (fast["ttft_s"]["mean"] or 0))
     longer_step_s = _step_s(slow) - _step_s(fast)
-    stages = STAGES if cache_lost else {**STAGES, "prefill": ("prefill", "prefill")}
+    stages = dict(STAGES)
+    if not cache_lost:
+        stages["prefill"] = "prefill", "prefill"
+        if queue_code(slow) == "kv_full":
+            stages["queue"] = "kv_full", "a full KV cache"
     for part, (code, name) in stages.items():
         slow_s, fast_s = part_s(slow, part), part_s(fast, part)
-        explained_s = STEPS_A_STAGE * longer_step_s if part in ("queue", "prefill") else 0
+        explained_s = STEPS_A_STAGE * longer_step_s if part in ("queue", "prefill", "first_step") else 0
         if slow_s > LEAST_GROWTH * fast_s and slow_s - fast_s > max(least_s, explained_s):
             evidence = f"{duration(slow_s)} of TTFT against {duration(fast_s)}"
             if part == "prefill" and slow["prefill_tokens_per_s"] and fast["prefill_tokens_per_s"]:
                 rates = " against ".join(number(side["prefill_tokens_per_s"]) for side in (slow, fast))
                 evidence += f", at {rates} uncached tok/s"
-            yield cause_of(slow, code, f"{name} ({evidence})", slow_s - fast_s)
+            yield _cause(slow, code, f"{name} ({evidence})", slow_s - fast_s)
 
 
 def _step_s(summary: Summary) -> float:
@@ -126,7 +143,7 @@ def _decode(slow: Summary, fast: Summary, prefill_grew: bool) -> Iterator[Cause]
     elif slow_batch >= SAME_BATCH * fast_batch:
         evidence += f", in batches of {slow_batch:.1f} against {fast_batch:.1f}"
     cost_s = (slow_s - fast_s) * (slow["tokens"]["output"]["mean"] or 0)
-    yield cause_of(slow, "decode", f"decode ({evidence})", cost_s)
+    yield _cause(slow, "decode", f"decode ({evidence})", cost_s)
 
 
 def _gauge(summary: Summary, name: GaugeName) -> float | None:

@@ -9,7 +9,12 @@ LimitCode = Literal[
     "no_prefix_cache",
     "eviction",
     "routing",
+    "backlog",
+    "router",
     "queueing",
+    "kv_full",
+    "decode_queue",
+    "first_step",
     "frontend",
     "prefill",
     "decode",
@@ -20,7 +25,21 @@ LimitCode = Literal[
 ]
 
 
-TtftPart = Literal["outside", "frontend", "queue", "prefill", "transfer"]
+TtftPart = Literal[
+    "backlog",
+    "outside",
+    "router",
+    "frontend",
+    "queue",
+    "prefill",
+    "decode_frontend",
+    "transfer",
+    "decode_queue",
+    "first_step",
+    "unplaced",
+]
+"""In the order in which a request passes them. docs/diagnosis.md says what each is."""
+AFTER_PREFILL: tuple[TtftPart, ...] = ("decode_frontend", "transfer", "decode_queue", "first_step")
 
 
 class StepTime(TypedDict):
@@ -35,6 +54,7 @@ class SlowRequest(TypedDict):
     """One of the slowest successful requests."""
 
     request_id: str
+    traceparent: str | None  # the header, by which the engines' spans are found
     session: str
     trace: str
     stream: str
@@ -50,6 +70,19 @@ class SlowRequest(TypedDict):
     worker: str | None  # where only one can have served it
 
 
+class Outage(TypedDict):
+    """A worker's death or restart. Times count from the start of the measurement."""
+
+    url: str
+    role: str | None
+    at_s: float
+    back_s: float | None  # when it answered again
+    restarted: bool  # a new process did
+    lost_requests: int
+    recovery_s: float | None  # from the death until latency was as before; None if that was not seen
+    prefilled_again_tokens: int | None  # None unless the server counts cached tokens for each request
+
+
 class Cause(TypedDict):
     """Something that kept the run from doing better."""
 
@@ -57,6 +90,7 @@ class Cause(TypedDict):
     reason: str  # with its evidence
     cost_s: float | None  # of the mean request's latency
     remedy: str | None  # one thing to try
+    ab_command: str | None  # tests the remedy, if loadgen started the server and flags can apply it
 
 
 class LimitedBy(Cause):

@@ -35,6 +35,7 @@ class Requests(NamedTuple):
 
         return {
             "request_id": text("request_id"),
+            "traceparent": text("traceparent") or None,
             "session": text("session"),
             "trace": text("trace"),
             "stream": text("stream"),
@@ -65,7 +66,7 @@ def workers_of(ok: Table, engines: EngineFigures, affinity: tuple[str, ...]) -> 
     unscraped = any(check["verdict"] == "fewer" for check in engines["cross_check"].values())
     if len(workers) != 1 or unscraped or workers[0]["engine"] in (None, "dynamo") or workers[0]["mixed_processes"]:
         return [None] * len(ok)
-    name, ranks = Worker(workers[0]["url"]).base, len(workers[0]["ranks"])
+    name, ranks = Worker(workers[0]["url"]).base, workers[0]["rank_count"]
     if ranks > 1 and "rank" in affinity and not np.isnan(ok["lane"]).any():
         return [f"{name} rank {lane % ranks:.0f}" for lane in ok["lane"].tolist()]
     return [name] * len(ok)

@@ -35,8 +35,7 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> tuple[Cach
     unknown: list[str | None] = [None] * len(ok)
     if not size.sum():
         return result, unknown
-    block = ok["block_size"] * size / np.fmax(1, ok["planned_input_tokens"])  # in the server's tokens
-    reusable = np.minimum(size, ok["reusable_blocks"] * block)
+    block, reusable = _block_tokens(ok), _reusable_tokens(ok)
     framed = np.clip(ok["framed_blocks"] * block, reusable, size)
     ideal = np.clip(ok["hit_blocks"] * block, framed, size)
     per_request = not (np.isnan(ok["cached_tokens"]).all() or result["usage_counts_transfers"])
@@ -50,8 +49,7 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> tuple[Cach
     result["source"] = "usage" if per_request else "engines"
     if _unplanned(ok):
         return result, unknown
-    slack = ROUNDING_BLOCKS * np.maximum(64, ok["block_size"])
-    missed = np.where(reusable - cached > slack, reusable - cached, 0)
+    slack, missed = _slack_tokens(ok), missed_tokens(ok, cached)
     earlier = _earlier_turns(table)[:, ok_mask]
     stale = _stale(table, earlier, cached, slack) & (missed > 0) & per_request
     scattered = bool(stale.sum() >= 3 and stale.sum() >= SCATTERED * (missed > 0).sum())
@@ -83,6 +81,25 @@ def summarize(table: Table, ok_mask: Mask, engines: EngineFigures) -> tuple[Cach
     causes = list(by_request)
     largest = np.argmax(list(by_request.values()), axis=0).tolist()
     return result, [causes[index] if misses else None for index, misses in zip(largest, size > cached, strict=True)]
+
+
+def missed_tokens(table: Table, cached: Floats | None = None) -> Floats:
+    """Of each prompt, those that this run had sent before and that were computed again."""
+    missed = _reusable_tokens(table) - (np.nan_to_num(table["cached_tokens"]) if cached is None else cached)
+    return np.where(missed > _slack_tokens(table), missed, 0)
+
+
+def _block_tokens(table: Table) -> Floats:
+    """In the server's tokens."""
+    return table["block_size"] * np.nan_to_num(table["input_tokens"]) / np.fmax(1, table["planned_input_tokens"])
+
+
+def _reusable_tokens(table: Table) -> Floats:
+    return np.minimum(np.nan_to_num(table["input_tokens"]), table["reusable_blocks"] * _block_tokens(table))
+
+
+def _slack_tokens(table: Table) -> Floats:
+    return ROUNDING_BLOCKS * np.maximum(64, table["block_size"])
 
 
 def uncached_tokens(ok: Table) -> tuple[Floats, bool]:
@@ -162,7 +179,7 @@ def _blame(
 ) -> tuple[Mask, Mask]:
     """Which requests lost their reusable tokens to eviction, and which to routing."""
     workers = _cache_holders(engines)
-    caches = sum(max(1, len(worker["ranks"])) for worker in workers)
+    caches = sum(worker["rank_count"] for worker in workers)
     unscraped = any(check["verdict"] == "fewer" for check in engines["cross_check"].values())
     alone = caches == 1 and not unscraped and not any(worker["mixed_processes"] for worker in workers)
     capacities = [_capacity_tokens(worker) for worker in workers]

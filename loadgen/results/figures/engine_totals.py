@@ -51,8 +51,9 @@ def _infer_roles(workers: list[WorkerView], during: Table) -> None:
         for worker in unknown:
             worker.inferred_role = "prefill" if worker in prefill else "decode"
     elif any(worker.role == "prefill" for worker in workers):  # Dynamo names only that role
-        for worker in unknown:
-            worker.inferred_role = "decode"
+        for worker in workers:
+            if worker.role is None and worker.mapping.engine not in (None, "dynamo"):
+                worker.inferred_role = "decode"
 
 
 def _counting(workers: list[WorkerView], counter: CounterName) -> list[WorkerView]:

@@ -21,7 +21,7 @@ CounterName = Literal[
     "accepted_tokens",
     "decode_steps",
 ]
-GaugeName = Literal["running", "waiting", "kv_usage", "host_kv_usage"]
+GaugeName = Literal["running", "waiting", "deferred", "kv_usage", "host_kv_usage"]
 
 
 # What the client saw
@@ -208,6 +208,7 @@ class EngineLoad(EngineCounters, total=False):
 
     running: GaugeRange | None
     waiting: GaugeRange | None
+    deferred: GaugeRange | None  # those of the waiting whose KV is on its way, or waits for another worker
     kv_usage: GaugeRange | None
     host_kv_usage: GaugeRange | None
     hit_rate: float | None
@@ -222,6 +223,14 @@ class MetricsGap(TypedDict):
     cause: str  # of the last
 
 
+class Room(TypedDict):
+    """How a rank of a worker usually stood while requests were waiting for it."""
+
+    running: float | None
+    kv_usage: float | None
+    full: Literal["kv", "batch"] | None  # what had no room for one more request
+
+
 class WorkerFigures(EngineLoad):
     """One scraped metrics page."""
 
@@ -234,7 +243,13 @@ class WorkerFigures(EngineLoad):
     restarts: int
     mixed_processes: bool  # different processes answered in turn, so its counters give no figure
     ttft_s: float | None  # the mean, by the engine's own clock
+    prompt_s: float | None  # the mean time in its queue and in prefill
     step_s: float | None  # the mean time between a request's outputs
+    step_batch: float | None  # the requests of a rank in the mean step
+    step_slope_s: float | None  # what one more request adds to a step; None if the batch hardly varied
+    transfer_bytes_per_s: float | None  # of KV, within one transfer
+    room: Room | None  # None if no request was seen to wait
+    rank_count: int  # also where the page adds the ranks up
     capacity_tokens: int | None  # of one rank's KV cache
     host_capacity_tokens: int | None
     prefix_caching: bool | None

@@ -40,7 +40,7 @@ class Window:
     tracked: list[int] = field(default_factory=list)  # the positions in `series` of those that reports read
     times_s: list[float] = field(default_factory=list)
     gaps: list[MetricsGap] = field(default_factory=list)
-    restarts: int = 0
+    restarts_s: list[float] = field(default_factory=list)  # the first sample of each new process
     mixed: bool = False  # different processes answered in turn, as behind a load balancer
     seen: bool = False  # it gave a sample
 
@@ -75,7 +75,7 @@ class Window:
         if t <= 0:  # the last of these is the baseline
             self.increase, self._rows, self.times_s, self.gaps = np.where(np.isnan(values), np.nan, 0), [], [], []
         else:
-            self._add(values, origin_s)
+            self._add(values, t, origin_s)
         self._last = np.where(np.isnan(values), self._last, values)
         self._rows.append(np.where(self._cumulative, self.increase, values)[self.tracked])
         self.times_s.append(t)
@@ -90,13 +90,13 @@ class Window:
             self.mixed |= self._unexplained_drop
             self._unexplained_drop = True
 
-    def _add(self, values: Floats, origin_s: float) -> None:
+    def _add(self, values: Floats, t: float, origin_s: float) -> None:
         last, start = self._last, self._start
         restarted = bool((values < last - ROUNDING)[self._engine_counters].any())
         if start is not None:
             restarted |= bool(abs(values[start] - last[start]) > START_JITTER_S)
         if restarted:
-            self.restarts += 1
+            self.restarts_s.append(t)
             self._last = last = np.zeros(len(values))
         elif not self.seen and not (self._refused or (start is not None and values[start] > origin_s)):
             last = values  # it was there before we found it, so its counters hold earlier traffic

@@ -13,7 +13,8 @@ from loadgen.engines.discovery import Worker
 from loadgen.engines.identity import Server
 from loadgen.engines.metric_names import SeriesMap, map_series
 from loadgen.results.figures import stats
-from loadgen.results.figures.schema import CounterName, EngineLoad, GaugeName, GaugeRange, WorkerFigures
+from loadgen.results.figures.batches import QueueSamples, Steps, room_of
+from loadgen.results.figures.schema import CounterName, EngineLoad, GaugeName, GaugeRange, Room, WorkerFigures
 from loadgen.results.figures.windows import Window
 from loadgen.results.folder.table import Floats
 
@@ -83,6 +84,19 @@ class WorkerView:
         """Of one of the engine's histograms, over the window."""
         return mean_timing_s([self], timing)
 
+    @cached_property
+    def steps(self) -> Steps:
+        if len(self.matrix) < 2:
+            return Steps(*np.empty((3, 0)))
+        seconds, count = (np.diff(np.nan_to_num(self.over_time(f"step_{part}"))) for part in ("sum", "count"))
+        if self.mapping.engine != "vllm":  # The others take a sample for each token of a step.
+            count = count / (acceptance_length(self.counters) or 1)
+        running = self.over_time("running")
+        # A gauge can miss requests that came and went. The time between tokens that passed in a second cannot.
+        batch = np.fmax((running[:-1] + running[1:]) / 2, seconds / np.fmax(1e-3, np.diff(self.window.times_s)))
+        batch = np.fmax(1, batch / max(1, len(self.mapping.parts.get("running", ())), self.server["ranks"] or 0))
+        return Steps(batch[count > 0], seconds[count > 0], count[count > 0])
+
     def hit_tokens(self) -> float | None:
         return hit_tokens(self.mapping.engine, self.role, self.counters)
 
@@ -110,7 +124,8 @@ class WorkerView:
         return ranks
 
     def summary(self) -> WorkerFigures:
-        window = self.window
+        window, steps, prefill_s = self.window, self.steps, self.mean_s("prefill")
+        ranks = self.ranks() if window.seen else {}
         gauges: dict[str, GaugeRange | None] = {name: _gauge(self.over_time(name)) for name in GAUGE_NAMES}
         return {
             "url": window.url,
@@ -119,16 +134,51 @@ class WorkerView:
             "role_inferred": self.inferred_role is not None,
             "samples": len(window.times_s),
             "gaps": list(window.gaps),
-            "restarts": 0 if window.mixed else window.restarts,
+            "restarts": 0 if window.mixed else len(window.restarts_s),
             "mixed_processes": window.mixed,
             **self._load(self.counters, gauges, unknown_too=True),
             "ttft_s": self.mean_s("ttft"),
-            "step_s": self.mean_s("step"),
+            "prompt_s": self.mean_s("ttft") if prefill_s is None else prefill_s + (self.mean_s("queue") or 0),
+            "step_s": steps.mean_s,
+            "step_batch": steps.mean_batch,
+            "step_slope_s": steps.slope_s(),
+            "transfer_bytes_per_s": self._transfer_rate(),
+            "room": self._room(),
+            "rank_count": max(1, len(ranks), self.server["ranks"] or 0),
             "capacity_tokens": self.server["gpu_kv_tokens"],
             "host_capacity_tokens": self.server["host_kv_tokens"],
             "prefix_caching": self.server["prefix_caching"],
-            "ranks": self.ranks() if window.seen else {},
+            "ranks": ranks,
         }
+
+    def _transfer_rate(self) -> float | None:
+        totals = self.totals
+        moved = totals.get("moved_bytes_sum") or 2**20 * totals.get("moved_mb_sum", 0)
+        return stats.ratio(moved, totals.get("transfer_sum") or totals.get("transfer_ms_sum", 0) / 1000) or None
+
+    def _room(self) -> Room | None:
+        def of_ranks(quantity: str) -> Floats:
+            by_rank, total = self.mapping.by_rank(quantity, self.matrix), self.over_time(quantity)
+            return np.concatenate([by_rank.get(rank, total)[1:] for rank in self.mapping.parts["waiting"]])
+
+        if len(self.matrix) < 2 or "waiting" not in self.mapping.parts:
+            return None
+        counters, settings, totals = self.counters, self.server["settings"], self.totals
+        prompt_tokens = stats.ratio(counters.get("prompt_tokens", 0), counters.get("requests", 0))
+        limit = settings.get("scheduler.max_num_seqs") or settings.get("max_running_requests")
+        if isinstance(limit, int) and settings.get("enable_dp_attention"):
+            limit //= self.server["ranks"] or 1
+        return room_of(
+            QueueSamples(*map(of_ranks, QueueSamples._fields)),
+            prompt_share=stats.ratio(prompt_tokens or 0, self.server["gpu_kv_tokens"] or 0) or 0,
+            batch_limit=limit if isinstance(limit, int) else totals.get("max_running"),
+            mostly_decodes=self.role != "prefill" and not self._mostly_prefills(),
+        )
+
+    def _mostly_prefills(self) -> bool:
+        per_reply = stats.ratio(self.counters.get("generated_tokens", 0), self.counters.get("requests", 0)) or 1
+        step_s = (self.steps.mean_s or 0) / (acceptance_length(self.counters) or 1)
+        return (self.mean_s("prefill") or 0) > step_s * per_reply
 
     def _load(self, counters: Counts, gauges: dict[str, GaugeRange | None], unknown_too: bool) -> EngineLoad:
         load: EngineLoad = {}
@@ -146,8 +196,16 @@ class WorkerView:
 
 def mean_timing_s(workers: list[WorkerView], timing: str) -> float | None:
     """Over the requests of all these workers."""
-    counted = [worker.totals for worker in workers if worker.counters and f"{timing}_sum" in worker.totals]
-    return stats.ratio(*(sum(totals.get(f"{timing}_{part}", 0) for totals in counted) for part in ("sum", "count")))
+    return stats.ratio(*timing_totals(workers, timing))
+
+
+def timing_totals(workers: list[WorkerView], timing: str) -> tuple[float, float]:
+    """The seconds and the samples of a histogram, which an engine may keep in milliseconds."""
+    for name, unit_s in (timing, 1), (f"{timing}_ms", 1e-3):
+        if counted := [worker.totals for worker in workers if f"{name}_sum" in worker.totals]:
+            total, count = (sum(totals.get(f"{name}_{part}", 0) for totals in counted) for part in ("sum", "count"))
+            return total * unit_s, count
+    return 0, 0
 
 
 def _gauge(values: Floats) -> GaugeRange | None:

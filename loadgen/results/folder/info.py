@@ -58,6 +58,25 @@ class ImportInfo:
 
 
 @dataclass(frozen=True)
+class RankPinning:
+    """How `--affinity rank` names a data-parallel rank."""
+
+    ranks: int = 1
+    in_body: bool = False  # ATOM reads no header for it
+
+
+@dataclass(frozen=True)
+class BodyInfo:
+    """What shaped the bodies beside the plan and the files, so that `resend` can write them again."""
+
+    only_max_tokens: bool = False
+    no_system: bool = False
+    dropped_bos: str = ""
+    tool_costs: tuple[int, ...] = ()  # of the definitions without and with a system message, and then of each call
+    template_time: str | None = None  # what the chat template took for now
+
+
+@dataclass(frozen=True)
 class SetupInfo:
     """What the preflight settled. A run that stopped before it knows only whether it was simulated."""
 
@@ -97,6 +116,8 @@ class RunInfo:
     corpus_digest: str | None = None  # of the text of `--corpus`
     plan: Plan
     golden: Point | None = None
+    bodies: BodyInfo | None = None  # Release 0.1.0 did not store it.
+    pinning: RankPinning = field(default_factory=RankPinning)
     servers: list[Server] = field(default_factory=list)
     setup: SetupInfo = field(default_factory=SetupInfo)
 

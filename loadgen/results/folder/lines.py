@@ -4,7 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from loadgen.base.reasons import Code
 
-EventKind = Literal["warmup", "measure", "stop", "end", "warning", "flush", "canary"]
+EventKind = Literal["warmup", "measure", "stop", "end", "warning", "flush", "canary", "profiler"]
 
 
 class Contents(TypedDict):
@@ -28,7 +28,7 @@ class RunEvent(TypedDict):
     # end
     contents: NotRequired[Contents]
     gaps: NotRequired[list[tuple[int, int]]]  # of a rehearsal, which has no `AuditLine` to hold them
-    # warning
+    # warning, profiler
     text: NotRequired[str]
     # flush
     url: NotRequired[str]

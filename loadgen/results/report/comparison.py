@@ -17,7 +17,7 @@ from loadgen.results.report import latency_charts, sweep_charts
 from loadgen.results.report.markdown import bullets, escaped, markdown_table
 from loadgen.results.report.page import PageSection, ReportPage, tone
 from loadgen.results.report.tables import Grid, stamp, stamped
-from loadgen.results.report.terminal import grid_text
+from loadgen.results.report.terminal import LONGEST_COMMAND, grid_text
 
 MAX_SETTINGS = 12  # in a table; the JSON has them all
 TO_SETTLE = "to settle it, run `loadgen ab URL_A URL_B --config A`, or compare folders of three or more repeats"
@@ -25,7 +25,7 @@ TO_SETTLE = "to settle it, run `loadgen ab URL_A URL_B --config A`, or compare f
 
 def comparison_text(result: GatedComparison, a: Path, b: Path) -> str:
     tables = [grid_text(grid, left=(0, 5)) for grid in _grids(result)]
-    notes = "\n".join(map(plain, [*_causes(result), *_notes(result)]))
+    notes = "\n".join(plain(line, LONGEST_COMMAND) for line in [*_causes(result), *_notes(result)])
     return "\n\n".join([plain(_headline(result, a, b)), *tables, notes])
 
 
@@ -75,6 +75,7 @@ def _causes(result: GatedComparison) -> list[str]:
         if explanation := point["explanation"]:
             lines.append(f"at {number(point['load'])}: {explanation['sentence']}")
             lines += [f"try: {cause['remedy']}" for cause in explanation["causes"][:1] if cause["remedy"]]
+            lines += [f"test it: {cause['ab_command']}" for cause in explanation["causes"][:1] if cause["ab_command"]]
     return list(dict.fromkeys(lines))
 
 

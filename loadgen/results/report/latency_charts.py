@@ -34,11 +34,17 @@ from loadgen.results.schema import Summary
 ALWAYS_DRAWN = 100
 SIDE_COLOURS = (BLUE, ORANGE)
 PART_COLOURS: dict[TtftPart, str] = {
+    "backlog": "#8c6d31",
     "outside": GREY,
+    "router": "#17a2b8",
     "frontend": "#7a5195",
     "queue": ORANGE,
     "prefill": BLUE,
+    "decode_frontend": "#b497c9",
     "transfer": "#2e8b57",
+    "decode_queue": "#d45087",
+    "first_step": "#003f5c",
+    "unplaced": "#c9ccd1",
 }
 PERCENTILES = np.append(np.arange(0, 99, 0.5), np.arange(99, 100.01, 0.1)).clip(0, 100)
 Sides = Mapping[str, Mapping[str, Floats]]  # each run's columns

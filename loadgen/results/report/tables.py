@@ -9,6 +9,7 @@ from loadgen.engines.identity import Server
 from loadgen.results.comparison.schema import Comparison
 from loadgen.results.comparison.sweep_schema import SweepSummary
 from loadgen.results.diagnosis.schema import SlowRequest
+from loadgen.results.diagnosis.worker_health import outage_words
 from loadgen.results.figures.latency import METRICS, distribution_of
 from loadgen.results.figures.schema import (
     AcceptanceFigures,
@@ -27,6 +28,7 @@ from loadgen.results.figures.schema import (
 from loadgen.results.schema import Summary
 from loadgen.results.verdict.schema import ClientAudit, ServiceLevel
 
+MOST_OUTAGES = 10
 AFTER_P90: tuple[Statistic, ...] = ("p50", "p75", "p95", "p99", "mean")
 
 
@@ -75,6 +77,8 @@ def verdict_lines(summary: Summary) -> list[str]:
     lines.append(f"limited by {limit['reason']}")
     if limit["remedy"]:
         lines.append(f"try: {limit['remedy']}")
+    if limit["ab_command"]:
+        lines.append(f"test it: {limit['ab_command']}")
     lines += [f"also {cause['reason']}" for cause in limit["others"] if cause["code"] != "decode"]
     return lines
 
@@ -108,8 +112,8 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     rates, cache, engines = summary["throughput"], summary["cache"], summary["engines"]
     yield "Requests", _requests(summary["requests"], summary["measured_s"])
     if split := summary["ttft_split_s"]:
-        parts = " + ".join(f"{duration(seconds)} {part}" for part, seconds in split.items() if seconds is not None)
-        yield "Mean TTFT", parts if split["frontend"] is not None else f"{parts}; the server does not split the rest"
+        known = {part.replace("_", " "): seconds for part, seconds in split.items() if seconds is not None}
+        yield "Mean TTFT", " + ".join(f"{duration(seconds)} {part}" for part, seconds in known.items())
     if prefill_rate := summary["prefill_tokens_per_s"]:
         yield "Prefill", f"{prefill_rate:,.0f} uncached tok/s"
     yield "Step time", ", ".join(f"{duration(row['step_s'])} at batch {row['batch']}" for row in summary["step_time"])
@@ -128,6 +132,7 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str | None]]:
     if cache["lost_tokens"]:
         yield "Tokens lost", _listing(cache["lost_tokens"], "{value:,} {name}")
     yield "Imbalance", _listing(engines["imbalance"], "{value:.2f}x the mean on the busiest of the {name}")
+    yield from (("Outage", outage_words(outage)) for outage in summary["outages"][:MOST_OUTAGES])
     yield "Engines count", _cross_check(engines["cross_check"])
     yield "Acceptance", _acceptance(summary["acceptance"])
     if summary["slo"]:
@@ -211,6 +216,8 @@ def request_lines(request: SlowRequest) -> list[str]:
     ]
     if request["miss_cause"]:
         lines.append(f"miss: {request['miss_cause'].replace('_', ' ')}")
+    if request["traceparent"]:
+        lines.append(f"trace {request['traceparent'][3:35]}")
     if request["worker"]:
         lines.append(worker_name(request["worker"]))
     return lines

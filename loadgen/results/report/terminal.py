@@ -17,6 +17,7 @@ from loadgen.results.schema import Summary
 
 LOG_WIDTH = 200
 SLOWEST_SHOWN = 3
+LONGEST_COMMAND = 100_000  # A command that is cut short cannot be pasted.
 
 
 def grid_text(grid: Grid, left: tuple[int, ...] = (0,), bold: int | None = None) -> str:
@@ -44,7 +45,7 @@ def grid_text(grid: Grid, left: tuple[int, ...] = (0,), bold: int | None = None)
 def render(summary: Summary, path: Path) -> str:
     engines = [["Engine", line] for line in tables.server_lines(summary["servers"])]
     parts = [
-        "\n".join(map(plain, [tables.headline(summary), *tables.verdict_lines(summary)])),
+        "\n".join(plain(line, LONGEST_COMMAND) for line in [tables.headline(summary), *tables.verdict_lines(summary)]),
         grid_text(tables.latency_grid(summary), bold=1),
         grid_text(source_grid(summary)),
         grid_text(Grid(["", ""], engines + tables.fact_grid(summary).rows), left=(0, 1)),

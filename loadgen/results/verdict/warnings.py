@@ -100,7 +100,7 @@ def _scatter(run: Evidence) -> Iterator[str]:
         return
     affinity = run.folder.plan.affinity
     holders = [worker for worker in run.figures["engines"]["workers"] if worker["role"] not in ("decode", "frontend")]
-    if len(holders) == 1 and len(holders[0]["ranks"]) > 1 and "rank" not in affinity:
+    if len(holders) == 1 and holders[0]["rank_count"] > 1 and "rank" not in affinity:
         yield "sessions scatter over data-parallel ranks; pin them with --affinity rank, or with a router"
     elif affinity:
         yield "sessions scatter over workers despite the routing headers; check the router's policy"

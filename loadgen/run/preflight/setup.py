@@ -120,7 +120,7 @@ async def prepare(
         costs = await measure_tool_costs(prober, prompt_format, warnings.append) if found else None
         bodies = with_tools(bodies, loaded.count, costs)
 
-    corpus = corpus or _fixed(plan, bodies, warnings)
+    corpus = corpus or fixed_prompts(plan, bodies, warnings)
     # SGLang's KV pool can be smaller than its context.
     limits = [served.context_tokens, *(each["max_input_tokens"] for each in await servers)]
     if (window := min(filter(None, limits), default=None)) is not None:
@@ -163,7 +163,7 @@ def offline_bodies(plan: Plan, warn: Warn) -> tuple[Bodies, Count, str]:
     )
 
 
-def _fixed(plan: Plan, bodies: Bodies, warnings: list[str]) -> Corpus:
+def fixed_prompts(plan: Plan, bodies: Bodies, warnings: list[str]) -> Corpus:
     assert plan.isl is not None
     overhead = bodies.marker_tokens + bodies.frame_tokens(bodies.limits.apply("su" if plan.shared_prefix else "u"))
     if plan.isl - plan.shared_prefix <= overhead:

@@ -52,8 +52,8 @@ class Scraper:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SAMPLE_NOW_S):
                 await self._listed.wait()
-                quick = [t for t in self._targets.values() if t.took_s < SAMPLE_NOW_S]
-                await asyncio.gather(*map(self._scrape, quick))
+                hopeful = [t for t in self._targets.values() if t.took_s < SAMPLE_NOW_S or t.problem is None]
+                await asyncio.gather(*map(self._scrape, hopeful))
 
     def close(self) -> None:
         for task in self._tasks:

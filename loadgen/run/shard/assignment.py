@@ -5,6 +5,7 @@ from pathlib import Path
 
 from loadgen.load.schedule.admission import Share
 from loadgen.plan.options import Plan
+from loadgen.results.folder.info import RankPinning
 from loadgen.workload.prompt.bodies import Bodies
 
 
@@ -19,6 +20,6 @@ class Assignment:
     nonce: int
     corpus_size: int
     recorded_times: list[float] | None  # of an arrival log
-    ranks: int = 1  # the data-parallel ranks to pin sessions to
+    pinning: RankPinning = field(default_factory=RankPinning)
     share: Share = field(default_factory=Share)
     anchor_ns: int = 0  # places this shard's monotonic clock on the coordinator's epoch

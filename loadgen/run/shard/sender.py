@@ -2,25 +2,21 @@
 
 import asyncio
 import contextlib
-import random
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic_ns
 
-from loadgen.base.model import ID_BYTES, Failure, Message, Record, Reply, Request, Trace
+from loadgen.base.model import ID_BYTES, Failure, Message, Record, Reply, Trace
 from loadgen.load.client.gaps import GapHistogram, StalledSince
 from loadgen.load.client.gateway import Gateway
 from loadgen.load.client.pool import Client
 from loadgen.load.schedule.records import PromptSize, record_of
 from loadgen.load.schedule.session import Dispatch
 from loadgen.run.shard.assignment import Assignment
+from loadgen.run.shard.requests import RequestWriter, TurnToSend
 from loadgen.workload.prompt.bodies import marker
-
-ROUTING_HEADERS = {"session": "X-Session-ID", "smg": "X-SMG-Routing-Key", "dynamo": "X-Dynamo-Session-ID"}
-PARENT_HEADER = "X-Dynamo-Parent-Session-ID"
-RANK_HEADER = "X-Data-Parallel-Rank"
 
 
 @dataclass(slots=True)
@@ -50,9 +46,7 @@ class Sender:
         self._pumping = False
         self._tasks: set[asyncio.Task[None]] = set()
         self._sent = 0
-        given = {name.lower() for name in assignment.plan.header}
-        names = ["X-Correlation-ID", *(ROUTING_HEADERS[name] for name in assignment.plan.affinity if name != "rank")]
-        self._stream_headers = [name for name in names if name.lower() not in given]
+        self._writer = RequestWriter(plan, assignment.bodies, assignment.nonce, assignment.pinning)
         # The first look-up and the first body take milliseconds each, so they are done before any request is due.
         self._resolving = asyncio.gather(*(client.resolve() for client in self._clients), return_exceptions=True)
         with contextlib.suppress(KeyError):  # the template refuses a lone user message
@@ -93,25 +87,18 @@ class Sender:
         )
 
     async def _exchange(self, exchange: _Exchange) -> None:
-        dispatch = exchange.dispatch
-        system_tokens = self._assignment.bodies.system_tokens(dispatch.session.trace, dispatch.messages)
+        dispatch, bodies = exchange.dispatch, self._assignment.bodies
+        trace, slot, messages = dispatch.session.trace, dispatch.session.slot, dispatch.messages
+        place = dispatch.stream, dispatch.position
         try:
-            request, tokens = build_request(self._assignment, dispatch, self._headers(dispatch, exchange.request_id))
+            request, frontend, tokens, traceparent = self._writer.write(
+                TurnToSend(exchange.request_id, trace, slot, *place, messages, dispatch.max_tokens, dispatch.warmup)
+            )
         except KeyError as shape:
             exchange.reply.error = Failure("template", f"the chat template refuses messages in the order {shape}")
             return
-        exchange.prompt = PromptSize(tokens, system_tokens)
-        client = self._clients[_place(dispatch) % len(self._clients)]
-        await client.send(self._assignment.bodies.endpoint, request, exchange.reply)
-
-    def _headers(self, dispatch: Dispatch, request_id: str) -> bytes:
-        session = f"{self._assignment.nonce:x}-{dispatch.session.slot.number}"
-        lines = [f"X-Request-ID: {request_id}", *(f"{h}: {session}-{dispatch.stream}" for h in self._stream_headers)]
-        if dispatch.stream and "dynamo" in self._assignment.plan.affinity:
-            lines.append(f"{PARENT_HEADER}: {session}-0")
-        if self._assignment.ranks > 1:
-            lines.append(f"{RANK_HEADER}: {_place(dispatch) // len(self._clients) % self._assignment.ranks}")
-        return "\r\n".join([*lines, ""]).encode()
+        exchange.prompt = PromptSize(tokens, bodies.system_tokens(trace, messages), request.size, traceparent)
+        await self._clients[frontend].send(bodies.endpoint, request, exchange.reply)
 
     def _ended(self, exchange: _Exchange, task: asyncio.Task[None]) -> None:
         reply = exchange.reply
@@ -129,22 +116,3 @@ class Sender:
         shard, anchor_ns = self._assignment.share.shard, self._assignment.anchor_ns
         record = record_of(dispatch, reply, exchange.prompt, exchange.request_id, shard, monotonic_ns(), anchor_ns)
         self._on_end(dispatch, record)
-
-
-def _place(dispatch: Dispatch) -> int:
-    """Decides a session's server and rank. It is the lane, so that each has as many sessions at any time."""
-    slot = dispatch.session.slot
-    return slot.number if slot.lane is None else slot.lane
-
-
-def build_request(assignment: Assignment, dispatch: Dispatch, headers: bytes) -> tuple[Request, int]:
-    """The request, and the prompt tokens that the server should count."""
-    trace, slot, max_tokens = dispatch.session.trace, dispatch.session.slot, dispatch.max_tokens
-    mark = marker(assignment.nonce, 0 if trace.shared_ids else slot.number)
-    body = assignment.bodies.build(trace, dispatch.messages, mark, max_tokens)
-    drop_after = None
-    if assignment.plan.cancel_rate and not dispatch.warmup:
-        rng = random.Random(f"{assignment.plan.seed}:{slot.number}:{dispatch.stream}:{dispatch.position}")
-        if rng.random() < assignment.plan.cancel_rate:
-            drop_after = rng.randint(1, max(1, max_tokens // 2))
-    return Request(headers, body.parts, body.size, False, drop_after, max_tokens), body.tokens

@@ -6,6 +6,7 @@ import numpy as np
 
 from loadgen.base.errors import InputError
 from loadgen.load.schedule.lanes import SessionOrder
+from loadgen.results.diagnosis.schema import AFTER_PREFILL
 from loadgen.results.folder.table import Floats, Mask, Table
 from loadgen.results.run import Run
 from loadgen.results.schema import Summary
@@ -85,7 +86,7 @@ def stretches_of(run: Run) -> list[Stretch]:
     measured = _stretch(table, served & table.has("phase", "profile"), max(MOST_MEASURED, 3 * conc), settings, stated)
     measured = replace(measured, frontend_s=mean_frontend_s(run.summary))
     if settings.prefill_workers and (split := run.summary["ttft_split_s"]):
-        measured = replace(measured, handover_s=split["transfer"])
+        measured = replace(measured, handover_s=sum(split[part] or 0 for part in AFTER_PREFILL) or None)
     return [warm_up, measured] if len(warm_up.sent_s) else [measured]
 
 

@@ -191,7 +191,8 @@ def _values(settings: Settings, engine: Engine) -> dict[str, float]:
         "prefill_sum": counters.prefill_ns / NS_PER_S,
         **dict.fromkeys(("ttft_count", "queue_count", "prefill_count"), counters.replies),
         "step_sum": counters.gaps_ns / NS_PER_S,
-        "step_count": counters.gaps.total(),
+        # Only vLLM takes one sample for a step, however many tokens it gave.
+        "step_count": counters.gaps.total() if settings.dialect == "vllm" else counters.decoded,
         "transfer_sum": counters.transfer_ns / NS_PER_S,
         "k": k,
         "verified": k + 1 if k else 0,

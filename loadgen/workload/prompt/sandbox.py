@@ -41,7 +41,9 @@ class _Renderer:
         try:
             if self._compiled is None:
                 return self._compile(json.loads(line))
-            text = self._compiled.render(json.loads(line))
+            variables = json.loads(line)
+            variables["strftime_now"] = datetime.fromisoformat(variables["strftime_now"]).strftime
+            text = self._compiled.render(variables)
         except MemoryError:
             return SandboxAnswer("broken", f"takes over the limit of {MAX_MEMORY_MB} MB of memory")
         except (RecursionError, SyntaxError):
@@ -60,7 +62,7 @@ class _Renderer:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         jinja.filters["tojson"] = _to_json
-        jinja.globals.update(raise_exception=_refuse, strftime_now=datetime.now().strftime)
+        jinja.globals.update(raise_exception=_refuse)
         # `generation` marks the text to train on, and renders as its body.
         source = re.sub(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})", r"\1with\2", source)
         try:

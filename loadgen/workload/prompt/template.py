@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from datetime import datetime
 from pathlib import Path
 
 from loadgen.base.errors import InputError
@@ -38,6 +39,7 @@ class Template:
     def __init__(self, source: str, place: str, config: Json) -> None:
         self.place = place
         self.source, self.digest = source, text_digest(source)
+        self.now = datetime.now().isoformat()  # Some templates write the date.
         named = {name: config[name] for name in SPECIAL_TOKENS if config.get(name)}
         self.special = {name: t.get("content", "") if isinstance(t, dict) else t for name, t in named.items()}
         self._lock = threading.Lock()
@@ -52,7 +54,7 @@ class Template:
 
     def render(self, messages: list[dict[str, str]], kwargs: Json) -> str:
         given = {"tools": None, "documents": None, "add_generation_prompt": True, **self.special, **kwargs}
-        answer = self._ask(given | {"messages": messages})
+        answer = self._ask(given | {"messages": messages, "strftime_now": self.now})
         if answer.outcome == "refused":
             raise Refused(plain(answer.text, 300))
         return answer.text

@@ -87,13 +87,13 @@ def with_a_slow_worker(summary):
 
 
 def with_a_dead_worker(summary):
-    gap = {"from_s": 5, "to_s": 99, "cause": "refused"}
-    summary["engines"]["workers"].append(summary["engines"]["workers"][0] | {"url": "b", "gaps": [gap]})
+    summary["engines"]["workers"].append(summary["engines"]["workers"][0] | {"url": "b"})
+    unknown = dict.fromkeys(("role", "back_s", "recovery_s", "prefilled_again_tokens"))
+    summary["outages"] = [{"url": "b", "at_s": 5, "restarted": False, "lost_requests": 0, **unknown}]
 
 
 def with_a_worker_whose_death_ended_the_run(summary):
     with_a_dead_worker(summary)
-    summary["engines"]["workers"][-1]["gaps"][0] |= {"from_s": 24.5, "to_s": 25.1}
     summary["requests"]["failed"] = 10
 
 

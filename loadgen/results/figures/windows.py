@@ -127,13 +127,14 @@ class Window:
 
 
 def read_windows(path: Path, origin_ns: int) -> list[Window]:
-    windows: dict[str, Window] = {}
+    """In the order in which the workers were listed, whichever answered first."""
+    windows: dict[int, Window] = {}
     for page, ns, failure in replay_metrics(path):
-        if page.url not in windows:
-            windows[page.url] = Window(page.url, page.role)
+        if page.number not in windows:
+            windows[page.number] = Window(page.url, page.role)
         t = (ns - origin_ns) / NS_PER_S
         if failure is None:
-            windows[page.url].sample(page, t, origin_ns / NS_PER_S)
+            windows[page.number].sample(page, t, origin_ns / NS_PER_S)
         else:
-            windows[page.url].gap(t, failure)
-    return list(windows.values())
+            windows[page.number].gap(t, failure)
+    return [windows[number] for number in sorted(windows)]

@@ -79,6 +79,7 @@ class ScrapedPage:
 
     url: str
     role: str | None
+    number: int  # in the order in which the workers were listed
     series: list[Series] = field(default_factory=list)
     values: Floats = field(default_factory=lambda: np.empty(0))
 
@@ -95,7 +96,7 @@ def replay_metrics(path: Path) -> Iterator[tuple[ScrapedPage, int, FailedScrape 
     pages: dict[int, ScrapedPage] = {}
     for entry in _entries(path):
         if "url" in entry:
-            pages[entry["worker"]] = ScrapedPage(entry["url"], entry["role"])
+            pages[entry["worker"]] = ScrapedPage(entry["url"], entry["role"], entry["worker"])
             continue
         page = pages[entry["worker"]]
         new = entry.get("new", [])

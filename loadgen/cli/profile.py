@@ -32,7 +32,7 @@ example:
 
 
 def main(argv: list[str]) -> int:
-    if {"-h", "--help"} & set(argv):
+    if {"-h", "--help", "--help-all"} & set(argv):
         read = " ".join([*flags.FLAGS, *flags.LISTS, *flags.SWITCHES, *flags.FIXED])
         wrap = textwrap.TextWrapper(100, "  ", "  ", break_on_hyphens=False).fill
         print(HELP.format(read=wrap(read), harmless=wrap(flags.HARMLESS)))

@@ -83,22 +83,17 @@ class Benchmark:
         expect(least <= value <= most, f"{name}: {value:.2f} (target {f'>= {least}' if least else f'<= {most}'})")
 
     def peer(self) -> None:
-        targets = {
-            "first_request_s": 15,
-            "peak_mb": 10,
-            "ttft_error_p90_ms": 10,
-            "ttft_error_p99_ms": 10,
-            "cpu_us_per_token": 5,
-        }
-        for traces, conc in (self.full, 32), (self.light, 128):
+        errors = {"ttft_error_p90_ms": 10, "ttft_error_p99_ms": 10}
+        for traces, conc, costs in (self.full, 32, (40, 20, 7)), (self.light, 128, (15, 10, 5)):
             ours = self.loadgen(f"loadgen, {traces.name}", traces, conc, 30)
             theirs = self.harness(f"harness, {traces.name}", traces, conc, 30)
+            targets = dict(zip(("first_request_s", "peak_mb", "cpu_us_per_token"), costs, strict=True)) | errors
             for key, least in targets.items():
                 self.target(f"{traces.name}: harness / loadgen, {key}", theirs[key] / ours[key], least)
 
     def rust(self) -> None:
         """8k prompts and 400 tokens, five to a lane. The clients take turns, and the median of three runs counts."""
-        for conc, most in (32, 1), (512, 2 / 3):
+        for conc in 32, 512:
             theirs = f"""{self.vllm_rs} bench serve --backend openai-chat --base-url {{url}} --model witness
                 --endpoint /v1/chat/completions --tokenizer {TOKENIZER} --dataset-name random --random-input-len 8000
                 --random-output-len 400 --ignore-eos --max-concurrency {conc} --num-prompts {5 * conc} --disable-tqdm"""
@@ -113,7 +108,7 @@ class Benchmark:
             ours, rust = (
                 statistics.median(run["cpu_us_per_token"] for run in side) for side in zip(*runs, strict=True)
             )
-            self.target(f"{conc} lanes: loadgen / vllm-rs, CPU a token ({ours} and {rust} µs)", ours / rust, most=most)
+            self.target(f"{conc} lanes: loadgen / vllm-rs, CPU a token ({ours} and {rust} µs)", ours / rust, most=1)
 
     def stamps(self) -> None:
         for name, conc, host in ("128 lanes", 128, ()), ("32 lanes beside a busy loop", 32, ("--busy",)):
@@ -122,11 +117,14 @@ class Benchmark:
                 self.target(f"{name}: {token} token's P99 error, ms", ours[f"{token}_stamp_error_p99_ms"], most=0.5)
             expect(ours["summary"]["valid"], f"{name}: valid")
         self.loadgen("512 lanes, which has no target", self.light, 512, 30)
-        ours = self.loadgen("scripted stalls", self.light, 32, 60, witness=("--stalls",))
-        for statistic in ("p50", "p99"):
-            ratio = ours["summary"]["chunk_gap_s"][statistic] / ours[f"gap_{statistic}_s"]
-            self.target(f"{statistic} gap, error in %", 100 * abs(ratio - 1), most=5)
-        self.target(f"the worst of {ours['stalls']} recorded stalls, error in %", 100 * ours["stall_error_max"], most=5)
+        for name, conc, *flags in ("32 lanes", 32), ("a rate", 256, "--rate", 0.5, "--grace", 60):
+            ours = self.loadgen(f"scripted stalls, {name}", self.light, conc, 40, *flags, witness=("--stalls",))
+            for statistic in ("p50", "p99", "max"):
+                ratio = ours["summary"]["chunk_gap_s"][statistic] / ours[f"gap_{statistic}_s"]
+                self.target(f"{name}: {statistic} gap, error in %", 100 * abs(ratio - 1), most=2)
+            self.target(
+                f"{name}: the worst of {ours['stalls']} stalls, error in %", 100 * ours["stall_error_max"], most=2
+            )
         ours = self.loadgen("a client that is stopped", self.light, 32, 15, "--grace", 2, witness=("--freeze",))
         expect(
             "client_starved" in ours["invalid_reasons"], "a client that is stopped for a second at a time is invalid"

@@ -131,6 +131,7 @@ def against_the_log(truth, work):
         gaps = list(map(float, (work / "gaps.log").read_text().split()))
         stalls = [(row[7], record["longest_gap_ns"] / 1e9) for row, record in pairs if row[7] > 0.3]
         result |= {"gap_p50_s": percentile(gaps, 0.5), "gap_p99_s": percentile(gaps, 0.99), "stalls": len(stalls)}
+        result["gap_max_s"] = max(gaps)
         result["stall_error_max"] = max(abs(ours / true - 1) for true, ours in stalls)
     return result
 

@@ -5,7 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from loadgen.results.comparison.paired import Pair, RoundSample, changes, figure_of, sequential_t, verdict_of
+from loadgen.results.comparison.paired import (
+    ALPHA,
+    Pair,
+    RoundSample,
+    change_of,
+    changes,
+    figure_of,
+    sequential_t,
+    verdict_of,
+)
 
 TURNS = 50
 
@@ -112,3 +121,8 @@ def test_a_real_server_is_not_called_different_from_itself_whichever_round_of_ea
 
 def test_turning_off_cuda_graphs_is_worse_on_a_real_server():
     assert verdicts_at_each_look(real_pairs("without and with CUDA graphs", [1] * 7))[-2:] == ["worse", "worse"]
+
+
+def test_the_final_of_a_real_search_proves_its_gain_at_its_last_look():
+    gain = change_of("e2el.p90", real_pairs("the final of a search", [0] * 6), 0.05, 2 * ALPHA, last=True)
+    assert gain["change"] == pytest.approx(-0.386, abs=0.001) and gain["interval"][1] < 0

@@ -74,8 +74,9 @@ class Rehearsal:
         shard_timelines = [self.timeline, *(self._new_timeline() for _ in players[1:])]
         control_timeline = self._new_timeline()
         control = RunControl(plan, len(players), control_timeline, orders.append)
+        timelines, changed = [*shard_timelines, control_timeline], set[ShardControl]()
         shard_controls = [
-            _VirtualShard(make_player, timeline, self._traces, server, on_end).shard_control
+            _VirtualShard(make_player, timeline, self._traces, server, on_end, changed.add).shard_control
             for make_player, timeline in zip(players, shard_timelines, strict=True)
         ]
         while True:
@@ -90,14 +91,19 @@ class Rehearsal:
                 for shard_control in shard_controls:
                     shard_control.obey(order)
             else:
-                self._advance([*shard_timelines, control_timeline])
+                changed.clear()
+                busy = control.in_flight
+                self._advance(timelines)
+                # Most timers are the server's steps, and the control has nothing to learn from those.
+                while not (changed or orders) and busy:
+                    self._advance(timelines)
 
     def _new_timeline(self) -> Timeline:
         return Timeline(lambda: self.now_ns)
 
     def _advance(self, timelines: list[Timeline]) -> None:
-        due = (timeline.next_due_ns() for timeline in timelines)
-        self.now_ns = max(self.now_ns, min(due_ns for due_ns in due if due_ns is not None))
+        due = [due_ns for timeline in timelines if (due_ns := timeline.next_due_ns()) is not None]
+        self.now_ns = max(self.now_ns, min(due))
         for timeline in timelines:
             timeline.fire()
 
@@ -106,8 +112,15 @@ class _VirtualShard:
     """A player and its control, wired to a virtual server."""
 
     def __init__(
-        self, make_player: MakePlayer, timeline: Timeline, traces: TraceSource, server: VirtualServer, on_end: OnEnd
+        self,
+        make_player: MakePlayer,
+        timeline: Timeline,
+        traces: TraceSource,
+        server: VirtualServer,
+        on_end: OnEnd,
+        on_change: Callable[[ShardControl], None],
     ) -> None:
+        self._on_change = on_change
         self._timeline, self._server, self._on_end = timeline, server, on_end
         self._in_flight: dict[int, Dispatch] = {}  # by id(), since a dispatch holds a list and has no hash
         self.shard_control = ShardControl(make_player(timeline, traces, self._send), self._cancel_all, on_end)
@@ -115,6 +128,8 @@ class _VirtualShard:
 
     def _send(self, dispatch: Dispatch) -> None:
         self._in_flight[id(dispatch)] = dispatch
+        if dispatch.warmup:
+            self._on_change(self.shard_control)
         self._server.submit(dispatch, partial(self._end, dispatch))
 
     def _cancel_all(self) -> None:
@@ -126,6 +141,7 @@ class _VirtualShard:
 
     def _end(self, dispatch: Dispatch, reply: Reply) -> None:
         del self._in_flight[id(dispatch)]
+        self._on_change(self.shard_control)
         self._on_end(dispatch, reply)
         error = reply.error
         result = outcome(error.kind if error else None)

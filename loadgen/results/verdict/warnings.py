@@ -16,6 +16,7 @@ from loadgen.results.verdict.client_error import lost_share
 from loadgen.results.verdict.doubt import TOLERANCE
 
 DRIFT = 0.2
+RAMP_SHARE = 0.1
 
 
 def warnings(run: Evidence) -> list[str]:
@@ -54,6 +55,22 @@ def _drifted(first: Distribution, second: Distribution) -> bool:
         return False
     apart = first["p90_ci"][1] < second["p90_ci"][0] or second["p90_ci"][1] < first["p90_ci"][0]
     return apart and abs(second["p90"] - first["p90"]) > DRIFT * first["p90"]
+
+
+def _ramp(run: Evidence) -> Iterator[str]:
+    """A rate starts on an idle server. What old sessions send late in the run is load that its first half lacked."""
+    measured, span_s = run.measured, run.figures["measured_s"]
+    if not run.figures["rate"] or run.figures["requests"]["warmup"]:  # A warm-up leaves sessions under way.
+        return
+    session = measured["session"].astype(int)
+    began_s = np.full(len(measured.labels["session"]), np.inf)
+    np.minimum.at(began_s, session, measured["due"])
+    late = measured["due"] > 0.75 * span_s
+    if late.any() and (share := (measured["due"] - began_s[session] > span_s / 2)[late].mean()) > RAMP_SHARE:
+        yield (
+            f"this run saw only the ramp of its rate: {share:.0%} of its last requests came from sessions that had "
+            "lasted over half of it, so the steady load is higher; measure for several times a session's length"
+        )
 
 
 def _lengths(run: Evidence) -> Iterator[str]:
@@ -165,6 +182,7 @@ RULES = (
     _folder,
     _few_samples,
     _drift,
+    _ramp,
     _lengths,
     _missing_replies,
     _connecting,

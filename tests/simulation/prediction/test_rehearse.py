@@ -56,6 +56,13 @@ def test_an_open_loop_counts_from_when_a_request_was_due(tmp_path):
     assert run.valid and run.summary["latency_from"] == "due" and run.summary["ttft_s"]["p50"] == pytest.approx(0.15)
 
 
+@pytest.mark.parametrize(("duration", "warned"), [(10, True), (60, False)])
+def test_a_rate_says_when_it_saw_only_its_ramp(tmp_path, duration, warned):
+    corpus = open_corpus(str(growing(tmp_path / "traces", wait=2)))
+    run = rehearsed(tmp_path / "run", Settings(), corpus, rate=2, conc=1000, duration=duration)
+    assert any("only the ramp" in text for text in run.summary["warnings"]) == warned
+
+
 def test_a_log_is_played_at_its_recorded_times(tmp_path):
     log = tmp_path / "log.jsonl"
     log.write_text("".join(f'{{"timestamp": {ms}, "input_length": 50, "output_length": 2}}\n' for ms in (0, 500, 2000)))

@@ -91,14 +91,19 @@ class Engine:
                 prefilling.append(each)
             else:
                 kv_tokens += each.prompt.tokens + each.generated
-        budget, pairs = config.chunk_tokens, 0.0
+        budget, prefill_tokens, pairs = config.chunk_tokens, 0, 0.0
         while budget and (request := prefilling.popleft() if prefilling else admits and self._next_to_run(now_ns)):
             computed = min(budget, request.to_prefill, config.long_prefill_tokens or budget)
-            pairs += computed * (request.prompt.tokens + request.generated - request.to_prefill + computed / 2)
+            before = request.prompt.tokens + request.generated - request.to_prefill
+            if computed == 1:  # The last token of a prompt whose KV was fetched is computed as any decode is.
+                kv_tokens += before
+            else:
+                prefill_tokens += computed
+                pairs += computed * (before + computed / 2)
             request.to_prefill -= computed
             budget -= computed
-        work = StepWork(len(self.running), kv_tokens, config.chunk_tokens - budget, pairs)
-        self._began_ns, self._prefilled = now_ns, work.prefill_tokens > 0
+        work = StepWork(len(self.running), kv_tokens, prefill_tokens, pairs)
+        self._began_ns, self._prefilled = now_ns, budget < config.chunk_tokens
         if self.step_log is not None:
             self.step_log.append((now_ns, work))
         # While all its requests wait for KV or for room, an engine spins: its steps take no time to speak of.

@@ -138,10 +138,10 @@ def test_a_prefix_that_running_requests_share_takes_room_once():
 
 
 def test_a_decode_worker_fetches_what_it_lacks_and_no_prefill_stalls_it():
-    server = replace(SERVER, workers=2, prefill_workers=1, transfer_rate=2000, frontend_time=0.02)
+    server = replace(SERVER, workers=2, prefill_workers=1, transfer_rate=2000, frontend_time=0.02, launch_time=0.05)
     routes, (prefill, decode) = served(server, (0, [1, 2], 200), (1001, [1, 2, 3, 4, 5], 2))
     assert [route.request.transferred for route in routes] == [199, 299] and routes[1].prefill.cached == 200
-    assert ttft_ms(routes[0]) == round(20 + 210 + 20 + 99.5 + 11) and routes[0].request.longest_gap_ns == 11 * 10**6
+    assert ttft_ms(routes[0]) == round(20 + 210 + 20 + 99.5 + 10) and routes[0].request.longest_gap_ns == 10**7
     assert (prefill.counters.generated, decode.counters.generated) == (2, 202)
 
 

@@ -137,16 +137,20 @@ def predict(
     *runs: "Place | Run | StoredSweep",
     conc: Sequence[Count] | Count | None = None,
     like: "Place | Run | None" = None,
+    agents: Count | None = None,
+    alternative: Texts = (),
     quiet: bool = True,
     **options: Unpack[WhatIfOptions],
 ) -> "Prediction":
-    """Fit the server model to these runs, and predict others. Gives what `prediction.json` holds."""
+    """From these runs, predict others or size a deployment. Gives what `prediction.json` holds."""
     from loadgen.base.console import Console
     from loadgen.jobs import predict as job
     from loadgen.jobs.sweep import read_points
 
     changes = {name: value for name, value in options.items() if value is not None}
-    asked = job.PredictOptions(tuple(map(Path, runs)), read_points(conc), Path(like) if like else None, changes)
+    others = (alternative,) if isinstance(alternative, str) else tuple(alternative)
+    paths, other_run = tuple(map(Path, runs)), Path(like) if like else None
+    asked = job.PredictOptions(paths, read_points(conc), other_run, changes, agents, others)
     return job.predict(asked, Console(quiet))
 
 

@@ -2,11 +2,12 @@
 
     python -m scripts.bench.check_predict PART ARGUMENTS
 
-stored TRACES FITTED OTHER...   fit to one run folder, and predict the others
+stored TRACES RUN RUN...        fit to each run folder, and predict the others in their order of sessions
 llmservingsim FOLDER            the runs under bench/examples of casys-kaist/LLMServingSim
 speed TRACES FITTED             an hour at 32 lanes
 """
 
+import itertools
 import json
 import statistics
 import sys
@@ -14,17 +15,19 @@ import tempfile
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from loadgen import load_run
-from loadgen.jobs.predict import VARIANT_PAIRS
+from loadgen.jobs.predict import fitted_server
 from loadgen.plan.options import make_plan
-from loadgen.simulation.prediction.evidence import ENDLESS_TOKENS, Stretch, server_of, stretches_of
+from loadgen.simulation.prediction.evidence import ENDLESS_TOKENS, Stretch
 from loadgen.simulation.prediction.fit import fit, own_errors
-from loadgen.simulation.prediction.predictor import Predictor, figures_of
+from loadgen.simulation.prediction.predictor import P90S, figures_of
+from loadgen.simulation.prediction.rehearse import rehearse
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import open_corpus
 from tests.live.common import Json, expect, failures, predict
@@ -51,17 +54,23 @@ def hold_to_targets(pairs: dict[str, tuple[Json, Any]], other_cache: Collection[
     expect(worst <= 0.2, f"at other loads the worst error is {worst:.1%} (target 20%)")
 
 
-def stored(traces: Path, fitted: Path, *others: Path) -> None:
-    with tempfile.TemporaryDirectory() as work:
-        pairs = {
-            other.name: (
-                predict(fitted, Path(work, other.name), "--like", other, "--traces", traces),
-                load_run(other).summary,
-            )
-            for other in others
-        }
-    capacity = server_of(load_run(fitted)).cache_tokens
-    hold_to_targets(pairs, [other.name for other in others if server_of(load_run(other)).cache_tokens != capacity])
+def stored(traces: Path, *runs: Path) -> None:
+    rows = []
+    for fitted, other in itertools.permutations(runs, 2):
+        with tempfile.TemporaryDirectory() as work:
+            figures = predict(fitted, Path(work), "--like", other, "--traces", traces)["points"][0]["figures"]
+        p90s = [figures[key] for key in P90S]
+        rows += [
+            (abs(x["error"]), x["low"] <= x["measured"] <= x["high"], (x["high"] - x["low"]) / 2 / x["value"])
+            for x in p90s
+        ]
+        listed = ", ".join(f"{key} {figures[key]['error']:+.0%}" for key in JUDGED)
+        print(f"       {fitted.name} to {other.name}: {listed}, hit {100 * figures['cache_hit']['error']:+.1f} pt")
+    errors, held, widths = np.array(rows).T
+    expect(np.median(errors) <= 0.1, f"the P90s' median error is {np.median(errors):.1%} (target 10%)")
+    expect(errors.max() <= 0.25, f"their worst error is {errors.max():.1%} (target 25%)")
+    expect(held.mean() >= 0.9, f"{held.sum():.0f} of {len(held)} lie in their ranges (target nine of ten)")
+    expect(np.median(widths) <= 0.2, f"the median range is ±{np.median(widths):.0%} (target ±20%)")
 
 
 def llmservingsim(folder: Path) -> None:
@@ -94,23 +103,18 @@ def llmservingsim(folder: Path) -> None:
 
 
 def speed(traces: Path, fitted: Path) -> None:
-    measured, plan = load_run(fitted), make_plan(duration=3600, speedup=1)
     began = time.process_time()
-    found = fit(stretches_of(measured))
+    server = replace(fitted_server(fitted), cache_tokens=8_000_000)
     print(f"       the fit took {time.process_time() - began:.1f} s")
-    server = replace(server_of(measured), cache_tokens=8_000_000)
-    servers = [each.applied_to(server) for each in (found.best, *found.variants[: 2 * VARIANT_PAIRS])]
-    errors = {str(fitted): dict.fromkeys(("ttft", "itl", "e2el"))}
-    predictor = Predictor(plan, open_corpus(str(traces)), None, servers, errors)
+    plan, corpus = make_plan(duration=3600, speedup=1), open_corpus(str(traces))
+    corpus = replace(corpus, read=cache(corpus.read))
     with tempfile.TemporaryDirectory() as work:
-        predictor.write(32, Path(work, "parsing"))
+        rehearse(plan, corpus, server, Path(work, "parsing"))
         began = time.process_time()
-        predictor.write(32, Path(work, "run"))
-        requests = (predicted := load_run(Path(work, "run"))).summary["requests"]["ok"]
-        ratio = 3600 / (time.process_time() - began)
-        expect(ratio >= 1000, f"an hour of {requests:,} requests is predicted {ratio:,.0f} times faster than real time")
-        predictor.ranges(predicted, None)
-        print(f"       with its range, {3600 / (time.process_time() - began):,.0f} times")
+        rehearse(plan, corpus, server, Path(work, "run"))
+        requests = load_run(Path(work, "run")).summary["requests"]["ok"]
+    ratio = 3600 / (time.process_time() - began)
+    expect(ratio >= 1000, f"an hour of {requests:,} requests is predicted {ratio:,.0f} times faster than real time")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,6 @@ TtftPart = Literal[
     "unplaced",
 ]
 """In the order in which a request passes them. docs/diagnosis.md says what each is."""
-AFTER_PREFILL: tuple[TtftPart, ...] = ("decode_frontend", "transfer", "decode_queue", "first_step")
 
 
 class StepTime(TypedDict):

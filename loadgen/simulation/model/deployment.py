@@ -22,6 +22,16 @@ class Route:
     prefill_worker: int
     prefill: EngineRequest
 
+    def ttft_parts_ns(self) -> dict[str, int]:
+        """Under the names that a measured run's split has."""
+        frontend_ns, queue_ns, prefill_ns = self.prefill.stages_ns()
+        parts = {"frontend": frontend_ns, "queue": queue_ns, "prefill": prefill_ns}
+        if self.request is not self.prefill:
+            again_ns, held_ns, step_ns = self.request.stages_ns()
+            parts |= {"decode_frontend": again_ns, "transfer": self.request.load_ns}
+            parts |= {"decode_queue": held_ns - self.request.load_ns, "first_step": step_ns}
+        return parts
+
 
 class Deployment:
     """`routers` has one for the workers that answer, and before it one for the prefill workers if there are any."""

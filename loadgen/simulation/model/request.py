@@ -48,6 +48,15 @@ class EngineRequest:
     def finished(self) -> bool:
         return self.generated == self.max_tokens
 
+    def stages_ns(self) -> tuple[int, int, int]:
+        """Once it has a token: its time before the scheduler had it, in the queue, and in prefill."""
+        assert self.queued_ns is not None and self.scheduled_ns is not None
+        return (
+            self.queued_ns - self.sent_ns,
+            self.scheduled_ns - self.queued_ns,
+            self.first_token_ns - self.scheduled_ns,
+        )
+
 
 @dataclass(slots=True)
 class WorkDone:
@@ -86,15 +95,15 @@ class WorkDone:
     ended_accepted: int = 0
 
     def count_first_token(self, request: EngineRequest) -> None:
-        assert request.queued_ns is not None and request.scheduled_ns is not None
+        frontend_ns, queue_ns, prefill_ns = request.stages_ns()
         self.replies += 1
         self.prompt += request.prompt.tokens
         self.cached += request.cached
         self.from_host += request.from_host
         self.transferred += request.transferred
-        self.frontend_ns += request.queued_ns - request.sent_ns
-        self.queue_ns += request.scheduled_ns - request.queued_ns
-        self.prefill_ns += request.first_token_ns - request.scheduled_ns
+        self.frontend_ns += frontend_ns
+        self.queue_ns += queue_ns
+        self.prefill_ns += prefill_ns
 
     def count_gaps(self, gap_ns: int, count: int) -> None:
         self.gaps[gap_bucket(gap_ns)] += count

@@ -1,9 +1,10 @@
 """What a prediction does not know, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from loadgen.plan.options import Plan
 from loadgen.results.run import Run
 from loadgen.simulation.prediction.evidence import ENDLESS_TOKENS, mean_frontend_s, server_of
 from loadgen.simulation.prediction.fit import Fit
@@ -52,11 +53,22 @@ def of_fit(fitted: Fit, own_errors: dict[str, dict[str, float | None]]) -> Itera
             yield f"the model misses P90 {' and '.join(wrong)} of {path} itself by over {LARGE_ERROR:.0%}"
 
 
-def of_what_ifs(measured: Settings, asked: Settings, host_rate_given: bool) -> Iterator[str]:
-    if asked.host_tokens and not host_rate_given:
+def of_what_ifs(measured: Settings, asked: Settings, stated: Collection[str]) -> Iterator[str]:
+    """`stated` names the settings that the user gave or that the fit found."""
+    if asked.host_tokens and "host_rate" not in stated:
         yield f"the host tier's speed is not fitted, and is taken as {asked.host_rate:,} tokens/s; see --host-rate"
+    if asked.prefill_workers and "transfer_rate" not in stated:
+        rate = f"{asked.transfer_rate:,.0f} tokens/s"
+        yield f"no run was disaggregated, so KV is taken to move at {rate}; see --transfer-rate"
     if asked.acceptance and not measured.acceptance:
         yield "the runs did not speculate, so what drafting adds to a step is left out"
+
+
+def of_sizing(plan: Plan, corpus: Corpus, gpus_known: bool) -> Iterator[str]:
+    if not gpus_known:
+        yield "the run does not say how many GPUs it had, so a worker is taken to have one; see --gpus"
+    if plan.speedup != 1 and corpus.format != "fixed":
+        yield f"the agents' waits are divided by {plan.speedup:g}; --speedup 1 sizes for agents at their recorded pace"
 
 
 def of_workload(corpus: Corpus, measured: Run, predicted: list[Run]) -> Iterator[str]:

@@ -6,18 +6,24 @@ import numpy as np
 
 from loadgen.base.errors import InputError
 from loadgen.load.schedule.lanes import SessionOrder
-from loadgen.results.diagnosis.schema import AFTER_PREFILL
+from loadgen.results.diagnosis.schema import TtftPart
 from loadgen.results.folder.table import Floats, Mask, Table
 from loadgen.results.run import Run
 from loadgen.results.schema import Summary
 from loadgen.simulation.server.settings import Settings
 
+WHAT_IFS = (
+    *("cache_tokens", "host_tokens", "host_rate", "max_batch", "chunk_tokens", "long_prefill_tokens"),
+    *("workers", "prefill_workers", "transfer_rate", "router", "acceptance"),
+)
+"""The fields of `Settings` that a prediction may change."""
 MOST_MEASURED, MOST_WARM_UP = 400, 100  # requests of a run that are fitted to, unless it has more lanes
 LEAST_REQUESTS = 10
 USUAL_CHUNK_TOKENS, ENDLESS_TOKENS = 8192, 10**12
 CHUNK_SETTINGS = ("scheduler.max_num_batched_tokens", "chunked_prefill_size")
 LONG_PREFILL_SETTINGS = ("scheduler.long_prefill_token_threshold",)
 BATCH_SETTINGS = ("scheduler.max_num_seqs", "max_running_requests")
+BEFORE_THE_SCHEDULER: tuple[TtftPart, ...] = ("outside", "router", "frontend")  # The model's frontend is all of these.
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Stretch:
     ttft_s: Floats
     decode_s: Floats  # from the first token to the last
     frontend_s: float | None = None  # the mean time before the scheduler, by the engines' histograms
-    handover_s: float | None = None  # under disaggregation, the mean time from the end of prefill to the first token
+    transfer_s: float | None = None  # and under disaggregation, the mean time of a transfer
 
 
 def server_of(run: Run) -> Settings:
@@ -86,13 +92,15 @@ def stretches_of(run: Run) -> list[Stretch]:
     measured = _stretch(table, served & table.has("phase", "profile"), max(MOST_MEASURED, 3 * conc), settings, stated)
     measured = replace(measured, frontend_s=mean_frontend_s(run.summary))
     if settings.prefill_workers and (split := run.summary["ttft_split_s"]):
-        measured = replace(measured, handover_s=sum(split[part] or 0 for part in AFTER_PREFILL) or None)
+        measured = replace(measured, transfer_s=split["transfer"])
     return [warm_up, measured] if len(warm_up.sent_s) else [measured]
 
 
 def mean_frontend_s(summary: Summary) -> float | None:
     split = summary["ttft_split_s"]
-    return split["frontend"] + (split["outside"] or 0) if split and split["frontend"] is not None else None
+    if not split or split["frontend"] is None:
+        return None
+    return sum(split[part] or 0 for part in (*BEFORE_THE_SCHEDULER, "decode_frontend"))
 
 
 def _stretch(table: Table, chosen: Mask, most: int, settings: Settings, hits_stated: bool) -> Stretch:

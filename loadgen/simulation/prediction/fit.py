@@ -16,9 +16,11 @@ from loadgen.simulation.server.settings import Settings
 MANY_THREADS = 64  # the frontend takes one prompt at a time, or as many as come
 THREADS_SHOW = 0.8  # one of those fits has under this share of the other's loss, unless prompts seldom met
 USUAL_ERROR = 0.15  # of one request; a larger one weighs less than its square
+WEIGHTS = np.array([[1.0], [2.5], [1.0], [1.0]])  # A decode time sums many steps, so it is surer than a TTFT.
 LEAST_ERROR = 0.05  # no real server repeats itself more closely
 GUESS_SPREAD = math.log(5)  # a cost that the requests do not show stays within about this of its first guess
 TO_CPU_BOUND = {"schedule_time": 9.0, "step_time": 0.5, "sequence_time": 1.5, "kv_read_rate": 2.0}  # factors of costs
+TO_ALL_PREFILL = {"frontend_time": 0.1, "frontend_rate": 0.05, "prefill_rate": 1.5, "launch_time": 0.5}
 CLEARLY_BETTER = 0.95  # of the other fit's loss
 NO_EVIDENCE_FACTOR = 2.0
 PLAYS, LEAST_MOVE = 10, 0.02  # of one search
@@ -48,7 +50,9 @@ class Fit:
     def parameters(self) -> list[FittedParameter]:
         """Each is known to within its factor: one standard deviation."""
         moves = np.log([each.costs / self.best.costs for each in self.variants])
-        values, factors = (self.best.costs**POWERS).tolist(), np.exp(np.sqrt((moves**2).mean(axis=0))).tolist()
+        # The requests bound a cost that is too small to see only from above, so the wider side counts.
+        sides = [2 * (side**2).mean(axis=0) for side in (moves.clip(max=0), moves.clip(min=0))]
+        values, factors = (self.best.costs**POWERS).tolist(), np.exp(np.sqrt(np.maximum(*sides))).tolist()
         return [
             FittedParameter(name=name, value=value, unit=unit, factor=factor, evidence=factor < NO_EVIDENCE_FACTOR)
             for (name, unit), value, factor in zip(UNITS.items(), values, factors, strict=True)
@@ -70,7 +74,9 @@ class _Trial:
     def errors(self, logs: Floats) -> Floats:
         """For each request a column of the model's times over the measured ones; NaN where one is not known."""
         pairs = zip(self.stretches, self._played, strict=True)
-        return np.log(np.hstack([_ratios(stretch, played, np.exp(logs)) for stretch, played in pairs]))
+        ratios = np.hstack([_ratios(stretch, played, np.exp(logs)) for stretch, played in pairs])
+        errors: Floats = WEIGHTS * np.log(ratios)
+        return errors
 
     def solve(self, guess: Floats, start: Floats, weights: Floats | float = 1.0, noise: Floats | float = 0.0) -> Floats:
         """The best costs, if the requests met the same steps as in this play."""
@@ -96,11 +102,13 @@ def fit(stretches: list[Stretch]) -> Fit:
     """Steps are taken as bound by the GPU, unless it fits clearly better that the CPU bounds the quickest of them."""
     speeds = plausible(stretches)
     guess = np.log([speeds[name] for name in UNITS]) * POWERS
-    serial, parallel = (_search(_Trial(stretches, guess, guess, threads)) for threads in (1, MANY_THREADS))
+    # Even prompts that come together can be explained in several ways, so there are two starts.
+    starts = guess, guess + _shift(TO_ALL_PREFILL)
+    serial = min((_search(_Trial(stretches, each, each, 1)) for each in starts), key=lambda trial: trial.loss)
+    parallel = _search(_Trial(stretches, serial.guess, serial.guess, MANY_THREADS))
     gpu_bound = parallel if parallel.loss < THREADS_SHOW * serial.loss else serial  # as in vLLM and SGLang by default
     threads_known = gpu_bound is parallel or serial.loss < THREADS_SHOW * parallel.loss
-    shift = np.log([TO_CPU_BOUND.get(name, 1.0) for name in UNITS])
-    start = gpu_bound.logs + shift
+    start = gpu_bound.logs + _shift(TO_CPU_BOUND)
     cpu_bound = _search(_Trial(stretches, start, start, gpu_bound.speeds.frontend_threads))
     best = cpu_bound if cpu_bound.loss < CLEARLY_BETTER * gpu_bound.loss else gpu_bound
     rivals = [best] * 4
@@ -111,6 +119,10 @@ def fit(stretches: list[Stretch]) -> Fit:
     rng = np.random.default_rng(0)
     variants = [rivals[number % len(rivals)].variant(rng) for number in range(VARIANTS)]
     return Fit(best.speeds, variants, threads_known, any(each.settings.prefill_workers for each in stretches))
+
+
+def _shift(factors: dict[str, float]) -> Floats:
+    return np.log([factors.get(name, 1.0) for name in UNITS])
 
 
 def _search(trial: _Trial) -> _Trial:
@@ -143,8 +155,8 @@ def _ratios(stretch: Stretch, played: Replayed, costs: Floats) -> Floats:
     # The engines give only means of these parts. Each is of all the requests, and so weighs as they do.
     if stretch.frontend_s:
         ratios[2] = times.frontend_s.mean() / stretch.frontend_s
-    if stretch.handover_s:
-        ratios[3] = times.handover_s.mean() / stretch.handover_s
+    if stretch.transfer_s:
+        ratios[3] = times.transfer_s.mean() / stretch.transfer_s
     return ratios
 
 

@@ -1,22 +1,55 @@
-"""Predicted runs of one workload on one fitted server, and their ranges."""
+"""Predicted runs on a fitted server, and how far each figure may be off."""
 
-import tempfile
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from loadgen.load.schedule.lanes import SessionOrder
+import numpy as np
+
+from loadgen.base.model import Json
+from loadgen.load.schedule.virtual import MakePlayer
 from loadgen.plan.options import Plan
 from loadgen.results.run import Run
 from loadgen.results.schema import Summary
+from loadgen.simulation.prediction.fit import Fit
 from loadgen.simulation.prediction.rehearse import rehearse
-from loadgen.simulation.prediction.schema import Capacity, PredictedFigure, PredictedName
+from loadgen.simulation.prediction.schema import PredictedFigure, PredictedName
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import Corpus
 
-LEAST_MARGIN, HIT_MARGIN = 0.2, 0.03  # about the worst error that has been measured at other loads
-MOST_AGENTS, PRECISION, RANGE_PRECISION = 4096, 0.05, 0.15
+MODEL_ERROR, GAP_ERROR, HIT_ERROR = 0.06, 0.25, 0.015
+"""One standard deviation of what the fit's doubt and chance do not explain. docs/predict.md has the measured errors."""
+DEVIATIONS = 1.8  # on each side of a range
+RANGE_REQUESTS, LEAST_VARIANTS = 8000, 3  # A short run is played on more variants of the fit than a long one.
+P90S: tuple[PredictedName, ...] = ("ttft_p90_s", "itl_p90_s", "e2el_p90_s")
+
+OwnErrors = dict[str, dict[str, float | None]]
+Changes = Json
+"""Fields of `Settings` that differ from the fitted server's."""
+
+
+class Load(NamedTuple):
+    """What is played. Without `players`, the plan says how sessions start."""
+
+    plan: Plan
+    corpus: Corpus
+    players: Sequence[MakePlayer] | None = None
+
+
+class Played(NamedTuple):
+    """A predicted run, in a scratch folder."""
+
+    load: Load
+    changes: Changes
+    run: Run
+    ttft_split_s: dict[str, float]
+
+    @property
+    def summary(self) -> Summary:
+        return self.run.summary
 
 
 def figures_of(summary: Summary) -> dict[PredictedName, float | None]:
@@ -24,6 +57,8 @@ def figures_of(summary: Summary) -> dict[PredictedName, float | None]:
         "ttft_p90_s": summary["ttft_s"]["p90"],
         "itl_p90_s": summary["itl_s"]["p90"],
         "e2el_p90_s": summary["e2el_s"]["p90"],
+        "gap_p99_s": summary["chunk_gap_s"]["p99"],
+        "gap_max_s": summary["chunk_gap_s"]["max"],
         "output_tokens_per_s": summary["throughput"]["output_tokens_per_s"],
         "total_tokens_per_s": summary["throughput"]["total_tokens_per_s"],
         "cache_hit": summary["cache"]["actual_hit"],
@@ -31,94 +66,67 @@ def figures_of(summary: Summary) -> dict[PredictedName, float | None]:
 
 
 class Predictor:
-    """Plays a plan at any concurrency. The first of its servers is the best fit, and the others are as plausible."""
+    """Plays any load against the fitted server, or against one that differs from it."""
 
     def __init__(
-        self,
-        plan: Plan,
-        corpus: Corpus,
-        order: SessionOrder | None,
-        servers: list[Settings],
-        own_errors: dict[str, dict[str, float | None]],
+        self, server: Settings, fitted: Fit, own_errors: OwnErrors, scratch: Path, progress: Callable[[str], None]
     ) -> None:
-        self._plan, self._order, self._servers, self._fitted_to = plan, order, servers, list(own_errors)
-        self._corpus = replace(corpus, read=cache(corpus.read))
-        self._margins = {
-            metric: max(LEAST_MARGIN, *(abs(errors[metric] or 0) for errors in own_errors.values()))
-            for metric in ("ttft", "itl", "e2el")
-        }
-        self._summaries: dict[tuple[int, int], Summary] = {}
+        self.progress = progress
+        self._server, self._speeds, self._own_errors = server, [fitted.best, *fitted.variants], own_errors
+        self._folders = (scratch / str(number) for number in itertools.count())
 
-    def write(self, conc: int, out: Path, server: int = 0) -> None:
-        plan = replace(self._plan, conc=conc, out=str(out))
-        order = self._order if conc == self._plan.conc else None
-        rehearse(plan, self._corpus, self._servers[server], out, order, self._fitted_to)
+    def server(self, changes: Changes, variant: int = 0) -> Settings:
+        """Variant 0 is the best fit. Each of the others also has its own luck in routing."""
+        return replace(replace(self._speeds[variant].applied_to(self._server), seed=variant), **changes)
 
-    def ranges(self, run: Run, measured: Summary | None) -> dict[PredictedName, PredictedFigure]:
-        """What the servers span, widened by the model's own error."""
-        others = (self._summary(run.plan["conc"], server) for server in range(1, len(self._servers)))
-        best, *variants = map(figures_of, [run.summary, *others])
-        truth = figures_of(measured) if measured else {}
+    def play(self, load: Load, changes: Changes, variant: int = 0) -> Played:
+        folder, server = next(self._folders), self.server(changes, variant)
+        split = rehearse(load.plan, load.corpus, server, folder, load.players, list(self._own_errors))
+        return Played(load, changes, Run(folder), split)
+
+    def variants_for(self, played: Played) -> range:
+        afforded = RANGE_REQUESTS // max(1, len(played.run.folder.table))
+        return range(min(len(self._speeds), 1 + max(LEAST_VARIANTS, afforded)))
+
+    def _model_error(self, metric: str) -> float:
+        own = max(abs(math.log1p(errors.get(metric) or 0)) for errors in self._own_errors.values())
+        return max(GAP_ERROR if metric == "gap" else MODEL_ERROR, own / 2)
+
+    def figures(
+        self, played: Played, variants: list[Played], measured: Summary | None = None
+    ) -> dict[PredictedName, PredictedFigure]:
+        others, truth = [figures_of(each.summary) for each in variants], figures_of(measured) if measured else {}
         figures = {}
-        for name, value in best.items():
+        for name, value in figures_of(played.summary).items():
             figure = figures[name] = PredictedFigure(value=value, low=None, high=None, measured=None, error=None)
             if value is None:
                 continue
-            values = [value, *(other for each in variants if (other := each[name]) is not None)]
+            values = [other for each in others if (other := each[name]) is not None]
             real = figure["measured"] = truth.get(name)
             if name == "cache_hit":
-                figure["low"], figure["high"] = max(0, min(values) - HIT_MARGIN), min(1, max(values) + HIT_MARGIN)
+                margin = DEVIATIONS * math.hypot(_deviation(values), HIT_ERROR)
+                figure["low"], figure["high"] = max(0, value - margin), min(1, value + margin)
                 figure["error"] = None if real is None else value - real
             else:
-                margin = 1 + self._margins.get(name.partition("_")[0], LEAST_MARGIN)
-                figure["low"], figure["high"] = min(values) / margin, max(values) * margin
+                factor = doubt_of(values, self._model_error(name.partition("_")[0]))
+                figure["low"], figure["high"] = value / factor, value * factor
                 figure["error"] = value / real - 1 if real else None
         return figures
 
-    def capacity(self, tell: Callable[[int], None]) -> Capacity:
-        """Its range is from where the SLO holds on every server to where it holds on any, with the model's error."""
-        servers, start = range(len(self._servers)), self._plan.conc
 
-        def holds(conc: int, server: int, direction: int) -> bool:
-            tell(conc)
-            slo = self._summary(conc, server)["slo"]
-            assert slo is not None
-            for each in slo["objectives"]:
-                margin = 1 + self._margins.get(each["name"].partition(".")[0], LEAST_MARGIN)
-                value_s = max(each["value_s"] or float("inf"), each["at_least_s"] or 0)
-                if value_s * margin**direction > each["limit_s"]:
-                    return False
-            return True
-
-        agents = _highest(start, lambda conc: holds(conc, 0, 0), PRECISION)
-        low = _highest(start, lambda conc: all(holds(conc, server, 1) for server in servers), RANGE_PRECISION)
-        high = _highest(start, lambda conc: any(holds(conc, server, -1) for server in servers), RANGE_PRECISION)
-        low, high = min(low, agents), max(high, agents)
-        beyond = min(MOST_AGENTS, 2 * agents + 1, high + max(1, round(high * RANGE_PRECISION)))
-        return {
-            "agents": agents,
-            "low": low,
-            "high": high,
-            "at_search_limit": agents == MOST_AGENTS,
-            "worth_measuring": sorted({low, agents, beyond} - {0}),
-        }
-
-    def _summary(self, conc: int, server: int) -> Summary:
-        if (conc, server) not in self._summaries:
-            with tempfile.TemporaryDirectory(prefix="loadgen-") as folder:
-                self.write(conc, Path(folder), server)
-                self._summaries[conc, server] = Run(Path(folder)).summary
-        return self._summaries[conc, server]
+def most_typical(variants: list[Played]) -> Played:
+    """A short run turns on chance, so the best guess is the one whose figures lie nearest to the medians of all."""
+    figures = [figures_of(each.summary) for each in variants]
+    p90s = np.log([[each[name] or 1 for name in P90S] for each in figures]) / MODEL_ERROR
+    longest = np.log([each["gap_max_s"] or 1 for each in figures]) / GAP_ERROR
+    scores = np.column_stack([p90s, longest, [(each["cache_hit"] or 0) / HIT_ERROR for each in figures]])
+    return variants[int(((scores - np.median(scores, axis=0)) ** 2).sum(axis=1).argmin())]
 
 
-def _highest(start: int, holds: Callable[[int], bool], precision: float) -> int:
-    """Doubles until it fails, then halves the gap."""
-    passed, failed = 0, min(start, MOST_AGENTS)
-    while holds(failed):
-        passed, failed = failed, min(2 * failed, MOST_AGENTS)
-        if passed == MOST_AGENTS:
-            return passed
-    while failed - passed > max(1, precision * passed):
-        middle = (passed + failed) // 2
-        passed, failed = (middle, failed) if holds(middle) else (passed, middle)
-    return passed
+def doubt_of(values: Sequence[float], model_error: float) -> float:
+    """The factor by which a figure may be off, given its value in each variant."""
+    return math.exp(DEVIATIONS * math.hypot(_deviation([math.log(x) for x in values if x > 0]), model_error))
+
+
+def _deviation(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else 0.0

@@ -2,6 +2,7 @@
 
 import platform
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
@@ -10,10 +11,9 @@ from loadgen.base.clock import epoch_ns
 from loadgen.base.model import Reply
 from loadgen.base.version import __version__
 from loadgen.load.schedule.admission import Share, player_for
-from loadgen.load.schedule.lanes import SessionOrder
 from loadgen.load.schedule.records import PromptSize, record_of
 from loadgen.load.schedule.session import Dispatch
-from loadgen.load.schedule.virtual import LocalTraces, Rehearsal
+from loadgen.load.schedule.virtual import LocalTraces, MakePlayer, Rehearsal
 from loadgen.plan.options import AFFINITY_HEADERS, Plan
 from loadgen.plan.shape import LoadShape
 from loadgen.results.folder import folder as names
@@ -30,12 +30,12 @@ def rehearse(
     corpus: Corpus,
     settings: Settings,
     out: Path,
-    order: SessionOrder | None = None,
+    players: Sequence[MakePlayer] | None = None,
     fitted_to: list[str] | None = None,
-) -> None:
+) -> dict[str, float]:
     """Each call starts with empty caches. The folder has one shard, and neither engine metrics nor a client audit.
 
-    With `fitted_to`, the runs that gave the settings, it is a prediction.
+    With `fitted_to`, the runs that gave the settings, it is a prediction. Gives the parts of the mean TTFT.
     """
     rehearsal = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load)))
     server = ModelServer(settings, rehearsal.timeline, any(name in AFFINITY_HEADERS for name in plan.affinity))
@@ -51,7 +51,7 @@ def rehearse(
     with (shard / names.RECORDS).open("wb") as file:
         control = rehearsal.run(
             server,
-            [partial(player_for, plan, Share(), corpus.arrivals(), order=order)],
+            players or [partial(player_for, plan, Share(), corpus.arrivals())],
             RecordWriter(file, anchor_ns).write,
         )
     if control.began_ns is not None:
@@ -62,6 +62,7 @@ def rehearse(
     folder.release_reserve()
     gaps = sum((worker.engine.counters.gaps for worker in server.workers), Counter[int]())
     event("end", rehearsal.now_ns, gaps=sorted(gaps.items()))
+    return server.ttft_split_s()
 
 
 def _new_folder(

@@ -45,8 +45,8 @@ class Times(NamedTuple):
 
     ttft_s: Floats
     decode_s: Floats
-    frontend_s: Floats  # until the scheduler has it
-    handover_s: Floats  # under disaggregation, from the end of its prefill to its first token
+    frontend_s: Floats  # until a scheduler has it; under disaggregation that is twice
+    transfer_s: Floats
 
 
 class Replayed:
@@ -71,13 +71,15 @@ class Replayed:
 
     def times(self, costs: Floats) -> Times:
         clock_s = np.append(0, np.cumsum(self._steps * self._step_s(costs)))
-        ready, queued, prefilled, sent_on, fetching, fetched, first, last = np.interp(
-            self._stamps_s, self._began_s, clock_s
-        )
+        stamps_s = np.interp(self._stamps_s, self._began_s, clock_s)
+        ready, queued, prefilled, ready_again, queued_again, fetching, fetched, first, last = stamps_s
         before_s, again_s = costs[0] + self._tokenizing_s * (costs[1] / self._costs[1])
-        handover_s = again_s + fetching - sent_on + self._transfer_s * (costs[-1] / self._costs[-1]) + first - fetched
-        handover_s *= self._split
-        return Times(before_s + prefilled - ready + handover_s, last - first, before_s + queued - ready, handover_s)
+        ttft_s, frontend_s = before_s + prefilled - ready, before_s + queued - ready
+        transfer_s = self._transfer_s * (costs[-1] / self._costs[-1])
+        if self._split:
+            ttft_s += again_s + fetching - ready_again + transfer_s + first - fetched
+            frontend_s += again_s + queued_again - ready_again
+        return Times(ttft_s, last - first, frontend_s, transfer_s)
 
     def _step_s(self, costs: Floats) -> Floats:
         """`StepCost.step_s` for all steps at once."""
@@ -114,5 +116,6 @@ def _stamps(route: Route, end_ns: int) -> list[int]:
     prefill, request = route.prefill, route.request
     fetched_ns = request.loaded_ns or request.ready_ns
     there = prefill.ready_ns, prefill.queued_ns or 0, prefill.first_token_ns
-    here = request.ready_ns, fetched_ns - request.load_ns, fetched_ns, request.first_token_ns, request.last_token_ns
+    here = [request.ready_ns, request.queued_ns or 0, fetched_ns - request.load_ns, fetched_ns]
+    here += request.first_token_ns, request.last_token_ns
     return [route.prefill_worker * end_ns + ns for ns in there] + [route.worker * end_ns + ns for ns in here]

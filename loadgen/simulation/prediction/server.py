@@ -1,10 +1,11 @@
 """The simulator's workers and router on a virtual timeline, where `sim` has them behind HTTP."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from loadgen.base.clock import Timeline
+from loadgen.base.clock import NS_PER_S, Timeline
 from loadgen.base.errors import InputError
 from loadgen.base.model import Failure, Reply
 from loadgen.load.schedule.session import Dispatch
@@ -43,6 +44,7 @@ class ModelServer:
         self._faults = [settings.make_faults(worker) for worker in range(settings.workers)] if settings.fault else []
         self._streams: dict[str, PromptKeys] = {}  # those that have turns left
         self._exchanges: dict[int, _Exchange] = {}  # by the dispatch's id()
+        self._parts_ns, self._replies = Counter[str](), 0  # of the measured replies' TTFT
 
     def submit(self, dispatch: Dispatch, on_reply: Callable[[Reply], None]) -> None:
         stream = f"{dispatch.session.slot.number}-{dispatch.stream}"
@@ -65,6 +67,9 @@ class ModelServer:
         self._deployment.cancel(exchange.route)
         return _filled(exchange.reply, exchange.route)
 
+    def ttft_split_s(self) -> dict[str, float]:
+        return {part: total_ns / self._replies / NS_PER_S for part, total_ns in self._parts_ns.items()}
+
     def _refusal(self, route: Route) -> Failure | None:
         if self._faults and (fault := self._faults[route.worker].draw()) is not None:
             return _REFUSALS[fault]
@@ -76,6 +81,10 @@ class ModelServer:
         exchange = self._exchanges.pop(id(dispatch), None)
         if exchange is not None:  # a refusal can be cancelled at the instant that it is due
             exchange.reply.end_ns = self._timeline.now_ns()
+            if not dispatch.warmup and exchange.reply.error is None:
+                self._replies += 1
+                for part, part_ns in exchange.route.ttft_parts_ns().items():
+                    self._parts_ns[part] += part_ns
             exchange.on_reply(_filled(exchange.reply, exchange.route))
 
 

@@ -3,15 +3,26 @@
 from collections.abc import Callable
 
 from loadgen.base.files import plain
-from loadgen.base.units import UNKNOWN, duration, number, percent
+from loadgen.base.units import UNKNOWN, duration, money, number, percent
 from loadgen.results.report.tables import Grid
 from loadgen.results.report.terminal import grid_text
-from loadgen.simulation.prediction.schema import Capacity, FittedParameter, PredictedName, PredictedPoint, Prediction
+from loadgen.simulation.prediction.schema import (
+    Capacity,
+    FittedParameter,
+    PredictedName,
+    PredictedPoint,
+    Prediction,
+    SizedServer,
+    Sizing,
+)
 
+AS_ASKED = "as given"
 FIGURES: dict[PredictedName, tuple[str, Callable[[float | None], str]]] = {
     "ttft_p90_s": ("P90 TTFT", duration),
     "itl_p90_s": ("P90 ITL", duration),
     "e2el_p90_s": ("P90 E2EL", duration),
+    "gap_p99_s": ("P99 gap", duration),
+    "gap_max_s": ("Longest gap", duration),
     "output_tokens_per_s": ("Output tok/s", number),
     "total_tokens_per_s": ("Total tok/s", number),
     "cache_hit": ("Cache hit", percent),
@@ -29,7 +40,7 @@ def prediction_text(prediction: Prediction) -> str:
     lines += [f"warning: {text}" for text in prediction["warnings"]]
     parts = [
         "PREDICTED, not measured",
-        *(grid_text(_point_grid(point)) for point in prediction["points"]),
+        *(_sizing(sizing) if (sizing := prediction["sizing"]) else map(_point, prediction["points"])),
         grid_text(Grid(["Fitted", "", "", "known to"], list(map(_parameter, prediction["parameters"]))), left=(0, 2)),
         "\n".join(map(plain, lines)),
         plain(f"Predicted results are in {prediction['folder']}"),
@@ -37,7 +48,45 @@ def prediction_text(prediction: Prediction) -> str:
     return "\n\n".join(parts)
 
 
-def _point_grid(point: PredictedPoint) -> Grid:
+def _sizing(sizing: Sizing) -> list[str]:
+    load = f"{sizing['agents']:,} agents" if sizing["agents"] else f"{sizing['rate']:g} sessions a second"
+    if sizing["workers"]:
+        answer = f"{load} need {sizing['workers']} worker(s); the range is {sizing['low']} to {sizing['high']}."
+    else:
+        answer = f"No number of workers holds the SLO for {load}. The figures are for the most that were tried."
+    if sizing["rate"]:
+        answer += f" About {sizing['sessions_at_once']:,.0f} sessions run at once."
+    deployments = [sizing, *sizing["alternatives"]]
+    head = ["Server", "workers", "GPUs", "an hour", "an agent-hour", *(each["name"] for each in sizing["objectives"])]
+    grid = Grid(head, list(map(_deployment, deployments)))
+    if not any(each["cost_per_hour"] for each in deployments):
+        grid = grid.without("an hour", "an agent-hour")
+    lines = [
+        f"{each['name'] or AS_ASKED}: {limit['objective']} limits it, since {limit['reason']}"
+        for each in deployments
+        for limit in [each["limited_by"]]
+    ]
+    if sizing["confirm"]:
+        lines += [
+            f"To confirm it, start {_workers(sizing)} worker(s) behind the router, and run",
+            f"  {sizing['confirm']}",
+        ]
+    return [answer, grid_text(grid), "\n".join(map(plain, lines))]
+
+
+def _deployment(each: SizedServer) -> list[str]:
+    costs = money(each["cost_per_hour"]), money(each["cost_per_agent_hour"])
+    values = (duration(objective["value_s"]) for objective in each["objectives"])
+    return [each["name"] or AS_ASKED, _workers(each), number(each["gpus"]), *costs, *values]
+
+
+def _workers(each: SizedServer) -> str:
+    if (workers := each["workers"]) and (prefill := each["prefill_workers"]):
+        return f"{prefill} prefill + {workers - prefill} decode"
+    return number(workers)
+
+
+def _point(point: PredictedPoint) -> str:
     rows = []
     for name, (label, show) in FIGURES.items():
         figure = point["figures"][name]
@@ -50,7 +99,12 @@ def _point_grid(point: PredictedPoint) -> Grid:
     if point["slo_passed"] is not None:
         title += ", SLO pass" if point["slo_passed"] else ", SLO fail"
     grid = Grid([title, "predicted", "range", "measured", "error"], rows)
-    return grid if any(each["measured"] for each in point["figures"].values()) else grid.without("measured", "error")
+    if not any(each["measured"] for each in point["figures"].values()):
+        grid = grid.without("measured", "error")
+    parts = ", ".join(
+        f"{part.replace('_', ' ')} {duration(seconds)}" for part, seconds in point["ttft_split_s"].items()
+    )
+    return grid_text(grid) + (parts and f"\nMean TTFT: {parts}")
 
 
 def _parameter(parameter: FittedParameter) -> list[str]:

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from loadgen import load_run
-from loadgen.results.diagnosis.schema import AFTER_PREFILL
 from tests.support import cli, simulator
 
+AFTER_PREFILL = ("decode_frontend", "transfer", "decode_queue", "first_step")
 STORED = sorted(path.parent for path in Path(__file__).with_name("runs").glob("*/run.json"))
 CODES = {
     "outside": {"network"},

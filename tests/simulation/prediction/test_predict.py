@@ -2,7 +2,6 @@
 
 import json
 import random
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -111,12 +110,22 @@ def test_what_cannot_be_predicted_gets_one_line(measured, refused, tmp_path):
     assert "a fit needs 10" in refused("predict", write_run(tmp_path / "short", [record()], traces=None))
 
 
-def test_a_disaggregated_server_is_named(measured, command, tmp_path):
-    run = shutil.copytree(measured, tmp_path / "run")
-    about = json.loads((run / "run.json").read_text())
+def test_the_speed_of_a_transfer_is_fitted_to_a_disaggregated_run(command, tmp_path):
+    truth = replace(TRUTH, workers=2, prefill_workers=1, transfer_rate=5000)
+    plain, split = (played(tmp_path / str(each.workers), 3, each, out=48, sessions=uneven) for each in (TRUTH, truth))
+    about = json.loads((split / "run.json").read_text())
     servers = [from_metrics(role, role, SeriesMap("vllm"), {}) for role in ("prefill", "decode")]
-    (run / "run.json").write_text(json.dumps(about | {"servers": servers}))
-    assert "disaggregated" in " ".join(predicted(command, run, "--out", tmp_path / "out")["warnings"])
+    (split / "run.json").write_text(json.dumps(about | {"servers": servers}))
+    found = predicted(command, split, plain, "--out", tmp_path / "out")
+    assert (found["server"]["prefill_workers"], found["server"]["transfer_rate"]) == (1, pytest.approx(5000, rel=0.15))
+    parts = found["points"][0]["ttft_split_s"]
+    assert max(parts, key=parts.get) == "transfer"
+    assert sum(parts.values()) == pytest.approx(load_run(found["folder"]).summary["ttft_s"]["mean"])
+
+
+def test_a_rate_is_not_held_back_by_the_lanes_of_the_fitted_run(measured, command, tmp_path):
+    found = predicted(command, measured, "--rate", 1, "--workers", 4, "--out", tmp_path)
+    assert found["sizing"] is None and not any(record["held_ns"] for record in load_run(tmp_path).records())
 
 
 def test_a_small_cache_on_an_h200_is_predicted_from_a_large_one(command, tmp_path):
@@ -126,6 +135,7 @@ def test_a_small_cache_on_an_h200_is_predicted_from_a_large_one(command, tmp_pat
     flags = ["--like", runs / "small_c16", "--traces", tmp_path / "traces", "--out", tmp_path / "out"]
     figures = predicted(command, runs / "big_c16", *flags)["points"][0]["figures"]
     assert abs(figures.pop("cache_hit")["error"]) < 0.05
+    del figures["gap_p99_s"], figures["gap_max_s"]  # These runs did not measure gaps.
     assert all(abs(figure["error"]) < 0.25 for figure in figures.values())
 
 

@@ -45,7 +45,7 @@ def of_run(run: Run) -> Iterator[str]:
 
 def of_fit(fitted: Fit, own_errors: dict[str, dict[str, float | None]]) -> Iterator[str]:
     if unseen := [each["name"] for each in fitted.parameters() if not each["evidence"]]:
-        yield f"the runs give no evidence for {', '.join(unseen)}: too small to see there, or never at work"
+        yield f"the runs give no evidence for {', '.join(unseen)}: each is too small to see, or looks like another"
     if not fitted.threads_known:
         yield "prompts seldom met in the frontend, so it is taken to have one thread; a run at a higher load would tell"
     for path, by_metric in own_errors.items():

@@ -1,5 +1,6 @@
 """Sizing a deployment. Its answers are held against whole deployments of the server that the fitted run came from."""
 
+import json
 import shlex
 from dataclasses import replace
 
@@ -10,13 +11,15 @@ import loadgen
 from loadgen.cli.options import Parser, given
 from loadgen.plan.options import Plan, make_plan
 from loadgen.simulation.prediction import sizing
+from loadgen.simulation.prediction.bottleneck import bottleneck
+from loadgen.simulation.prediction.predictor import Load, Played
 from loadgen.simulation.prediction.rehearse import rehearse
 from loadgen.simulation.prediction.slices import Slicer
 from loadgen.simulation.prediction.steady_arrivals import Pace, steady_players
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import open_corpus
 from tests.simulation.prediction.test_predict import TRUTH, played, uneven
-from tests.support import growing
+from tests.support import call, growing, weka
 
 SLO = "ttft.p90<400ms,itl.p90<30ms"
 
@@ -69,6 +72,19 @@ def test_a_split_gives_its_workers_to_the_pool_that_lacks_them(measured, command
     done = command("predict", measured, *flags, "--out", tmp_path)
     row = next(line for line in done.stdout.splitlines() if line.startswith("split "))
     assert int(row.split()[1]) < int(row.split()[4]) and "see --transfer-rate" in done.stdout
+
+
+def test_prefill_is_named_when_it_stalls_only_the_replies_that_make_the_p90(tmp_path):
+    """A fifth of the replies are short and meet a long prompt. The others hide that in the mean gap."""
+    (traces := tmp_path / "traces").mkdir()
+    sessions = [[call(0, 1, 2000)], [call(0, 1, 2000)], [call(0, 1, 2000)], [call(0, 1, 20)], [call(0, 100, 1)]]
+    for number, calls in enumerate(sessions):
+        (traces / f"{number}.json").write_text(json.dumps(weka(calls, f"t{number}")))
+    plan = make_plan(url="http://unused", rate=20, arrival="even", requests=5, conc=5, slo="itl.p90<15ms")
+    server, corpus = Settings(step_time=0.01, prefill_rate=10_000), open_corpus(str(traces))
+    split = rehearse(plan, corpus, server, tmp_path / "run")
+    run = Played(Load(plan, corpus), {}, loadgen.load_run(tmp_path / "run"), split)
+    assert run.summary["chunk_gap_s"]["mean"] < 0.012 and bottleneck(run, server)["code"] == "prefill"
 
 
 def test_an_slo_that_an_idle_worker_misses_has_no_answer(measured, command, tmp_path):

@@ -114,8 +114,9 @@ def _deployment(predictor: Predictor, name: str, sized: Sized, plan: Plan, agent
 
 def _confirming_run(plan: Plan, run: Run, slicer: Slicer) -> str:
     """The whole load, as `replay` would send it. The measured run gives the options that a prediction ignores."""
-    if plan.rate:
-        plan = replace(plan, conc=min(MAX_LANES, math.ceil(4 * slicer.agents) + 100))
+    if plan.rate:  # A real run starts idle, so it must outlast its ramp, however short the slices were.
+        duration = max(plan.duration, math.ceil(STEADY_RAMPS * slicer.sessions.ramp_s))
+        plan = replace(plan, duration=duration, conc=min(MAX_LANES, math.ceil(4 * slicer.agents) + 100))
     plan = replace(plan, url="URL", out=None, grace=max(plan.grace, Plan.grace))
     wanted = {*names_with(Plan, Trait.PREDICTED | Trait.WORKLOAD)} - {*names_with(Plan, Trait.SECRET)}
     predicted = names_with(Plan, Trait.PREDICTED)

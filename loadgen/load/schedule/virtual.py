@@ -59,6 +59,7 @@ class Rehearsal:
     def __init__(self, plan: Plan, traces: LocalTraces) -> None:
         self._plan, self._traces = plan, InstantSource(traces, plan.conc)
         self.now_ns = 0
+        self.began_ns: int | None = None  # when the measurement began
         self.stopped_ns: int | None = None  # when the run control stopped the run, if it did
         # The server shares the first shard's timeline, so that timers of one instant fire in the order of their making.
         self.timeline = self._new_timeline()
@@ -82,6 +83,7 @@ class Rehearsal:
         while True:
             for shard, shard_control in enumerate(shard_controls):
                 control.hear(shard, replace(shard_control.status()))  # a copy, as a socket would give
+            self.began_ns = control.began_ns
             if control.stopped and self.stopped_ns is None:
                 self.stopped_ns = self.now_ns
             if control.finished:

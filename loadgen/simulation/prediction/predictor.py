@@ -37,6 +37,7 @@ class Load(NamedTuple):
     plan: Plan
     corpus: Corpus
     players: Sequence[MakePlayer] | None = None
+    settle_s: float = 0.0  # of the plan's duration, which is not measured
 
 
 class Played(NamedTuple):
@@ -81,7 +82,7 @@ class Predictor:
 
     def play(self, load: Load, changes: Changes, variant: int = 0) -> Played:
         folder, server = next(self._folders), self.server(changes, variant)
-        split = rehearse(load.plan, load.corpus, server, folder, load.players, list(self._own_errors))
+        split = rehearse(load.plan, load.corpus, server, folder, load.players, list(self._own_errors), load.settle_s)
         return Played(load, changes, Run(folder), split)
 
     def variants_for(self, played: Played) -> range:

@@ -2,12 +2,13 @@
 
 import platform
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from loadgen.base.clock import epoch_ns
+from loadgen.base.clock import epoch_ns, to_ns
 from loadgen.base.model import Reply
 from loadgen.base.version import __version__
 from loadgen.load.schedule.admission import Share, player_for
@@ -32,15 +33,22 @@ def rehearse(
     out: Path,
     players: Sequence[MakePlayer] | None = None,
     fitted_to: list[str] | None = None,
+    settle_s: float = 0.0,
 ) -> dict[str, float]:
     """Each call starts with empty caches. The folder has one shard, and neither engine metrics nor a client audit.
 
-    With `fitted_to`, the runs that gave the settings, it is a prediction. Gives the parts of the mean TTFT.
+    With `fitted_to`, the runs that gave the settings, it is a prediction. The first `settle_s` of the plan's duration
+    are recorded as warm-up. Gives the parts of the mean TTFT.
     """
-    rehearsal = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load)))
-    server = ModelServer(settings, rehearsal.timeline, any(name in AFFINITY_HEADERS for name in plan.affinity))
+    rehearsal, settle_ns = Rehearsal(plan, LocalTraces(len(corpus), cache(corpus.load))), to_ns(settle_s)
+
+    def settling(dispatch: Dispatch) -> bool:
+        return settle_ns > 0 and dispatch.due_ns < (rehearsal.began_ns or 0) + settle_ns
+
+    routing_keys = any(name in AFFINITY_HEADERS for name in plan.affinity)
+    server = ModelServer(settings, rehearsal.timeline, routing_keys, settling)
     anchor_ns = epoch_ns()  # where the virtual clock's 0 lies
-    folder = _new_folder(out, plan, corpus, settings, anchor_ns, fitted_to)
+    folder = _new_folder(out, replace(plan, duration=plan.duration - settle_s), corpus, settings, anchor_ns, fitted_to)
 
     def event(kind: str, virtual_ns: int, **about: object) -> None:
         folder.append(names.EVENTS, {"event": kind, "ns": anchor_ns + virtual_ns, **about})
@@ -52,10 +60,10 @@ def rehearse(
         control = rehearsal.run(
             server,
             players or [partial(player_for, plan, Share(), corpus.arrivals())],
-            RecordWriter(file, anchor_ns).write,
+            RecordWriter(file, anchor_ns, settling).write,
         )
     if control.began_ns is not None:
-        event("measure", control.began_ns)
+        event("measure", control.began_ns + settle_ns)
     if control.stopped is not None and rehearsal.stopped_ns is not None:
         code, reason = control.stopped
         event("stop", rehearsal.stopped_ns, code=code, reason=reason)
@@ -84,8 +92,8 @@ def _new_folder(
 class RecordWriter:
     """Writes each request's record as it ends."""
 
-    def __init__(self, file: BinaryIO, anchor_ns: int) -> None:
-        self._file, self._anchor_ns = file, anchor_ns
+    def __init__(self, file: BinaryIO, anchor_ns: int, settling: Callable[[Dispatch], bool] = lambda _: False) -> None:
+        self._file, self._anchor_ns, self._settling = file, anchor_ns, settling
         self._written = 0
 
     def write(self, dispatch: Dispatch, reply: Reply) -> None:
@@ -96,4 +104,6 @@ class RecordWriter:
         tokens = reply.input_tokens or sum(message.tokens(prompt.trace.block_size) for message in prompt.messages)
         size, request_id = PromptSize(tokens, prompt.system_tokens), f"rehearsal-0-{self._written}"
         record = record_of(dispatch, reply, size, request_id, 0, reply.end_ns, self._anchor_ns)
+        if self._settling(dispatch):
+            record.phase = "warmup"
         self._file.write(names.line(record))

@@ -32,8 +32,15 @@ class _Exchange:
 class ModelServer:
     """A virtual server that steps the model's engines. It has no chat template."""
 
-    def __init__(self, settings: Settings, timeline: Timeline, routing_keys: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        timeline: Timeline,
+        routing_keys: bool,
+        settling: Callable[[Dispatch], bool] = lambda _: False,
+    ) -> None:
         """`routing_keys` is whether requests tell the router their stream, as the affinity headers do."""
+        self._settling = settling
         settings.check()
         for fault in settings.fault:
             if fault.kind not in _REFUSALS:
@@ -81,7 +88,7 @@ class ModelServer:
         exchange = self._exchanges.pop(id(dispatch), None)
         if exchange is not None:  # a refusal can be cancelled at the instant that it is due
             exchange.reply.end_ns = self._timeline.now_ns()
-            if not dispatch.warmup and exchange.reply.error is None:
+            if not (dispatch.warmup or exchange.reply.error or self._settling(dispatch)):
                 self._replies += 1
                 for part, part_ns in exchange.route.ttft_parts_ns().items():
                     self._parts_ns[part] += part_ns

@@ -17,6 +17,7 @@ from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import Corpus
 
 LEAST_TURNS = 20  # of each agent, so that the start does not make the P90
+LEAST_ARRIVALS = 20  # that are measured
 HEADROOM = 1.07  # A slice has luck of its own, and the fit its error, so it must hold this much more than its share.
 GRACE_S = 1e6  # Every reply ends, or a short window would lose its longest.
 SPLIT_PARTS = 8  # A split is in eighths of the workers, so a slice of it has a multiple of eight.
@@ -61,12 +62,16 @@ class Slicer:
             workers = min(workers, max(2, unit, unit * round(afforded / unit)))
         share = workers / server.workers
         afforded_s = max(requests / share - warm_up, LEAST_TURNS * self.agents) / per_s
-        plan = replace(plan, duration=min(plan.duration, afforded_s), grace=GRACE_S)
         if plan.rate:
-            plan = replace(plan, rate=plan.rate * share * HEADROOM, conc=MAX_LANES)
-            return workers, Load(plan, self._sample, steady_players(plan, self._sample, self._pace))
+            # Arrivals do not slow down for a worker whose cache has begun to thrash, so it never recovers. Workers
+            # tip one by one, and only the second half of a long play shows how many have.
+            rate = plan.rate * share * HEADROOM
+            half_s = max(min(plan.duration / 2, afforded_s), LEAST_ARRIVALS * plan.burst / rate)
+            plan = replace(plan, rate=rate, conc=MAX_LANES, duration=2 * half_s, grace=GRACE_S)
+            return workers, Load(plan, self._sample, steady_players(plan, self._sample, self._pace), half_s)
         lanes = max(1, round(plan.conc * share * HEADROOM))
-        return workers, Load(replace(plan, conc=lanes), self._sample if share < 1 else self._corpus)
+        plan = replace(plan, conc=lanes, duration=min(plan.duration, afforded_s), grace=GRACE_S)
+        return workers, Load(plan, self._sample if share < 1 else self._corpus)
 
 
 def _evenly_mixed(corpus: Corpus) -> Corpus:

@@ -14,10 +14,11 @@ from loadgen.simulation.prediction import sizing
 from loadgen.simulation.prediction.bottleneck import bottleneck
 from loadgen.simulation.prediction.predictor import Load, Played
 from loadgen.simulation.prediction.rehearse import rehearse
-from loadgen.simulation.prediction.slices import Slicer
+from loadgen.simulation.prediction.slices import HEADROOM, Slicer
 from loadgen.simulation.prediction.steady_arrivals import Pace, steady_players
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import open_corpus
+from loadgen.workload.fixed import fixed_corpus
 from tests.simulation.prediction.test_predict import TRUTH, played, uneven
 from tests.support import call, growing, weka
 
@@ -42,7 +43,9 @@ def confirming_plan(command):
 
 
 def holds(plan, workers, out):
-    rehearse(plan, open_corpus(plan.traces), replace(TRUTH, workers=workers, seed=7), out / str(workers))
+    """A rate is judged past its ramp, since that is what it was sized for."""
+    server, ramp_s = replace(TRUTH, workers=workers, seed=7), plan.duration / 2 if plan.rate else 0
+    rehearse(plan, open_corpus(plan.traces), server, out / str(workers), settle_s=ramp_s)
     return loadgen.load_run(out / str(workers)).summary["slo"]["passed"]
 
 
@@ -102,6 +105,20 @@ def test_arrivals_start_in_their_steady_state(tmp_path):
     assert run.valid and run.summary["cache"]["actual_hit"] == pytest.approx(
         run.summary["cache"]["ideal_hit"], abs=0.01
     )
+
+
+def test_a_rate_is_judged_once_its_queue_has_had_time_to_grow(tmp_path):
+    """The worker serves 10 requests a second and gets 11, so the wait grows by a tenth of the time that has passed."""
+    plan, corpus = (
+        make_plan(url="http://unused", isl=1000, rate=11 / HEADROOM, arrival="even", duration=100),
+        fixed_corpus(1000, 1, 0),
+    )
+    server = Settings(prefill_rate=10_000, step_time=0, sequence_time=0, chunk_tokens=1000)
+    _, load = Slicer(plan, corpus, Pace(0.1, 0.01)).cut(server, 2000, 1)
+    split = rehearse(load.plan, corpus, server, tmp_path, load.players, settle_s=load.settle_s)
+    summary = loadgen.load_run(tmp_path).summary
+    assert summary["measured_s"] == pytest.approx(50, abs=0.5)
+    assert (summary["ttft_s"]["mean"], sum(split.values())) == pytest.approx((7.6, 7.6), rel=0.03)
 
 
 def test_workers_that_share_sessions_are_played_whole(tmp_path):

@@ -93,6 +93,14 @@ def test_a_resumed_race_goes_on_as_if_it_had_never_stopped(kept):
     assert search(product, GRID, rounds=history.rounds[:kept], start_s=0)[0] == whole
 
 
+def test_what_is_stored_before_the_end_does_not_read_as_the_answer():
+    whole, history = search(product, GRID)
+    plan = make_plan(serve="s {port} {x} {y}")
+    killed = History(history.testbed, history.options, history.rounds[:3])
+    early = findings(Race(killed, candidates_of(plan, read_knobs(GRID), (8,)), "e2el.p90"))
+    assert early["cut_short"] and early["reason"].startswith("the search has not ended") and not whole["cut_short"]
+
+
 def commands(serve, knobs):
     candidates = candidates_of(make_plan(serve=serve), read_knobs(knobs), (1,))
     return [ServerCommand.parse(each.plan.serve) for each in candidates]

@@ -20,7 +20,7 @@ LOAD = ["--isl", 2000, "--osl", 40, "--conc", 4, "--tokenizer", TOKENIZER]
 
 
 def vllm_processes():
-    return [each for each in psutil.process_iter(["cmdline"]) if str(HOME / "vllm") in " ".join(each.info["cmdline"])]
+    return [each for each in psutil.process_iter(["cmdline"]) if str(HOME / "vllm") in str(each.info["cmdline"])]
 
 
 @pytest.mark.vllm

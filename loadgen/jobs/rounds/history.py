@@ -126,6 +126,7 @@ class History:
     options: RoundOptions
     rounds: list[Round] = field(default_factory=list)
     steady: bool = False  # Rounds have their steady length from the start.
+    finished: bool = False  # The job has come to its own end.
     on_round: Callable[[], object] = lambda: None
 
     @property

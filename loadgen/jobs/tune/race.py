@@ -58,11 +58,12 @@ class Race:
                 await self._play(*step)
                 continue
             if (match := self.final(standings)) is None:
-                return
+                break
             before = len(self.history.rounds)
             await match.play(partial(self._is_settled, match))
             if len(self.history.rounds) == before or self.finalist(self.standings()) is not None:
-                return
+                break
+        self.history.finished = not self.history.testbed.stopped
 
     def standings(self) -> Standings:
         by_side: dict[str, list[Round]] = {}

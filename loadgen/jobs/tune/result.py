@@ -51,7 +51,7 @@ class TuneFindings(TypedDict):
     candidates: list[CandidateRow]
     effects: list[KnobEffect]
     spent_s: float
-    cut_short: bool  # by a signal or the job's time limit
+    cut_short: bool  # It is still running, or a signal or the job's time limit ended it.
     simulated: bool
     warnings: list[str]
 
@@ -84,8 +84,9 @@ def findings(race: Race) -> TuneFindings:
         warnings.append(f"{untried} of {len(rows)} candidates were not tried; --resume with more --budget goes on")
     if race.canary and standings.rounds and not race.canary_counts():
         warnings.append("every candidate garbles its answers when idle, as random weights do, so none was held to them")
-    if history.testbed.stopped:
-        warnings.append(f"the search was cut short: {history.testbed.stopped.reason}")
+    if not history.finished:
+        why = f" ({stop.reason})" if (stop := history.testbed.stopped) else ""
+        reason = f"the search has not ended{why}, and --resume goes on; so far, {reason}"
     return TuneFindings(
         best=None if best is None else rows[best]["knobs"],
         conc=None if best is None else rows[best]["conc"],
@@ -98,7 +99,7 @@ def findings(race: Race) -> TuneFindings:
         candidates=rows,
         effects=_effects(race, standings),
         spent_s=history.spent_s,
-        cut_short=history.testbed.stopped is not None,
+        cut_short=not history.finished,
         simulated=any(each.outcome.summary["simulated"] for each in history.rounds if each.outcome.summary),
         warnings=warnings,
     )

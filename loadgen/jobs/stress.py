@@ -36,7 +36,7 @@ class Ending(TypedDict):
 
 
 class StressResult(TypedDict):
-    """What `stress.json` holds. docs/stress.md explains the terms."""
+    """What `stress.json` holds. docs/guides/stress.md explains the terms."""
 
     unit: Literal["sessions/s", "lanes"]
     knee: float | None

@@ -11,13 +11,15 @@ from loadgen.jobs.rounds.pairs import Match
 from loadgen.jobs.tune.fates import Out, broke_down, does_less, garbles_when_idle, over_the_slo, shortfalls
 from loadgen.jobs.tune.knobs import Candidate
 from loadgen.jobs.tune.model import Belief, Score, believe, shared_values
-from loadgen.results.comparison.paired import ALPHA, LEAST_PAIRS, FigureChange, RoundSample, change_of, figure_of
+from loadgen.results.comparison.paired import LEAST_PAIRS, FigureChange, RoundSample, change_of, figure_of
 from loadgen.results.folder.table import Floats
 
 CHECK, PILOT, RACE, FINAL = "canary", "pilot", "race", "final"
 MOST_PILOTS = 3
 FINAL_SEEDS = 1_000_000  # The final's seeds begin this far from the race's.
 FINAL_SHARE = 0.45  # of the budget. A final ends as soon as it is decided, so a plain gain takes less.
+GAIN_ALPHA = 0.03
+"""The nominal chance of a false gain. It is under the 5% claimed, since an interval from few pairs is approximate."""
 HEAT = 3
 """This many candidates play one seed. A large field thus meets several, and one odd seed cannot decide the race."""
 FIRST_TRIES_SHARE = 0.6
@@ -114,7 +116,7 @@ class Race:
     def gain(self, match: Match) -> FigureChange | None:
         """Only a gain is ever claimed, so the whole chance of a mistake goes to that end of the interval."""
         pairs, margin = match.pairs(), self.history.options.margin
-        return change_of(self.goal, pairs, margin, 2 * ALPHA, match.is_spent()) if pairs else None
+        return change_of(self.goal, pairs, margin, 2 * GAIN_ALPHA, match.is_spent()) if pairs else None
 
     def _is_settled(self, match: Match) -> bool:
         return (gain := self.gain(match)) is not None and gain["verdict"] != "undecided"

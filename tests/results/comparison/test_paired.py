@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from loadgen.jobs.tune.race import GAIN_ALPHA
 from loadgen.results.comparison.paired import (
-    ALPHA,
     Pair,
     RoundSample,
     change_of,
@@ -124,5 +124,5 @@ def test_turning_off_cuda_graphs_is_worse_on_a_real_server():
 
 
 def test_the_final_of_a_real_search_proves_its_gain_at_its_last_look():
-    gain = change_of("e2el.p90", real_pairs("the final of a search", [0] * 6), 0.05, 2 * ALPHA, last=True)
+    gain = change_of("e2el.p90", real_pairs("the final of a search", [0] * 6), 0.05, 2 * GAIN_ALPHA, last=True)
     assert gain["change"] == pytest.approx(-0.386, abs=0.001) and gain["interval"][1] < 0

@@ -133,7 +133,7 @@ class _Question:
         what_ifs = read_fields(Settings, {name: x for name, x in options.changes.items() if name in WHAT_IFS})
         changes = {name: x for name, x in options.changes.items() if name not in WHAT_IFS}
         self.servers = [("", what_ifs), *((x, what_ifs | size.read_alternative(x)) for x in options.alternatives)]
-        self.runs = _measured_runs(options.runs, traces := changes.get("traces"))
+        self.runs = _measured_runs(options.runs, traces := _own_corpus(changes))
         if not self.runs:
             raise InputError("a prediction needs a run to fit to")
         self.like = None if options.like is None else _one_run(options.like, traces)
@@ -229,18 +229,24 @@ def _written(
     }
 
 
-def _runs_in(path: Path, traces: object) -> list[Run]:
-    corpus = CorpusSource(None if traces is None else str(traces), download=True)
+def _own_corpus(changes: Json) -> str | None:
+    """What may be the traces that a run of the harness played. It cannot have played a mix."""
+    traces = read_fields(Plan, {"traces": changes.get("traces")}).get("traces")
+    return traces if isinstance(traces, str) else None
+
+
+def _runs_in(path: Path, traces: str | None) -> list[Run]:
+    corpus = CorpusSource(traces, download=True)
     return list(map(Run, run_folders(path, default_place(path), corpus).values()))
 
 
-def _one_run(path: Path, traces: object) -> Run:
+def _one_run(path: Path, traces: str | None) -> Run:
     if len(runs := _runs_in(path, traces)) > 1:
         raise InputError(f"--like {path}: holds {len(runs)} runs; name one")
     return runs[0]
 
 
-def _measured_runs(paths: tuple[Path, ...], traces: object = None) -> list[Run]:
+def _measured_runs(paths: tuple[Path, ...], traces: str | None = None) -> list[Run]:
     runs = [run for path in paths for run in _runs_in(path, traces)]
     if len({run.summary["model"] for run in runs}) > 1:
         raise InputError("the runs are of different models, and one fit is of one server")

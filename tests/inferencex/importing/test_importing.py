@@ -142,7 +142,7 @@ def test_the_log_tells_how_the_run_ended(tmp_path, reported, log, has_summary, r
     assert summary["requests"]["sessions"] == 30
 
 
-def test_the_corpus_explains_the_cache_and_lets_the_run_be_predicted(tmp_path, reported, refused):
+def test_the_corpus_explains_the_cache_and_lets_the_run_be_predicted(tmp_path, reported, refused, command):
     traces, played = shared("data/traces/small"), tmp_path / "played"
     plan = make_plan(conc=4, duration=300, speedup=20, warmup=1)
     rehearse(plan, open_corpus(str(traces)), Settings(cache_tokens=10**7), played)
@@ -156,6 +156,9 @@ def test_the_corpus_explains_the_cache_and_lets_the_run_be_predicted(tmp_path, r
     assert without["cache"]["ideal_hit"] is None and any("give --traces" in text for text in without["warnings"])
     assert "--traces" in refused("predict", folder)
     assert "give the traces that it played" in refused("predict", folder, "--traces", shared("data/traces/edge"))
+    command("predict", folder, "--traces", traces, "--out", tmp_path / "predicted")
+    (point,) = json.loads((tmp_path / "predicted/prediction.json").read_text())["points"]
+    assert point["figures"]["itl_p90_s"]["value"] == pytest.approx(load_run(played).summary["itl_s"]["p90"], rel=0.1)
     reported(folder, "--traces", traces, "--out", tmp_path / "back")
     names = "lane", "generation", "planned_input_tokens", "hit_blocks", "total_blocks", "reusable_blocks"
     ours, back = (

@@ -50,6 +50,7 @@ class Engine:
         self._most_tokens = math.ceil(config.acceptance_length or 1)  # that a step gives one request
         self._began_ns = self._step_ns = self._link_free_ns = 0
         self._prefilled = False  # in this step
+        self._prefilling: list[EngineRequest] = []  # those that had prompt left to compute when this step began
 
     @property
     def idle(self) -> bool:
@@ -91,6 +92,7 @@ class Engine:
                 prefilling.append(each)
             else:
                 kv_tokens += each.prompt.tokens + each.generated
+        self._prefilling = list(prefilling)
         budget, prefill_tokens, pairs = config.chunk_tokens, 0, 0.0
         while budget and (request := prefilling.popleft() if prefilling else admits and self._next_to_run(now_ns)):
             computed = min(budget, request.to_prefill, config.long_prefill_tokens or budget)
@@ -164,15 +166,22 @@ class Engine:
         return True
 
     def _room(self) -> int:
-        return self.config.cache_tokens - self.cache.held_tokens
+        """A prompt takes its room only as it is computed, so several that are capped can be let in and not fit."""
+        return self.config.cache_tokens - self.cache.held_tokens + sum(self._to_prefill())
+
+    def _to_prefill(self) -> list[int]:
+        return [request.to_prefill for request in self._prefilling if request in self.running]
 
     def _growth(self) -> int:
         return len(self.running) * self._most_tokens
 
     def _preempt(self) -> bool:
-        """While the replies have no room to grow, the newest request gives up its own and waits again."""
-        before = len(self.running)
-        while len(self.running) > 1 and self._room() < self._growth():
+        """While this step's tokens have no room, the newest request gives up its own and waits again."""
+        before, chunk = len(self.running), self.config.chunk_tokens
+        while len(self.running) > 1:
+            prefill = sum(min(tokens, self.config.long_prefill_tokens or chunk) for tokens in self._to_prefill())
+            if self._room() >= self._growth() + min(prefill, chunk):
+                break
             request = self.running.popitem()[0]
             self._free(request)
             if request.prompt.known_hit is not None:  # It waits first in line, so it loses little of its prompt.
@@ -193,6 +202,7 @@ class Engine:
                 return None
             request = admitted
         self.running[request] = None
+        self._prefilling.append(request)
         if request.scheduled_ns is None:
             request.scheduled_ns = now_ns
         if (tell := request.on_transferred) is not None:

@@ -20,7 +20,7 @@ from loadgen.simulation.prediction.schema import PredictedFigure, PredictedName
 from loadgen.simulation.server.settings import Settings
 from loadgen.workload.corpus import Corpus
 
-MODEL_ERROR, GAP_ERROR, HIT_ERROR = 0.06, 0.25, 0.015
+MODEL_ERROR, GAP_ERROR, HIT_ERROR = 0.08, 0.25, 0.015
 """One standard deviation of what the fit's doubt and chance do not explain. docs/predict.md has the measured errors."""
 DEVIATIONS = 1.8  # on each side of a range
 RANGE_REQUESTS, LEAST_VARIANTS = 8000, 3  # A short run is played on more variants of the fit than a long one.

@@ -129,6 +129,13 @@ def test_the_newest_request_is_preempted_when_replies_fill_the_cache_and_compute
     assert (engine.counters.gaps.total(), engine.cache.held_tokens) == (198, 0)
 
 
+@pytest.mark.parametrize(("cap", "preempts"), [(0, False), (100, True)])
+def test_capped_prompts_that_each_fit_are_let_in_together_and_then_preempted(cap, preempts):
+    server = replace(SERVER, cache_tokens=1000, long_prefill_tokens=cap)
+    routes, [engine] = served(server, (0, list(range(7)), 2), (0, list(range(10, 17)), 2))
+    assert bool(engine.counters.preemptions) == preempts and all(route.request.finished for route in routes)
+
+
 def test_a_prefix_that_running_requests_share_takes_room_once():
     engine = Engine(EngineConfig(450, 8, COST))
     for block in range(4):

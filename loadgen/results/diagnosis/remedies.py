@@ -152,15 +152,21 @@ def _room(case: _Case) -> _Advice:
         return _prefill(case) if worker and worker["role"] != "decode" else _Advice(case.another_worker)
     if not knobs.flag("batch"):
         return _Advice("raise the engine's limit on running requests")
+    return _raised(knobs, "batch", _growth(case) * (knobs.number("batch") or room["running"] or 1), LARGER_BATCH)
+
+
+def _growth(case: _Case) -> int:
+    """The power of two that makes room for the longest queue. A KV cache that is still full preempts replies."""
+    if (worker := fullest(case.workers)) is None or (room := worker["room"]) is None:
+        return 2
     longest = ((queue := worker.get("waiting")) and queue["max"] / worker["rank_count"]) or 1
-    growth = 2 ** math.ceil(math.log2(1 + longest / (room["running"] or 1)))
-    return _raised(knobs, "batch", growth * (knobs.number("batch") or room["running"] or 1), LARGER_BATCH)
+    return 1 << math.ceil(math.log2(1 + longest / (room["running"] or 1)))
 
 
 def _larger_kv_cache(case: _Case) -> _Advice:
     knobs = case.knobs
     if cap := next(filter(knobs.number, ("kv_blocks", "kv_size")), None):
-        return _raised(knobs, cap, 2 * knobs.number(cap), ", if the GPU has the memory")
+        return _raised(knobs, cap, _growth(case) * knobs.number(cap), ", if the GPU has the memory")
     if 0 < (share := knobs.number("memory_share")) <= 0.8:
         return _raised(knobs, "memory_share", round(share + 0.1, 3), ", if the GPU has the memory")
     if knobs.value("kv_dtype") in ("auto", "bfloat16", "bf16", "float16"):

@@ -191,7 +191,7 @@ SERVE = "vllm serve m --port {port}"
         (vllm(**QUEUE, running=2), "--max_num_seqs=2 -O3", "from 2 to 8", "-O3 --max-num-seqs 8"),
         (vllm(**QUEUE, running=varying), "", "add a worker", None),
         (vllm(**QUEUE, running=2, prefill=0.5), "", "add a worker", None),
-        (vllm(**QUEUE, kv=1, num_gpu_blocks_override=50), "", "to 100", "--num-gpu-blocks-override 100"),
+        (vllm(**QUEUE, kv=1, num_gpu_blocks_override=50), "", "to 400", "--num-gpu-blocks-override 400"),
         (vllm(**QUEUE, kv=1, gpu_memory_utilization=0.7), "", "0.7 to 0.8", "--gpu-memory-utilization 0.8"),
         (vllm(**QUEUE, kv=1, cache_dtype="auto"), "", "accuracy", "--kv-cache-dtype fp8_e4m3"),
         (vllm(**QUEUE, kv=1, cache_dtype="fp8", gpu_memory_utilization=0.95), "", "or add a worker", None),

@@ -128,7 +128,7 @@ def test_the_preflight_is_fatal_only_for_what_voids_the_run(tmp_path):
 
 
 def test_a_wrong_tokenizer_is_named_before_the_measurement_and_none_is_calibrated(tmp_path):
-    flags = ["--isl", 5000, "--osl", 2, "--conc", 2, "--requests", 6]
+    flags = ["--isl", 5000, "--osl", 30, "--conc", 2, "--requests", 6]
     with Mock(lambda exchange: exchange.stream(len(exchange.raw) // 2)) as mock:
         wrong = replay(tmp_path / "wrong", mock.url, *flags, "--tokenizer", "builtin")
         calibrated = replay(tmp_path / "calibrated", mock.url, *flags)
@@ -231,7 +231,7 @@ def test_a_rate_with_a_cap_and_dropped_streams(tmp_path, sim):
 
 
 def test_a_sweep_runs_a_command_between_points_and_resumes(tmp_path, sim):
-    out, flags = tmp_path / "sweep", ["--url", sim, "--isl", 100, "--osl", 4, "--requests", 6, "--gpus", 2]
+    out, flags = tmp_path / "sweep", ["--url", sim, "--isl", 100, "--osl", 20, "--requests", 6, "--gpus", 2]
     failed = cli(
         "replay", *flags, "--conc", "1,2,3", "--out", out, "--between", f"echo x >> {tmp_path}/between; exit 3"
     )

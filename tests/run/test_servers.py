@@ -121,5 +121,5 @@ def test_roles_are_given_to_all_workers_or_none(refused):
 
 def test_a_hit_rate_above_the_ideal_is_reported(tmp_path):
     with Mock(with_cached(lambda exchange: exchange.words() // 2)) as mock:
-        ran = replay(tmp_path, mock.url, "--isl", 2000, "--osl", 2, "--conc", 1, "--requests", 4)
+        ran = replay(tmp_path, mock.url, "--isl", 2000, "--osl", 30, "--conc", 1, "--requests", 4)
     assert "above the ideal" in ran.warnings

@@ -27,8 +27,8 @@ def test_stats_warns_of_a_hit_that_is_far_from_the_logs(tmp_path, command):
 def test_a_replay_that_is_far_from_its_log_says_so_first(tmp_path, sim):
     (top,) = logs.sglang()
     for turn in top["conversations"][0]:
-        turn |= {"prompt_tokens": 2000, "output_length": 2, "note": WORDS}
+        turn |= {"prompt_tokens": 2000, "output_length": 50, "note": WORDS}
     flags = "--traces", write(tmp_path / "t.json", [top]), "--conc", 1, "--warmup", 0, "--requests", 2
     said = replay(tmp_path / "run", sim, *flags).done.stderr.splitlines()
     first, second, *_ = (line for line in said if line.startswith("warning"))
-    assert "far from its log: its prompts have 301 tokens on average, and the log's 2,000" in first and "note" in second
+    assert "far from its log: its prompts have 325 tokens on average, and the log's 2,000" in first and "note" in second
